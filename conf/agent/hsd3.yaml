@@ -1,0 +1,3 @@
+_target_: hrleval.agents.hsd3.Hsd3
+checkpoint: null
+deterministic: true

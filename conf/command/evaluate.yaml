@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - /agent: hsd3
+  - /env: walker
+  - /perturbation: none
+  - /logger: wandb
+  - _self_
+
+_target_: hrleval.commands.evaluate.Evaluate
+episodes: 50
+seed: 0
+max_steps: null
+num_envs: auto
+device: auto
+physics: cpu
+resume: false
+also: {}

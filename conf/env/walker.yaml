@@ -1,0 +1,3 @@
+_target_: hrleval.envs.bipedal.Bipedal
+robot: walker
+task: hurdles

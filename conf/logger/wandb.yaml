@@ -1,0 +1,5 @@
+_target_: hrleval.loggers.wandb.Wandb
+mode: offline
+entity: null
+project: hrleval
+tags: []

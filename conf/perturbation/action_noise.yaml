@@ -1,0 +1,2 @@
+_target_: hrleval.perturbations.noise.ActionNoise
+std: 0.1

@@ -1,0 +1,2 @@
+_target_: hrleval.perturbations.noise.ObservationNoise
+std: 0.1

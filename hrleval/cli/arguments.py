@@ -1,0 +1,86 @@
+"""Reads a command line, and rewrites its overrides so that Hydra takes them as they were meant."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from hrleval.errors import UserError
+
+GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
+
+_OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/$-]+)=(?P<value>.*)", re.DOTALL)
+_PATH_LISTS = ("agent.checkpoint", "agent.skill", "agent.normalizer")
+"""Keys whose value is a path, or several to sweep over."""
+_TEXTS = ("name", "runs", "checkpoints", "hydra.run.dir", "hydra.sweep.dir")
+"""Keys whose value is one piece of text, commas and all."""
+
+_EXAMPLES = """
+examples:
+  %(prog)s agent=hsd3 env=walker
+  %(prog)s agent=hsd3,random perturbation=action_noise perturbation.std=0,0.2 -m
+  %(prog)s experiment=hsd3_protocol
+"""
+
+
+def parse(arguments: Sequence[str] | None, conf: Path) -> argparse.Namespace:
+    """Flags may stand anywhere among the overrides."""
+    choices = "\n".join(f"  {g + '=':14}{' '.join(group_choices(conf, g))}" for g in GROUPS)
+    parser = argparse.ArgumentParser(
+        description="How good a reinforcement-learning agent really is, what breaks it and why.",
+        epilog=f"groups:\n{choices}\n{_EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="key=value", help="a group's choice, or a setting")
+    add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
+    add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own config groups")
+    add("-c", "--cfg", choices=["job", "hydra", "all"], help="print the config, and do not run")
+    return parser.parse_intermixed_args(arguments)
+
+
+def group_choices(conf: Path, group: str) -> list[str]:
+    return sorted(path.stem for path in (conf / group).glob("*.yaml"))
+
+
+def rewrite(override: str) -> str:
+    """Quote paths, refuse lists of choices, and let any setting be given without a `+`."""
+    if override.startswith("~"):
+        return override
+    if not (match := _OVERRIDE.fullmatch(override)):
+        raise UserError(f"'{override}' is not of the form key=value")
+    prefix, key, value = match.group("prefix", "key", "value")
+    if key in GROUPS:
+        _check_choice(key, value)
+        return f"{key}={value}"
+    if "@" in key or "/" in key:
+        return override
+    if key in _PATH_LISTS and not _is_quoted(value):
+        value = ",".join(map(quote, value.split(",")))
+    elif key in _TEXTS and not _is_quoted(value):
+        value = quote(value)
+    # With ++, Hydra takes keys that no YAML file lists; the settings classes then check them.
+    return f"{prefix if key.startswith('hydra.') else '++'}{key}={value}"
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+")
+
+
+def quote(text: str) -> str:
+    """Spaces, accents and `=` break Hydra's grammar, and it would read 2027_01 as a number."""
+    return text if text == "null" else QuotedString(text, Quote.single).with_quotes()
+
+
+def _is_quoted(text: str) -> bool:
+    return text.startswith(("'", '"'))
+
+
+def _check_choice(group: str, value: str) -> None:
+    if group == "command" and "," in value:
+        raise UserError("command takes one choice; it cannot be swept")
+    if value.startswith("["):  # Hydra would silently keep the last.
+        combine = "; to combine them, add +perturbation@also.a=NAME" * (group == "perturbation")
+        raise UserError(f"{group} takes one choice, or a,b with -m to sweep{combine}")

@@ -1,0 +1,52 @@
+"""One job, as a launcher runs it: perhaps in another process, or on another machine."""
+
+import sys
+import traceback
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from hrleval.cli.arguments import key_of
+from hrleval.commands import Launch, Outcome
+from hrleval.errors import UserError
+from hrleval.settings import from_config
+
+
+def run_job(swept_keys: Collection[str], config: DictConfig) -> Outcome:
+    """A failure is reported at once and returned, so that the rest of a sweep goes on."""
+    launch = _launch(swept_keys)
+    try:
+        return Outcome(launch, folder=from_config(plain(config)).run(launch))
+    except (UserError, OSError, OmegaConfBaseException) as error:
+        cause = str(error).partition("\n    full_key")[0]
+    except Exception as error:
+        traceback.print_exc()
+        cause = f"{type(error).__name__}: {error}"
+    job = " ".join(f"{key}={value}" for key, value in launch.swept.items())
+    print(f"error: {job}: {cause}" if job else f"error: {cause}", file=sys.stderr)
+    return Outcome(launch, error=cause)
+
+
+def plain(config: DictConfig) -> Any:
+    return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+
+
+def _launch(swept_keys: Collection[str]) -> Launch:
+    hydra = HydraConfig.get()
+    overrides = [override.removeprefix("++") for override in hydra.overrides.task]
+    return Launch(
+        output=Path(hydra.runtime.output_dir),
+        in_sweep=hydra.mode == RunMode.MULTIRUN,
+        overrides=overrides,
+        swept={key_of(o): o.partition("=")[2] for o in overrides if key_of(o) in swept_keys},
+        choices={
+            key.rpartition("@")[2]: choice
+            for key, choice in hydra.runtime.choices.items()
+            if choice and not key.startswith("hydra/")
+        },
+    )

@@ -1,0 +1,1 @@
+"""Environment batches, and the physics under them."""

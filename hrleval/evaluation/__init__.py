@@ -1,0 +1,1 @@
+"""Episodes, the loop that plays them, and the run folder that keeps their rows."""

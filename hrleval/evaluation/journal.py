@@ -1,0 +1,79 @@
+"""`episodes.csv`: a row per episode, on disk as soon as the episode ends."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hrleval.errors import UserError
+from hrleval.evaluation.observers import Row
+from hrleval.files import write_whole
+
+COLUMNS = ("episode", "seed", "return", "length", "outcome")
+
+_FORMULA_STARTS = tuple("=+-@")
+
+
+class Journal:
+    """Appends rows to a file, after any that it already has. Floats round-trip."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        text = _whole_lines(path) if path.exists() else ""
+        self._columns = next(csv.reader(io.StringIO(text)), list(COLUMNS))
+        write_whole(path, text or _lines([self._columns]))
+
+    def append(self, rows: Sequence[Row]) -> None:
+        known = set(self._columns)
+        added = dict.fromkeys(name for row in rows for name in row if name not in known)
+        if added:
+            self._columns += added
+            self._rewrite([*cells, *("" for _ in added)] for cells in self._cells())
+        lines = _lines([_cell(row.get(name)) for name in self._columns] for row in rows)
+        with self._path.open("a", encoding="utf-8", newline="") as file:
+            file.write(lines)
+
+    def sort(self) -> None:
+        """Put the rows in episode order, so that the file is the same at any batch size."""
+        self._rewrite(sorted(self._cells(), key=lambda cells: int(cells[0])))
+
+    def _cells(self) -> list[list[str]]:
+        return list(csv.reader(io.StringIO(_whole_lines(self._path))))[1:]
+
+    def _rewrite(self, cells: Iterable[list[str]]) -> None:
+        write_whole(self._path, _lines([self._columns, *cells]))
+
+
+def read_rows(path: Path) -> pd.DataFrame:
+    """A journal's rows in episode order, also while it is being written or after a kill."""
+    text = _whole_lines(path) or _lines([COLUMNS])
+    try:
+        rows = pd.read_csv(
+            io.StringIO(text), float_precision="round_trip", keep_default_na=False, na_values=[""]
+        )
+        return rows.astype({"return": float}).sort_values("episode", ignore_index=True)
+    except (ValueError, KeyError) as error:
+        raise UserError(f"'{path}' is not a table of episodes: {error}") from error
+
+
+def _whole_lines(path: Path) -> str:
+    """The file without the part of a row that a kill may have left at its end."""
+    data = path.read_bytes()
+    return data[: data.rfind(b"\n") + 1].decode("utf-8-sig")
+
+
+def _lines(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """Text goes on one line, and cannot be taken for a formula by a spreadsheet."""
+    if not isinstance(value, str):
+        return value
+    text = " ".join(value.split())
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text

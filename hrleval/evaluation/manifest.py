@@ -1,0 +1,94 @@
+"""`manifest.json`: what was run, on what, and how it ended."""
+
+import dataclasses
+import platform
+import subprocess
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+from pydantic import Field
+
+from hrleval.errors import UserError
+from hrleval.files import read_json, sha256, write_json
+from hrleval.settings import Settings, describe_invalid, settings
+
+FORMAT_VERSION = 1
+NAME = "manifest.json"
+
+Status = Literal["running", "complete", "incomplete", "interrupted", "failed"]
+
+_PACKAGES = ("hrleval", "torch", "numpy", "gymnasium", "mujoco-core")
+
+
+@settings
+class Manifest(Settings):
+    """The only record of a run's settings."""
+
+    format: int = FORMAT_VERSION
+    command: str
+    status: Status = "running"
+    """`incomplete` means that every episode was played, but some ended in an error."""
+    error: str | None = None
+    """Why the run failed."""
+    config: dict[str, Any]
+    """The resolved settings, from which `settings.from_config` rebuilds the job."""
+    fingerprint: str
+    """A hash of what is evaluated; runs with the same one may continue each other."""
+    overrides: tuple[str, ...] = ()
+    """The command line that gave them, if one did."""
+    names: dict[str, str] = Field(default_factory=dict)
+    """Short names of the parts, by config key: `{"agent": "hsd3", "env": "WalkerHurdles"}`."""
+    files: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """The `path` and `sha256` of each file that the agent read, by role, such as `checkpoint`."""
+    device: str | None = None
+    """The device that `device` resolved to."""
+    num_envs: int | None = None
+    """The batch size that `num_envs` resolved to."""
+    started: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    versions: dict[str, str] = Field(default_factory=lambda: _versions())
+    machine: str = Field(default_factory=platform.platform)
+    commit: str | None = Field(default_factory=lambda: _commit())
+    """The commit of the repository that the command was run in."""
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / NAME, dataclasses.asdict(self))
+
+    @staticmethod
+    def read(folder: Path) -> "Manifest":
+        path = folder / NAME
+        fields = read_json(path, "manifest")
+        version = fields.get("format")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UserError(f"'{path}' has the newer format {version}; upgrade hrleval")
+        try:
+            return Manifest(**fields)
+        except pydantic.ValidationError as error:
+            raise UserError(f"'{path}' is damaged: {describe_invalid(error)}") from error
+
+
+def describe_files(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
+    return {
+        role: {"path": str(path.resolve()), "sha256": sha256(path)} for role, path in files.items()
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        found |= {package: installed.version for installed in metadata.distributions(name=package)}
+    return found
+
+
+@cache
+def _commit() -> str | None:
+    try:
+        git = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
+    except FileNotFoundError:
+        return None
+    return git.stdout.strip() if git.returncode == 0 else None

@@ -1,0 +1,138 @@
+"""Observers turn the loop's transitions into one row per episode."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hrleval.evaluation.loop import Transition
+from hrleval.protocols import Agent, Columns, Perturbation, Reduction
+from hrleval.trees import Array
+
+Row: TypeAlias = dict[str, Any]
+
+OPTION_PREFIX = "use/"
+
+
+class Observer:
+    """Watches every transition, and may add columns to the rows."""
+
+    def watch(self, transition: Transition) -> None:
+        """See one step of the live slots."""
+
+    def finish(self, slots: Array) -> Columns:
+        """Give the columns of these slots' finished episodes, and forget them."""
+        return {}
+
+
+class Returns(Observer):
+    """The undiscounted sum of the environment's rewards."""
+
+    def __init__(self, num_slots: int) -> None:
+        self._totals = np.zeros(num_slots)
+
+    def watch(self, transition: Transition) -> None:
+        self._totals[transition.slots] += transition.reward
+
+    def finish(self, slots: Array) -> Columns:
+        totals = self._totals[slots]
+        self._totals[slots] = 0
+        return {"return": totals}
+
+
+class Metrics(Observer):
+    """Entries of `info`, each reduced over the steps that reported it."""
+
+    def __init__(self, reductions: Mapping[str, Reduction], num_slots: int) -> None:
+        self._reductions = reductions
+        self._values = {name: np.full(num_slots, np.nan) for name in reductions}
+        self._flags = {"success"}
+
+    def watch(self, transition: Transition) -> None:
+        for name, reduction in self._reductions.items():
+            if name not in transition.info:
+                continue
+            new, old = transition.info[name], self._values[name][transition.slots]
+            if new.dtype == bool and reduction != "sum":
+                self._flags.add(name)
+            self._values[name][transition.slots] = _reduce(reduction, old, new)
+
+    def finish(self, slots: Array) -> Columns:
+        columns = {}
+        for name, values in self._values.items():
+            ended = values[slots]
+            values[slots] = np.nan
+            reported = ended > 0 if name in self._flags else ended
+            columns[name] = np.where(np.isnan(ended), None, reported)  # type: ignore[call-overload]
+        return columns
+
+
+def _reduce(reduction: Reduction, old: Array, new: Array) -> Array:
+    if reduction == "max":
+        return np.fmax(old, new)
+    if reduction == "sum":
+        new = np.where(np.isnan(old), new, old + new)
+    return np.where(np.isnan(new), old, new)
+
+
+class OptionUse(Observer):
+    """The share of an episode's steps that a hierarchical agent spent under each option."""
+
+    def __init__(self, agent: Agent, num_slots: int) -> None:
+        self._agent = agent
+        self._counts = np.zeros((num_slots, len(agent.options)))
+
+    def watch(self, transition: Transition) -> None:
+        self._counts[transition.slots, self._agent.diagnostics(transition.slots)["option"]] += 1
+
+    def finish(self, slots: Array) -> Columns:
+        counts = self._counts[slots]
+        self._counts[slots] = 0
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        return {OPTION_PREFIX + name: shares[:, i] for i, name in enumerate(self._agent.options)}
+
+
+class DrawnValues(Observer):
+    """What a perturbation drew for each episode."""
+
+    def __init__(self, perturbation: Perturbation) -> None:
+        self._perturbation = perturbation
+
+    def finish(self, slots: Array) -> Columns:
+        return self._perturbation.columns(slots)
+
+
+def finished_rows(
+    transitions: Iterable[Transition], observers: Sequence[Observer]
+) -> Iterator[list[Row]]:
+    """For each step of the loop, the rows of the episodes that it finished: often none."""
+    for transition in transitions:
+        for observer in observers:
+            observer.watch(transition)
+        yield _rows(transition, observers) if transition.done.any() else []
+
+
+def _rows(transition: Transition, observers: Sequence[Observer]) -> list[Row]:
+    ended = np.flatnonzero(transition.done)
+    slots = transition.slots[ended]
+    columns = {
+        name: values.tolist()
+        for observer in observers
+        for name, values in observer.finish(slots).items()
+    }
+    rows = []
+    for i, (position, slot) in enumerate(zip(ended.tolist(), slots.tolist(), strict=True)):
+        episode = transition.episodes[position]
+        row = {
+            "episode": episode.index,
+            "seed": episode.seed,
+            "return": None,
+            "length": int(transition.length[position]),
+            "outcome": "terminated" if transition.terminated[position] else "truncated",
+        }
+        if slot in transition.errors:  # What a failed episode gathered is no score.
+            row |= {"outcome": "error", "error": transition.errors[slot]}
+        else:
+            row |= {name: values[i] for name, values in columns.items() if values[i] is not None}
+        rows.append(row | dict(episode.labels))
+    return rows

@@ -1,0 +1,88 @@
+"""An evaluation's parts, built and ready to play any episodes."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from hrleval.errors import UserError
+from hrleval.evaluation import observers
+from hrleval.evaluation.loop import play
+from hrleval.evaluation.observers import Observer, Row
+from hrleval.evaluation.settings import Evaluation
+from hrleval.networks import resolve_device, torch_threads
+from hrleval.protocols import (
+    Agent,
+    AgentContext,
+    EnvBatch,
+    EnvContext,
+    Episode,
+    Perturbation,
+    PerturbationContext,
+    Provenance,
+    available_cores,
+)
+
+E = TypeVar("E", bound=Evaluation)
+
+LABELS = ("method", "train_seed", "train_step")
+
+
+def resolve(evaluation: E) -> tuple[E, Provenance]:
+    """Fill in what the user left to the checkpoint: the labels, and perhaps the environment."""
+    provenance = evaluation.agent.provenance(evaluation.env.name)
+    labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
+    env = evaluation.env.for_agent(provenance)
+    return dataclasses.replace(evaluation, env=env, **labels), provenance
+
+
+@dataclass(frozen=True)
+class Session:
+    """Agent, environment and perturbations, built for one batch size."""
+
+    env: EnvBatch
+    agent: Agent
+    perturbations: Sequence[Perturbation]
+    max_steps: int
+    device: str
+
+    def rows(
+        self, episodes: Iterable[Episode], extra: Sequence[Observer] = ()
+    ) -> Iterator[list[Row]]:
+        """Play `episodes`, yielding after each step the rows of those that it finished."""
+        slots = self.env.num_slots
+        watching: list[Observer] = [
+            observers.Returns(slots),
+            observers.Metrics(self.env.metrics, slots),
+            *map(observers.DrawnValues, self.perturbations),
+            *([observers.OptionUse(self.agent, slots)] if self.agent.options else []),
+            *extra,
+        ]
+        transitions = play(self.env, self.agent, episodes, self.max_steps, self.perturbations)
+        return observers.finished_rows(transitions, watching)
+
+
+@contextmanager
+def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Session]:
+    """Build the parts of a resolved evaluation; a bad pairing is refused here, before any step."""
+    device = resolve_device(evaluation.device)
+    threads = available_cores() if evaluation.threads == "auto" else evaluation.threads
+    wanted = (
+        evaluation.env.preferred_slots if evaluation.num_envs == "auto" else evaluation.num_envs
+    )
+    context = EnvContext(min(wanted, evaluation.planned), threads, render=render)
+    # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
+    with closing(evaluation.env.build(context)) as env, torch_threads(1):
+        name, max_steps = evaluation.env.name, evaluation.max_steps or env.max_steps
+        if max_steps is None:
+            raise UserError(f"{name} has no step limit, so it might never end; set max_steps")
+        spaces = env.observation_space, env.action_space
+        agent = evaluation.agent.build(
+            AgentContext(name, *spaces, env.num_slots, env.max_steps, device, evaluation.trust)
+        )
+        perturbations = [
+            settings.build(PerturbationContext(key, name, env, agent))
+            for key, settings in evaluation.perturbations().items()
+        ]
+        yield Session(env, agent, perturbations, max_steps, device)

@@ -1,0 +1,47 @@
+"""Reading and writing files so that a kill or a wrong path does no harm."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from hrleval.errors import UserError
+
+
+def require_file(path: Path, what: str = "checkpoint") -> Path:
+    """`path`, if it is a file with something in it."""
+    path = path.expanduser()
+    if path.is_dir():
+        raise UserError(f"{what} '{path}' is a folder; name a file in it")
+    if not path.exists():
+        raise UserError(f"{what} '{path}' does not exist")
+    if not path.stat().st_size:
+        raise UserError(f"{what} '{path}' is empty")
+    return path
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Write a file, replacing any earlier one only once the new one is complete."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    partial.replace(path)
+
+
+def write_json(path: Path, data: Any) -> None:
+    write_whole(path, json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, what: str) -> dict[str, Any]:
+    try:
+        data = json.loads(require_file(path, what).read_bytes())
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{what} '{path}' is not valid JSON: {error}") from error
+    if not isinstance(data, dict):
+        raise UserError(f"{what} '{path}' should hold a JSON object")
+    return data
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

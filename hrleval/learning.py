@@ -1,0 +1,94 @@
+"""Settings of the shared learners, and of the job that a method's trainer is handed."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+from hrleval.protocols import EnvSettings, Logger
+from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
+
+
+@settings
+class SacSettings(Settings):
+    """Soft actor-critic (Haarnoja et al., 2018) with n-step returns."""
+
+    steps: Count = 1_000_000
+    """Environment steps, summed over the simulations."""
+    num_envs: Count = 128
+    """Simulations stepped together."""
+    warmup: Index = 10_000
+    """Steps of uniform random actions before the first update."""
+    updates: Count = 4
+    """Critic updates after each step of the whole batch."""
+    batch_size: Count = 512
+    """Transitions in an update."""
+    actor_interval: Count = 2
+    """The actor, temperature and targets move on every this-many-th update."""
+    replay_size: Count = 1_000_000
+    """Transitions kept."""
+    n_step: Count = 3
+    """Rewards summed before bootstrapping."""
+    discount: Share = 0.975
+    """Per environment step."""
+    polyak: Share = 0.02
+    """How far the target critics move towards the critics each time."""
+    learning_rate: Positive = 6e-4
+    """Adam's, for actor, critics and temperature."""
+    final_learning_rate: Share = 1.0
+    """The share of the learning rate left at the end; it falls linearly."""
+    initial_temperature: Positive = 0.1
+    """The entropy weight, which is then tuned towards an entropy of -1 per action."""
+    bfloat16: bool = False
+    """Run hidden layers in bfloat16: faster where the processor has it, far slower where not."""
+
+
+@settings
+class PpoSettings(Settings):
+    """Proximal policy optimisation (Schulman et al., 2017). A step is one action of the policy."""
+
+    steps: Count = 1_000_000
+    """Steps, summed over the simulations."""
+    num_envs: Count = 128
+    """Simulations stepped together."""
+    horizon: Count = 32
+    """Steps of each simulation between updates."""
+    epochs: Count = 5
+    """Passes over each rollout."""
+    minibatches: Count = 8
+    """Gradient steps in a pass."""
+    discount: Share = 0.97
+    """Per step."""
+    gae_lambda: Share = 0.9
+    """Of generalised advantage estimation."""
+    clip: Positive = 0.2
+    """How far from 1 the probability ratio is rewarded."""
+    entropy_weight: NonNegative = 0.003
+    """Of the entropy bonus."""
+    value_weight: NonNegative = 0.5
+    """Of the value loss."""
+    max_gradient_norm: Positive = 1.0
+    """Gradients are scaled down to this."""
+    learning_rate: Positive = 8e-4
+    """Adam's."""
+    final_learning_rate: Share = 0.1
+    """The share of the learning rate left at the end; it falls linearly."""
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """What `command=train` hands to a method's trainer."""
+
+    env: EnvSettings
+    train_seed: int
+    folder: Path
+    logger: Logger
+    device: str
+    threads: int
+
+
+class Trainable(ABC):
+    """Agent settings that `command=train` accepts."""
+
+    @abstractmethod
+    def train(self, job: TrainingJob) -> Path:
+        """Train an agent, and return its checkpoint in `job.folder`."""

@@ -1,0 +1,164 @@
+"""The one way to describe, build and run a network."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hrleval.errors import UserError
+from hrleval.settings import Count, Index, Settings, settings
+from hrleval.trees import Array, Tree, tree_map
+
+ROW_MULTIPLE = 16
+"""BLAS picks other kernels for leftover rows, so unpadded batches differ in their last bits."""
+
+LOG_STD_RANGE = (-5.0, 2.0)
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "elu": nn.functional.elu,
+    "tanh": torch.tanh,
+}
+
+
+@settings
+class Input(Settings):
+    """One input of a network: `(raw[index] - shift) * scale`, through tanh if `squash`."""
+
+    index: Index
+    shift: float = 0.0
+    scale: float = 1.0
+    squash: bool = False
+
+
+@settings
+class Architecture(Settings):
+    """A fully connected network, as plain data that a checkpoint can hold."""
+
+    inputs: Count
+    """Size of the raw input."""
+    hidden: tuple[Count, ...]
+    """Width of each hidden layer."""
+    outputs: Count
+    """Size of the linear output."""
+    activation: Literal["relu", "elu", "tanh"] = "relu"
+    """Follows each hidden layer."""
+    skip: bool = False
+    """Whether later hidden layers also see the input, after the hidden part (D2RL)."""
+    layer_norm: bool = False
+    """Whether the first hidden layer is normalised."""
+    selection: tuple[Input, ...] | None = None
+    """The entries of the raw input that are used, and their scaling; by default all, unscaled."""
+
+    def __post_init__(self) -> None:
+        if any(entry.index >= self.inputs for entry in self.selection or ()):
+            raise UserError(f"the selection reaches past the {self.inputs} inputs")
+
+    @property
+    def selected(self) -> int:
+        return self.inputs if self.selection is None else len(self.selection)
+
+
+class Selector(nn.Module):
+    """Picks and scales the entries of a raw input."""
+
+    index: Tensor
+    shift: Tensor
+    scale: Tensor
+    squash: Tensor
+
+    def __init__(self, selection: tuple[Input, ...]) -> None:
+        super().__init__()
+        for name in ("index", "shift", "scale", "squash"):
+            values = torch.tensor([getattr(entry, name) for entry in selection], device="cpu")
+            self.register_buffer(name, values, persistent=False)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        scaled = (raw.index_select(-1, self.index) - self.shift) * self.scale
+        return torch.where(self.squash, scaled.tanh(), scaled)
+
+
+class Network(nn.Module):
+    """An `Architecture`, built."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = spec = architecture
+        self.select = nn.Identity() if spec.selection is None else Selector(spec.selection)
+        self.activation = _ACTIVATIONS[spec.activation]
+        sizes = [spec.selected, *spec.hidden]
+        self.layers = nn.ModuleList(
+            nn.Linear(sizes[i] + (spec.selected if spec.skip and i else 0), width)
+            for i, width in enumerate(spec.hidden)
+        )
+        self.norm = nn.LayerNorm(sizes[1]) if spec.layer_norm else None
+        self.head = nn.Linear(sizes[-1], spec.outputs)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return self.head(self.trunk(self.select(raw)))
+
+    def trunk(self, selected: Tensor) -> Tensor:
+        """The last hidden layer, from inputs that have been through `select`."""
+        hidden = selected
+        for i, layer in enumerate(self.layers):
+            if i and self.architecture.skip:
+                hidden = torch.cat([hidden, selected], dim=-1)
+            hidden = layer(hidden)
+            if i == 0 and self.norm is not None:
+                hidden = self.norm(hidden)
+            hidden = self.activation(hidden)
+        return hidden
+
+
+def restore(architecture: Architecture, weights: Mapping[str, Tensor]) -> Network:
+    """A network with exactly these weights, built without drawing random ones."""
+    with torch.device("meta"):
+        network = Network(architecture)
+    for name, expected in network.state_dict().items():
+        found = tuple(weights[name].shape) if name in weights else "missing"
+        if found != expected.shape:
+            raise UserError(f"weight '{name}' should be {tuple(expected.shape)}, but is {found}")
+    network.load_state_dict({k: weights[k].float() for k in network.state_dict()}, assign=True)
+    return network
+
+
+def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
+    """Run `network` on arrays, so that on a CPU no row's result depends on the batch around it."""
+    rows = 0
+
+    def to_padded_tensor(array: Array) -> Tensor:
+        nonlocal rows
+        rows = len(array)
+        dtype = np.float32 if array.dtype.kind == "f" else array.dtype
+        padded = np.zeros((rows + -rows % ROW_MULTIPLE, *array.shape[1:]), dtype)
+        padded[:rows] = array
+        return torch.from_numpy(padded).to(device)
+
+    with torch.inference_mode():
+        outputs = network(tree_map(to_padded_tensor, inputs))
+        return tree_map(lambda tensor: tensor.cpu().numpy()[:rows], outputs)
+
+
+def resolve_device(requested: str) -> str:
+    """The torch device for `auto`, `cpu` or `cuda[:N]`."""
+    if requested == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if requested != "cpu":
+        found = torch.cuda.device_count()
+        if int(requested.partition(":")[2] or 0) >= found:
+            raise UserError(f"device={requested}, but torch finds {found} GPUs; use device=cpu")
+    return requested
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Run torch on this many threads, and put the caller's setting back."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,115 @@
+"""Typed settings: frozen dataclasses that check their values, to and from plain config."""
+
+import dataclasses
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, dataclass_transform
+
+import pydantic
+from pydantic import BeforeValidator, Field, model_validator
+
+from hrleval.errors import UserError, unknown
+
+T = TypeVar("T")
+
+Count = Annotated[int, Field(gt=0)]
+Index = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+_RULES = pydantic.ConfigDict(
+    allow_inf_nan=False, coerce_numbers_to_str=True, arbitrary_types_allowed=True, defer_build=True
+)
+
+
+class Settings:
+    """Base of every `@settings` class."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        keys = given if isinstance(given, Mapping) else getattr(given, "kwargs", None) or ()
+        known = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+        for key in keys:
+            if key not in known:
+                raise unknown("setting", key, known)
+        return given
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def settings(cls: type[T]) -> type[T]:
+    """Make a `Settings` subclass a frozen, keyword-only dataclass that checks its fields."""
+    return pydantic.dataclasses.dataclass(  # type: ignore[return-value]
+        cls, frozen=True, kw_only=True, config=_RULES
+    )
+
+
+def _instantiate(config: Any) -> Any:
+    if not isinstance(config, Mapping):
+        return config
+    values = dict(config)
+    target = locate(str(values.pop("_target_", "")))
+    if not (isinstance(target, type) and issubclass(target, Settings)):
+        raise UserError(f"_target_ '{config['_target_']}' is not a settings class")
+    return target(**values)
+
+
+Target = BeforeValidator(_instantiate)
+"""Marks a field whose config names its settings class by `_target_`."""
+
+
+def locate(target: str) -> Any:
+    """The object with this dotted name."""
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"cannot import _target_ '{target}': {error}") from error
+
+
+def from_config(config: Mapping[str, Any]) -> Any:
+    """Build the settings class that `config` names by `_target_`."""
+    try:
+        return _instantiate(config)
+    except pydantic.ValidationError as error:
+        raise UserError(describe_invalid(error)) from error
+
+
+def to_config(value: Any) -> Any:
+    """Plain JSON data from which `from_config` rebuilds `value`."""
+    if dataclasses.is_dataclass(value):
+        config = {f.name: to_config(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        kind = type(value)
+        named = {"_target_": f"{kind.__module__}.{kind.__qualname__}"}
+        return named | config if isinstance(value, Part) else config
+    if isinstance(value, Mapping):
+        return {str(key): to_config(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_config(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+class Part(Settings):
+    """Settings of an exchangeable part, which a YAML file chooses by `_target_`."""
+
+
+def describe_invalid(error: pydantic.ValidationError) -> str:
+    """One line on the first bad value, under its dotted key."""
+    problems = error.errors()
+    first = problems[0]
+    # Pydantic reports a union once per member, with the member's type at the end of the path.
+    members = [p for p in problems if p["loc"][:-1] == first["loc"][:-1]]
+    is_union = len(members) > 1 and any(_is_type_name(p["loc"][-1]) for p in members)
+    key = ".".join(str(part) for part in first["loc"][: -1 if is_union else None])
+    if first["type"] == "value_error":
+        reason = str(first["ctx"]["error"])
+        return f"{key}: {reason}" if key else reason
+    if first["type"] == "missing":
+        return f"{key} must be set"
+    reasons = dict.fromkeys(p["msg"] for p in (members if is_union else [first]))
+    return f"{key}={first['input']!r}: " + ", or ".join(r[0].lower() + r[1:] for r in reasons)
+
+
+def _is_type_name(part: str | int) -> bool:
+    return part in {"int", "float", "str", "bool"} or not str(part).replace("_", "").isalnum()

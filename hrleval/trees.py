@@ -1,0 +1,43 @@
+"""Batches of observations: one array, or a dictionary of arrays, with a row per slot."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Tree: TypeAlias = Any
+"""An `Array`, or a `dict[str, Tree]`."""
+
+
+def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` to the matching arrays of trees of one shape."""
+    if isinstance(tree, dict):
+        return {k: tree_map(function, v, *(o[k] for o in others)) for k, v in tree.items()}
+    return function(tree, *others)
+
+
+def take(tree: Tree, rows: Any) -> Tree:
+    """The chosen rows of every array."""
+    return tree_map(lambda array: array[rows], tree)
+
+
+def put(tree: Tree, rows: Array, values: Tree) -> None:
+    """Overwrite the chosen rows of every array."""
+    tree_map(lambda array, new: array.__setitem__(rows, new), tree, values)
+
+
+def with_rows(tree: Tree, rows: Array, values: Tree) -> Tree:
+    """A copy of `tree` with the chosen rows replaced."""
+    tree = tree_map(np.array, tree)
+    put(tree, rows, values)
+    return tree
+
+
+def zeros_for(space: Space[Any], count: int) -> Tree:
+    """A batch of `count` blank elements of a space."""
+    if isinstance(space, spaces.Dict):
+        return {key: zeros_for(part, count) for key, part in space.items()}
+    return np.zeros((count, *(space.shape or ())), space.dtype)

@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from hrleval.cli import main
+
+SHARED = Path(os.environ.get("HRLEVAL_SHARED", Path(__file__).parents[2] / "shared"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """W&B writes logs under the home folder, and must never reach for a network."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.delenv("WANDB_API_KEY", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def outside():
+    """Finds a file of outside data, such as `reference/bipedal` or `zoo`, or skips the test."""
+
+    def find(name):
+        if not (SHARED / name).exists():
+            pytest.skip(f"{name} is outside data, absent here; set HRLEVAL_SHARED to its folder")
+        return SHARED / name
+
+    return find
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a scratch folder; gives its exit code, output and error output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def run(line, *verbatim):
+        capsys.readouterr()
+        code = main([*line.split(), *verbatim])
+        return code, *capsys.readouterr()
+
+    return run
