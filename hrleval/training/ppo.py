@@ -1,0 +1,117 @@
+"""Proximal policy optimisation, for any policy that can sample and score its actions."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hrleval.evaluation.loop import Transition
+from hrleval.learning import PpoSettings
+from hrleval.training.learner import Learner, anneal
+from hrleval.training.replay import stored_fields
+from hrleval.trees import Array
+
+
+class ActorCritic(nn.Module, ABC):
+    """What PPO needs of a method's networks."""
+
+    @abstractmethod
+    def sample(self, observation: Tensor, generator: torch.Generator) -> Tensor:
+        """An action for each row."""
+
+    @abstractmethod
+    def score(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Each action's log-probability, and the entropy to reward."""
+
+    @abstractmethod
+    def value(self, observation: Tensor) -> Tensor:
+        """The expected discounted return from each row."""
+
+
+class Rollout(NamedTuple):
+    """Steps ready to learn from."""
+
+    observation: Tensor
+    action: Tensor
+    log_prob: Tensor
+    advantage: Tensor
+    value_target: Tensor
+
+
+def advantages(errors: Tensor, done: Tensor, decay: float) -> Tensor:
+    """Generalised advantages from one-step errors (time, slot); none crosses an episode's end."""
+    result, running = torch.empty_like(errors), torch.zeros_like(errors[0])
+    for t in reversed(range(len(errors))):
+        result[t] = running = errors[t] + decay * (1 - done[t]) * running
+    return result
+
+
+class Ppo(Learner):
+    """Trains `policy` in place."""
+
+    def __init__(
+        self,
+        policy: ActorCritic,
+        settings: PpoSettings,
+        generator: torch.Generator,
+        device: str = "cpu",
+    ) -> None:
+        super().__init__()
+        self.policy = policy.to(device)
+        self._optimiser = torch.optim.Adam(policy.parameters(), eps=1e-5, fused=True)
+        self._settings, self._generator, self._device = settings, generator, device
+        self._steps: list[dict[str, Tensor]] = []
+
+    def act(self, slots: Array, observation: Array) -> Array:
+        with torch.no_grad():
+            inputs = torch.tensor(observation, device=self._device)
+            return self.policy.sample(inputs, self._generator).cpu().numpy()
+
+    def learn(self, transition: Transition, progress: float) -> None:
+        settings = self._settings
+        self._steps.append(stored_fields(transition, self._device))
+        if len(self._steps) < settings.horizon:
+            return
+        rollout = self.rollout(self._steps)
+        self._steps = []
+        anneal(self._optimiser, settings.learning_rate, settings.final_learning_rate, progress)
+        for _ in range(settings.epochs):
+            order = torch.randperm(len(rollout.action), generator=self._generator)
+            for rows in order.to(self._device).chunk(settings.minibatches):
+                self._optimiser.zero_grad()
+                self.loss(Rollout(*(field[rows] for field in rollout))).backward()
+                nn.utils.clip_grad_norm_(self.policy.parameters(), settings.max_gradient_norm)
+                self._optimiser.step()
+
+    @torch.no_grad()
+    def rollout(self, steps: list[dict[str, Tensor]]) -> Rollout:
+        """Score the steps under the policy that played them. Time limits bootstrap."""
+        flat = {name: torch.cat([step[name] for step in steps]) for name in steps[0]}
+        discount, by_time = self._settings.discount, (len(steps), -1)
+        value = self.policy.value(flat["observation"])
+        future = (1 - flat["terminated"]) * self.policy.value(flat["next_observation"])
+        errors = (flat["reward"] + discount * future - value).view(by_time)
+        decay = discount * self._settings.gae_lambda
+        advantage = advantages(errors, flat["done"].view(by_time), decay).flatten()
+        log_prob, _ = self.policy.score(flat["observation"], flat["action"])
+        standardised = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
+        return Rollout(
+            flat["observation"], flat["action"], log_prob, standardised, value + advantage
+        )
+
+    def loss(self, batch: Rollout) -> Tensor:
+        """The clipped surrogate, the value error and the entropy bonus."""
+        settings = self._settings
+        log_prob, entropy = self.policy.score(batch.observation, batch.action)
+        ratio = (log_prob - batch.log_prob).exp()
+        clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+        surrogate = torch.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
+        value_loss = (self.policy.value(batch.observation) - batch.value_target).square().mean()
+        self.losses = {
+            "value_loss": value_loss.detach(),
+            "entropy": entropy.detach().mean(),
+            "clipped_share": (ratio != clipped).float().mean(),
+        }
+        bonus = settings.entropy_weight * entropy.mean()
+        return settings.value_weight * value_loss - surrogate - bonus

@@ -1,0 +1,72 @@
+"""Replay of the loop's transitions, as n-step returns."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hrleval.evaluation.loop import Transition
+
+
+class Sample(NamedTuple):
+    """A batch whose target is `reward + discount * V(next_observation)`."""
+
+    observation: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_observation: Tensor
+
+
+class Replay:
+    """A ring of batched steps, (time, slot, ...). Every slot must be live in every step."""
+
+    def __init__(self, capacity: int, n_step: int, discount: float, device: str) -> None:
+        self._capacity, self._n_step, self._discount = capacity, n_step, discount
+        self._device = device
+        self._fields: dict[str, Tensor] = {}
+        self._added = 0
+
+    @property
+    def ready(self) -> bool:
+        return self._added >= self._n_step
+
+    def add(self, transition: Transition) -> None:
+        step = stored_fields(transition, self._device)
+        if not self._fields:
+            length = max(self._capacity // len(transition.slots), self._n_step)
+            self._fields = {k: v.new_empty(length, *v.shape) for k, v in step.items()}
+        for name, ring in self._fields.items():
+            ring[self._added % len(ring)] = step[name]
+        self._added += 1
+
+    def sample(self, count: int, generator: torch.Generator) -> Sample:
+        """Returns stop at an episode's end, and bootstrap there unless it was a termination."""
+        fields = self._fields
+        length, width = fields["reward"].shape
+        oldest, newest = max(self._added - length, 0), self._added - self._n_step
+        first = torch.randint(oldest, newest + 1, (count,), generator=generator).to(self._device)
+        slot = torch.randint(width, (count,), generator=generator).to(self._device)
+
+        offsets = torch.arange(self._n_step, device=self._device)
+        window = (first[:, None] + offsets) % length, slot[:, None]
+        done = fields["done"][window]
+        counted = done.cumsum(1) == done  # No step before this one ended the episode.
+        steps = counted.sum(1)
+        start, end = (first % length, slot), ((first + steps - 1) % length, slot)
+        return Sample(
+            observation=fields["observation"][start],
+            action=fields["action"][start],
+            reward=(fields["reward"][window] * counted * self._discount**offsets).sum(1),
+            discount=self._discount**steps * (1 - fields["terminated"][end]),
+            next_observation=fields["next_observation"][end],
+        )
+
+
+def stored_fields(transition: Transition, device: str) -> dict[str, Tensor]:
+    """What learners keep of a transition, as float32 tensors."""
+    names = ("observation", "action", "reward", "next_observation", "terminated", "done")
+    return {
+        name: torch.tensor(getattr(transition, name), dtype=torch.float32, device=device)
+        for name in names
+    }
