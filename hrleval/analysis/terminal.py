@@ -1,24 +1,146 @@
-"""The closing table."""
+"""The closing table. No number is ever cut: columns that do not fit go into a further block."""
 
-from collections.abc import Sequence
+import shutil
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-import pandas as pd
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from hrleval.analysis import factors
+from hrleval.analysis.factors import Flat
+from hrleval.analysis.tables import Table, cell_parts, cell_text, mean_of, rates_of, shortfall
 from hrleval.evaluation.folder import Result
+
+_GAP = "  "
+_UNLIMITED = 10_000
+_PROSE_WIDTH = 100
+_LONGEST_SETTING = 40
 
 
 def print_results(results: Sequence[Result]) -> None:
     """A row per job, with the settings in which they differ."""
-    configs = pd.json_normalize([result.manifest.config for result in results]).astype(str)
-    differing = [key for key in configs if configs[key].dropna().nunique() > 1]
-    table = Table("agent", "env", *differing, "episodes", "return", "length", "fell over")
-    for i, result in enumerate(results):
-        summary, names = result.summary, result.manifest.names
-        cells = [names["agent"], names["env"], *configs.loc[i, differing], summary["episodes"]]
-        for key in ("return_mean", "length_mean", "fell_over_rate"):
-            cells.append(f"{summary.get(key)} {summary.get(key[:-5] + '_ci')}")
-        table.add_row(*(Text(str(cell)) for cell in cells))
-    Console().print(table)
+    runs, keys = factors.factors_of([result.manifest for result in results])
+    keys = _telling_apart(runs, keys)
+    jobs = sorted(zip(runs, results, strict=True), key=lambda job: factors.ordering(job[0], keys))
+    headings = {factors.short_key(key, keys): key for key in keys}
+    rows = [
+        {name: _setting(run.get(key)) for name, key in headings.items()} | _scores(run, result)
+        for run, result in jobs
+    ]
+    note = "[95% intervals] over n episodes: Student t for means, Wilson for rates."
+    print_table(Table(_shared(runs), rows, list(headings), note))
+    for run, result in jobs:
+        if lacking := shortfall(result):
+            print_text(f"* Incomplete: {factors.label(run, keys) or 'only'} {lacking}.", "yellow")
+    for run, result in jobs:
+        if use := result.summary.get("option_use"):
+            _print_option_use(factors.label(run, keys), use)
+
+
+def _telling_apart(runs: Sequence[Flat], keys: list[str]) -> list[str]:
+    """The factors, then whichever labels and other settings it takes to tell the rows apart."""
+    for key in dict.fromkeys([*factors.TRAINING, *factors.differing(runs)]):
+        if factors.varies_within(runs, key, keys):
+            keys = [*keys, key]
+    return keys
+
+
+def _setting(value: Any) -> str:
+    text = factors.value_text(value)
+    return text if len(text) <= _LONGEST_SETTING else "..." + text[3 - _LONGEST_SETTING :]
+
+
+def _scores(run: Flat, result: Result) -> dict[str, Any]:
+    summary = result.summary
+    n = summary["episodes"]
+    means = dict.fromkeys([run.get("metric", "return"), "return", "length"])
+    return {
+        "n": n if summary["complete"] else f"*{n}/{summary['planned']}",
+        **{name: mean_of(result, name) for name in means if f"{name}_mean" in summary},
+        **rates_of(result),
+    }
+
+
+def _shared(runs: Sequence[Flat]) -> str:
+    """What all rows have in common."""
+    run, differing = runs[0], factors.differing(runs)
+    active = [key for key, value in factors.strengths(run).items() if value != factors.neutral(key)]
+    parts = [key for key in run if factors.is_perturbation(key) and factors.part_of(key) == key]
+    keys = ["agent", *["method"] * (run["method"] != run["agent"]), "env", *parts, *active]
+    shared = [key for key in keys if key not in differing and run[key] != "none"]
+    return " ".join(f"{key}={factors.value_text(run[key])}" for key in shared)
+
+
+def _print_option_use(job: str, use: dict[str, float]) -> None:
+    used = sorted((name for name in use if use[name]), key=lambda name: -use[name])
+    shares = [f"{use[name]:.1%}" if use[name] >= 0.001 else "<0.1%" for name in used]
+    cells = [f"{share:>6} {cell_text(name)}" for name, share in zip(used, shares, strict=True)]
+    size = max(map(cell_len, cells), default=1)
+    across = max(1, min(_width(), _PROSE_WIDTH) // (size + len(_GAP)))
+    heading = f"Share of steps by option ({len(used)} of {len(use)} used)"
+    _print("")
+    print_text(f"{heading}: {job}" if job else heading, "bold")
+    for start in range(0, len(cells), across):
+        _print(_GAP.join(_pad(cell, size) for cell in cells[start : start + across]))
+
+
+def print_table(table: Table) -> None:
+    columns = {name: _column(table, name) for name in table.columns}
+    keys = [columns.pop(name) for name in table.keys]
+    _print("")
+    print_text(table.title, "bold")
+    for i, block in enumerate(_blocks(list(columns.values()), _width() - _span(keys))):
+        heading, *lines = (_GAP.join(cells) for cells in zip(*keys, *block, strict=True))
+        _print("\n" * bool(i) + heading, "bold")
+        _print("-" * cell_len(heading), "dim")
+        _print("\n".join(line.rstrip() for line in lines))
+    print_text(table.note, "dim")
+
+
+def _column(table: Table, name: str) -> list[str]:
+    """The heading and the cells, all of one width. Values line up on the right."""
+    parts = [cell_parts(row.get(name)) for row in table.rows]
+    cells = [value for value, _ in parts]
+    if table.is_numeric(name):
+        size = max(map(len, cells))
+        cells = [f"{value:>{size}} {interval}".rstrip() for value, interval in parts]
+    cells = [cell_text(name), *cells]
+    size = max(map(cell_len, cells))
+    return [_pad(cell, size) for cell in cells]
+
+
+def _blocks(columns: list[list[str]], room: int) -> list[list[list[str]]]:
+    blocks: list[list[list[str]]] = [[]]
+    for column in columns:
+        if blocks[-1] and _span([*blocks[-1], column]) - len(_GAP) > room:
+            blocks.append([])
+        blocks[-1].append(column)
+    return blocks
+
+
+def _span(columns: Iterable[list[str]]) -> int:
+    return sum(cell_len(column[0]) + len(_GAP) for column in columns)
+
+
+def _pad(text: str, size: int) -> str:
+    return text + " " * (size - cell_len(text))
+
+
+def print_text(text: str, style: str = "") -> None:
+    """A paragraph, which breaks between words only, and not at all in a pipe."""
+    wrapper = textwrap.TextWrapper(
+        _width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    for line in wrapper.wrap(cell_text(text)):
+        _print(line, style)
+
+
+def _width() -> int:
+    return shutil.get_terminal_size(fallback=(_UNLIMITED, 0)).columns
+
+
+def _print(text: str, style: str = "") -> None:
+    Console().print(Text(text.rstrip(" "), style), soft_wrap=True)

@@ -1,0 +1,174 @@
+"""Finds the settings in which runs really differ, from their manifests alone."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, TypeAlias, TypeVar
+
+from hrleval.evaluation.manifest import Manifest
+from hrleval.evaluation.runner import NOT_EVALUATED
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+Flat: TypeAlias = dict[str, Any]
+"""Settings by dotted key. A part's own key holds its short name: `{"agent": "hsd3"}`."""
+
+TRAINING = ("train_seed", "train_step")
+SAMPLING = ("episodes", "seed", "episode_seeds", "shard", "precision", "metric")
+"""Settings that choose which episodes are played, but change none of them."""
+HASH = "agent.sha256"
+"""Stands for the content of all of the agent's files."""
+
+_ORDER = ("agent", "method", "env", "perturbation", "also")
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Flat:
+    flat: Flat = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def settings_of(manifest: Manifest) -> Flat:
+    """A run's settings as hashable values. Without a `method` label, the agent's name serves."""
+    flat: Flat = {"perturbation": "none"}
+    for key, value in flatten(manifest.config).items():
+        if key.endswith("._target_"):
+            part = key.removesuffix("._target_")
+            flat[part] = manifest.names.get(part, str(value).rpartition(".")[2])
+        elif value is not None:
+            flat[key] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+    flat |= {part: manifest.names.get(part, flat.get(part, part)) for part in ("agent", "env")}
+    flat.setdefault("method", flat["agent"])
+    if manifest.files:
+        flat[HASH] = "+".join(file["sha256"][:8] for _, file in sorted(manifest.files.items()))
+    return flat
+
+
+def factors_of(manifests: Sequence[Manifest]) -> tuple[list[Flat], list[str]]:
+    """Each run's settings, and the keys of those that make the runs evaluate different things."""
+    runs = [settings_of(manifest) for manifest in manifests]
+    _forget_implied_paths(runs, manifests)
+    ignored = (*NOT_EVALUATED, *SAMPLING, *TRAINING)
+    keys = [key for key in differing(runs) if key != HASH and root(key) not in ignored]
+    keys = [key for key in keys if not _follows_its_part(key, runs)]
+    if varies_within(runs, HASH, [*keys, *TRAINING]):  # One path held different files.
+        keys.append(HASH)
+    return runs, keys
+
+
+def _forget_implied_paths(runs: list[Flat], manifests: Sequence[Manifest]) -> None:
+    """Where the labels already say which files were read, their paths add nothing."""
+    labels = ("agent", "method", "env", *TRAINING)
+    for alike in grouped(range(len(runs)), lambda i: values(runs[i], labels)).values():
+        if len({runs[i].get(HASH) for i in alike}) > 1:
+            continue
+        for i in alike:
+            names = {PurePath(file["path"]).name for file in manifests[i].files.values()}
+            roles = {f"agent.{role}" for role in manifests[i].files}
+            for key, value in list(runs[i].items()):
+                named = isinstance(value, str) and value.rpartition("/")[2] in names
+                if key.startswith("agent.") and (named or key in roles):
+                    del runs[i][key]
+
+
+def _follows_its_part(key: str, runs: Sequence[Flat]) -> bool:
+    """Whether a setting differs only because another agent, environment or perturbation has it."""
+    if key == "method":
+        return all(run["method"] == run["agent"] for run in runs)
+    part = part_of(key)
+    if part == key or varies_within(runs, key, [part]):
+        return False
+    return not is_perturbation(key) or len({run[key] for run in runs if key in run}) == 1
+
+
+def differing(runs: Sequence[Flat]) -> list[str]:
+    """Every key that has more than one value, the agent's first."""
+    keys = dict.fromkeys(key for run in runs for key in run)
+    found = [key for key in keys if len({run.get(key) for run in runs}) > 1]
+    rank = {name: i for i, name in enumerate(_ORDER)}
+    return sorted(found, key=lambda key: (rank.get(root(key), len(rank)), key))
+
+
+def varies_within(runs: Sequence[Flat], key: str, others: Sequence[str]) -> bool:
+    """Whether two runs that agree on `others` differ in `key`."""
+    alike = {values(run, others) for run in runs}
+    return len({values(run, [*others, key]) for run in runs}) > len(alike)
+
+
+def root(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def part_of(key: str) -> str:
+    """The part that a setting belongs to: `agent`, `env`, `perturbation` or `also.NAME`."""
+    return ".".join(key.split(".")[:2]) if root(key) == "also" else root(key)
+
+
+def is_perturbation(key: str) -> bool:
+    return root(key) in ("perturbation", "also")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def neutral(key: str) -> float:
+    """The strength at which a perturbation does nothing."""
+    return 1.0 if ".scale." in key else 0.0
+
+
+def strengths(run: Flat) -> dict[str, float]:
+    return {key: value for key, value in run.items() if is_perturbation(key) and is_number(value)}
+
+
+def values(run: Flat, keys: Iterable[str]) -> tuple[Any, ...]:
+    return tuple(run.get(key) for key in keys)
+
+
+def ordering(run: Flat, keys: Iterable[str]) -> list[tuple[int, Any]]:
+    """Sorts runs by these settings: unset first, then numbers by size, then text."""
+    return [
+        (0, 0) if value in (None, "none") else (1, value) if is_number(value) else (2, str(value))
+        for value in values(run, keys)
+    ]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def value_text(value: Any) -> str:
+    """A setting as it would be typed."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return "" if value is None else str(value)
+
+
+def short_key(key: str, keys: Iterable[str]) -> str:
+    """`std` for `perturbation.std`, unless another of `keys` could be meant."""
+    short = key.partition(".")[2] or key
+    taken = {name for other in keys if other != key for name in (other, other.partition(".")[2])}
+    return key if short in taken else short
+
+
+def label(run: Flat, keys: Sequence[str]) -> str:
+    """Names a run by these settings: `hsd3 std=0.1`. Parts and methods speak for themselves."""
+    words = [
+        value_text(run[key])
+        if key in _ORDER or key == "name"
+        else f"{short_key(key, keys)}={value_text(run[key])}"
+        for key in keys
+        if run.get(key) is not None
+    ]
+    return " ".join(dict.fromkeys("unperturbed" if word == "none" else word for word in words))

@@ -1,0 +1,38 @@
+"""The `report.*` keys."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from hrleval.settings import Settings, settings
+
+
+def _listed(keys: Any) -> Any:
+    return [keys] if isinstance(keys, str) else keys
+
+
+@settings
+class ReportSettings(Settings):
+    """What a report compares, and how. By default it works that out from the runs."""
+
+    title: str | None = None
+    """The page's heading."""
+    metric: str | None = None
+    """The column of `episodes.csv` to rank by; by default the runs' own `metric`."""
+    higher_is_better: bool = True
+    """Set it to false for a cost or a fall rate."""
+    baseline: str | float | bool | None = None
+    """The contender that every other is compared with, by its name or one of its values."""
+    group_by: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """The settings that tell contenders apart; by default those of the agent that differ."""
+    filter: dict[str, Any] = Field(default_factory=dict)
+    """Keep the runs with this value, or one of a list: `report.filter.perturbation.std=[0,0.1]`."""
+    checkpoint: Literal["last", "best"] = "last"
+    """Which of a training run counts. `best` is chosen on half the episodes, scored on the rest."""
+    references: Path | None = None
+    """A CSV with columns `env`, `low` and `high`: the scores that normalise to 0 and to 1."""
+    scores: Path | None = None
+    """A CSV of scores from elsewhere, such as a paper's table, to rank beside the runs."""
+    wandb: bool = False
+    """Also build a W&B Report, and print its link."""
