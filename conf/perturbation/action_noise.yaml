@@ -1,2 +1,3 @@
 _target_: hrleval.perturbations.noise.ActionNoise
 std: 0.1
+entries: null

@@ -1,63 +1,150 @@
-"""Gaussian noise on observations and actions."""
+"""Noise and bias."""
 
-from collections.abc import Sequence
+import dataclasses
+from abc import ABC, abstractmethod
+from contextlib import closing
+from typing import Any, Literal, Self
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space
 
 from hrleval.errors import UserError
-from hrleval.protocols import Episode, Perturbation, PerturbationContext, PerturbationSettings
+from hrleval.perturbations import reference
+from hrleval.perturbations.channels import Channel, by_key
+from hrleval.perturbations.signals import Effect, OnAction, OnObservation, OnReward, Signal
+from hrleval.perturbations.strengths import Amount, Signed
+from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Perturbation, PerturbationContext
 from hrleval.settings import NonNegative, settings
 from hrleval.streams import Streams
-from hrleval.trees import Array, Tree, tree_map
+from hrleval.trees import Array
 
 
 @settings
-class ObservationNoise(PerturbationSettings):
-    """Adds noise to every entry of every observation."""
+class _AddedToObservation(OnObservation, ABC):
+    """Adds something to real entries and to images, which are then rounded and clipped."""
 
-    std: NonNegative = 0.1
-    """In the observation's own units."""
+    units: Literal["raw", "reference", "agent"] = "raw"
+    """`raw`: the observation's own. `reference`: a scale per entry that all agents share. `agent`:
+    after the agent's own normaliser, if it has one, so that agents are not treated alike."""
+    reference: tuple[NonNegative, ...] | dict[str, tuple[NonNegative, ...]] | None = None
+    """The scale for `units=reference`, by key for a dictionary; by default each entry's standard
+    deviation under random actions."""
+
+    def __post_init__(self) -> None:
+        if self.reference is not None and self.units != "reference":
+            raise UserError(
+                f"reference would be ignored in {self.units} units; set units=reference"
+            )
+
+    @abstractmethod
+    def added(self, signal: Signal, streams: Streams) -> Array:
+        """What is added, in `units`."""
+
+    def channels(self, space: Space[Any]) -> list[Channel]:
+        chosen = super().channels(space)
+        discrete = [c for c in chosen if not (c.is_real or c.is_image)]
+        if discrete and (self.entries or len(discrete) == len(chosen)):
+            raise UserError(
+                f"nothing can be added to the discrete observation {discrete[0].space}; "
+                "use obs_dropout, obs_stuck or obs_delay"
+            )
+        return [c for c in chosen if c.is_real or c.is_image]
+
+    def for_env(self, env: EnvSettings) -> Self:
+        if not self._unmeasured:
+            return self
+        context = EnvContext(min(reference.EPISODES, env.preferred_slots))
+        with closing(env.build(context)) as batch:
+            return self._measured(batch)
 
     def build(self, context: PerturbationContext) -> Perturbation:
-        return _NoisyObservations(self.std, context)
+        if self._unmeasured:
+            return self._measured(context.env).build(context)
+        return super().build(context)
+
+    def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
+        scale = self._scale(channel, context)
+
+        def add(signal: Signal) -> Array:
+            return signal.values + scale * self.added(signal, streams)
+
+        if not channel.is_image:
+            return add
+        if channel.is_real:
+            return lambda signal: channel.clip(add(signal))
+        return lambda signal: channel.clip(np.rint(add(signal)))
+
+    @property
+    def _unmeasured(self) -> bool:
+        return self.units == "reference" and self.reference is None
+
+    def _measured(self, env: EnvBatch) -> Self:
+        return dataclasses.replace(self, reference=reference.measure(env))
+
+    def _scale(self, channel: Channel, context: PerturbationContext) -> Array:
+        if self.units == "reference":
+            scale = np.array(dict(by_key(self.reference)).get(channel.key, ()))
+        else:
+            own = context.agent.observation_scale if self.units == "agent" else None
+            found = dict(by_key(own)).get(channel.key)
+            scale = np.array(1.0 if found is None else found)
+        if scale.size not in (1, channel.chosen.size):
+            raise UserError(
+                f"the {self.units} scale has {scale.size} values for "
+                f"{channel.key or 'the observation'}, which has {channel.chosen.size} entries"
+            )
+        return scale.reshape(channel.chosen.shape if scale.size > 1 else ())
 
 
 @settings
-class ActionNoise(PerturbationSettings):
-    """Adds noise to every action, then clips it to the action space."""
+class ObservationNoise(_AddedToObservation):
+    """Adds fresh Gaussian noise to every observation."""
 
-    std: NonNegative = 0.1
-    """In the action's own units."""
+    std: Amount = 0.1
+    """The standard deviation, in `units`."""
 
-    def build(self, context: PerturbationContext) -> Perturbation:
-        return _NoisyActions(self.std, context)
-
-
-class _Noise(Perturbation):
-    def __init__(self, std: float, context: PerturbationContext) -> None:
-        self._std = std
-        self._streams = Streams(context.key, context.env.num_slots)
-
-    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
-        self._streams.reset(slots, episodes)
-
-    def _noisy(self, slots: Array, values: Array) -> Array:
-        return values + self._std * self._streams.normal(slots, values.shape[1:])
+    def added(self, signal: Signal, streams: Streams) -> Array:
+        return _noise(signal, streams)
 
 
-class _NoisyObservations(_Noise):
-    def observation(self, slots: Array, observation: Tree) -> Tree:
-        return tree_map(lambda values: self._noisy(slots, values), observation)
+@settings
+class ObservationBias(_AddedToObservation):
+    """Adds a constant, as a badly calibrated sensor does."""
+
+    offset: Signed = 0.1
+    """The constant, in `units`."""
+
+    def added(self, signal: Signal, streams: Streams) -> Array:
+        return signal.strength
 
 
-class _NoisyActions(_Noise):
-    def __init__(self, std: float, context: PerturbationContext) -> None:
-        super().__init__(std, context)
-        space = context.env.action_space
-        if not isinstance(space, spaces.Box):
-            raise UserError(f"action_noise needs continuous actions, not {space}")
-        self._low, self._high = space.low, space.high
+@settings
+class ActionNoise(OnAction):
+    """Adds Gaussian noise to the action, which is clipped to its bounds before and after."""
 
-    def action(self, slots: Array, action: Array) -> Array:
-        return np.clip(self._noisy(slots, action), self._low, self._high)
+    std: Amount = 0.1
+    """The standard deviation, in the action's own units."""
+
+    def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
+        if not channel.is_real:
+            raise UserError(
+                f"action_noise needs continuous actions, not {channel.space}; "
+                "use action_random, which takes a random action with probability p"
+            )
+        clip = channel.clip
+        return lambda signal: clip(clip(signal.values) + _noise(signal, streams))
+
+
+@settings
+class RewardNoise(OnReward):
+    """Adds Gaussian noise to the reward that the agent is told."""
+
+    std: Amount = 0.1
+    """The standard deviation, in the reward's own units."""
+
+    def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
+        return lambda signal: signal.values + _noise(signal, streams)
+
+
+def _noise(signal: Signal, streams: Streams) -> Array:
+    return signal.strength * streams.normal(signal.slots, signal.values.shape[1:])

@@ -1,0 +1,2 @@
+_target_: hrleval.perturbations.delays.ActionDelay
+steps: 1

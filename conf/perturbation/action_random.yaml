@@ -1,0 +1,2 @@
+_target_: hrleval.perturbations.faults.ActionRandom
+p: 0.1

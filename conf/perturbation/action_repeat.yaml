@@ -1,0 +1,2 @@
+_target_: hrleval.perturbations.delays.ActionRepeat
+steps: 1

@@ -1,0 +1,3 @@
+_target_: hrleval.perturbations.faults.ActionWeak
+loss: 0.5
+entries: null

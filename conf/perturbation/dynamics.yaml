@@ -1,0 +1,3 @@
+_target_: hrleval.perturbations.dynamics.Dynamics
+scale: {}
+set: {}

@@ -1,0 +1,4 @@
+_target_: hrleval.perturbations.noise.ObservationBias
+offset: 0.1
+units: raw
+entries: null

@@ -1,0 +1,3 @@
+_target_: hrleval.perturbations.delays.ObservationDelay
+steps: 1
+entries: null

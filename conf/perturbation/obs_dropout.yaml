@@ -1,0 +1,4 @@
+_target_: hrleval.perturbations.faults.ObservationDropout
+p: 0.1
+fill: zero
+entries: null

@@ -1,0 +1,2 @@
+_target_: hrleval.perturbations.delays.RewardDelay
+steps: 1

@@ -1,0 +1,2 @@
+_target_: hrleval.perturbations.noise.RewardNoise
+std: 0.1

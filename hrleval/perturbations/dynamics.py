@@ -1,0 +1,135 @@
+"""Other physical parameters, fixed or drawn for each episode."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from hrleval.errors import UserError, unknown
+from hrleval.perturbations import world
+from hrleval.perturbations.channels import by_key
+from hrleval.perturbations.strengths import Adjustable, Strength
+from hrleval.protocols import Columns, Episode, Perturbation, PerturbationContext
+from hrleval.settings import settings
+from hrleval.streams import Streams
+from hrleval.trees import Array
+
+_KINDS = {"scale": Strength(neutral=1.0), "set": Strength(neutral=None, low=-math.inf)}
+
+
+def _flatten(given: Any) -> Any:
+    """The command line nests `mass.torso`; anything but numbers and ranges is refused by name."""
+    if not isinstance(given, Mapping):
+        raise UserError(f"name the parameter too, as in scale.mass={given} or set.gravity={given}")
+    flat = dict(by_key(dict(given)))
+    for name, value in flat.items():
+        ends = value if isinstance(value, list | tuple) else (value, value)
+        numbers = all(isinstance(e, int | float) and not isinstance(e, bool) for e in ends)
+        if not (numbers and len(ends) == 2 and ends[0] <= ends[1]):
+            raise UserError(f"{name}={value} is neither a number nor a range [low,high]")
+    return flat
+
+
+Parameters = Annotated[dict[str, float | tuple[float, float]], BeforeValidator(_flatten)]
+
+
+@settings
+class Dynamics(Adjustable):
+    """A value is a number, or a range `[low,high]` from which each episode draws uniformly."""
+
+    scale: Parameters = Field(default_factory=dict)
+    """Factors on nominal values, by name: `mass`, `mass.torso`, `friction`, `gravity`, ..."""
+    set: Parameters = Field(default_factory=dict)
+    """Values that replace the nominal ones, by name."""
+
+    def __post_init__(self) -> None:
+        for name in self.scale.keys() & self.set.keys():
+            raise UserError(f"{name} is both scaled and set; choose one")
+        for name, value in self.values().items():
+            for end in np.ravel(value):
+                self.strength(name).check(name, end)
+
+    def values(self) -> dict[str, float | tuple[float, float]]:
+        """By strength key: `{"scale.mass": 2.0}`."""
+        return dict(by_key({"scale": self.scale, "set": self.set}))
+
+    def strengths(self) -> dict[str, Strength]:
+        return {name: self.strength(name) for name in self.values()}
+
+    def strength(self, name: str) -> Strength:
+        """An episode may also give parameters that the settings do not name."""
+        kind, _, parameter = name.partition(".")
+        if kind not in _KINDS or not parameter:
+            raise unknown("strength", name, [f"{each}.{parameter or name}" for each in _KINDS])
+        return _KINDS[kind]
+
+    def build(self, context: PerturbationContext) -> Perturbation:
+        return _ChangedDynamics(self, context)
+
+
+class _ChangedDynamics(Perturbation):
+    def __init__(self, settings: Dynamics, context: PerturbationContext) -> None:
+        self._settings, self._key, self._env = settings, context.key, context.env
+        values = settings.values()
+        self._fixed = {name: v for name, v in values.items() if not isinstance(v, tuple)}
+        # A stream for each name, so that naming one more leaves the others' draws as they were.
+        self._ranges = {
+            name: (*ends, Streams(f"{context.key} {name}", context.env.num_slots))
+            for name, ends in values.items()
+            if isinstance(ends, tuple)
+        }
+        self._drawn = {name: np.full(context.env.num_slots, None) for name in self._ranges}
+        self._requests: list[dict[str, float]] = []
+        self._request(np.zeros(0, np.int64), {name: np.zeros(0) for name in values})
+        self._earlier = world.join(self, context)[-1:]
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        for name, (low, high, streams) in self._ranges.items():
+            streams.reset(slots, episodes)
+            self._drawn[name][slots] = low + (high - low) * streams.uniform(slots)
+        self._requests = [
+            self._values(slot, episode)
+            for slot, episode in zip(slots.tolist(), episodes, strict=True)
+        ]
+        for earlier in self._earlier:
+            self._requests = list(map(_combine, earlier._requests, self._requests))
+
+        alike = defaultdict(list)
+        for row, request in enumerate(self._requests):
+            alike[tuple(name for name in request if not self._is_neutral(name, request))].append(
+                row
+            )
+        for names, rows in alike.items():
+            columns = {
+                name: np.array([self._requests[row][name] for row in rows]) for name in names
+            }
+            self._request(slots[rows], columns)
+
+    def columns(self, slots: Array) -> Columns:
+        return {f"{self._key}.{name}": drawn[slots] for name, drawn in self._drawn.items()}
+
+    def _values(self, slot: int, episode: Episode) -> dict[str, float]:
+        own = self._settings.set_by(episode, self._key)
+        for name in own.keys() & self._drawn.keys():
+            self._drawn[name][slot] = None
+        drawn = {name: values[slot] for name, values in self._drawn.items()}
+        return self._fixed | drawn | {name: float(value) for name, value in own.items()}
+
+    def _is_neutral(self, name: str, request: Mapping[str, float]) -> bool:
+        return request[name] == self._settings.strength(name).neutral
+
+    def _request(self, slots: Array, columns: Columns) -> None:
+        by_kind: dict[str, dict[str, Array]] = {kind: {} for kind in _KINDS}
+        for name, values in columns.items():
+            kind, _, parameter = name.partition(".")
+            by_kind[kind][parameter] = values
+        self._env.set_dynamics(slots, by_kind["scale"], by_kind["set"])
+
+
+def _combine(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
+    """Factors on one parameter multiply; of two values, the later stands."""
+    both = [name for name in first if name in second and name.startswith("scale.")]
+    return {**first, **second} | {name: first[name] * second[name] for name in both}

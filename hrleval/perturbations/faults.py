@@ -1,0 +1,93 @@
+"""Sensors and actuators that fail."""
+
+from typing import Literal
+
+import numpy as np
+
+from hrleval.errors import UserError
+from hrleval.perturbations.channels import Channel
+from hrleval.perturbations.delays import Hold
+from hrleval.perturbations.signals import Effect, OnAction, OnObservation, Signal
+from hrleval.perturbations.strengths import Fraction
+from hrleval.protocols import PerturbationContext
+from hrleval.settings import Index, settings
+from hrleval.streams import Streams
+from hrleval.trees import Array
+
+
+@settings
+class ObservationDropout(OnObservation):
+    """Readings are lost, each entry's independently at each step."""
+
+    p: Fraction = 0.1
+    """The probability that a reading is lost; 1 is a dead sensor."""
+    fill: Literal["zero", "last"] = "zero"
+    """What the agent sees instead: zero (or the nearest valid value), or the last good reading."""
+
+    def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
+        hold, blank = Hold(context.env.num_slots), channel.blank
+
+        def drop(signal: Signal) -> Array:
+            kept = streams.uniform(signal.slots, channel.chosen.shape) >= signal.strength
+            return (
+                hold(signal, kept) if self.fill == "last" else np.where(kept, signal.values, blank)
+            )
+
+        return drop
+
+
+@settings
+class ObservationStuck(OnObservation):
+    """Sensors freeze for the rest of the episode."""
+
+    p: Fraction = 0.1
+    """The probability that an entry is among those that freeze in an episode."""
+    start: Index = 0
+    """The step whose reading they keep; 0 is the first observation."""
+
+    def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
+        hold, shape = Hold(context.env.num_slots), channel.chosen.shape
+        luck = np.zeros((context.env.num_slots, *shape))
+
+        def freeze(signal: Signal) -> Array:
+            fresh = signal.slots[signal.step.ravel() == 0]
+            if len(fresh):
+                luck[fresh] = streams.uniform(fresh, shape)
+            return hold(
+                signal, (luck[signal.slots] >= signal.strength) | (signal.step <= self.start)
+            )
+
+        return freeze
+
+
+@settings
+class ActionRandom(OnAction):
+    """The action is now and then replaced by a uniformly random one."""
+
+    p: Fraction = 0.1
+    """The probability of that at each step. The random action may equal the chosen one."""
+
+    def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
+        draw = streams.sampler(channel.space)
+
+        def replace(signal: Signal) -> Array:
+            luck = streams.uniform(signal.slots, signal.strength.shape[1:])
+            return np.where(luck < signal.strength, draw(signal.slots), signal.values)
+
+        return replace
+
+
+@settings
+class ActionWeak(OnAction):
+    """Actuators deliver only part of the action, which is clipped to its bounds first."""
+
+    loss: Fraction = 0.5
+    """The share that is lost; 1 is a dead actuator."""
+
+    def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
+        if not channel.is_real:
+            raise UserError(
+                f"action_weak needs continuous actions, not {channel.space}; "
+                "use action_random, or dynamics to weaken the motor itself"
+            )
+        return lambda signal: channel.clip((1 - signal.strength) * channel.clip(signal.values))
