@@ -1,7 +1,8 @@
 """A robot and a task, stepped as the original benchmark steps them."""
 
+import copy
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 import mujoco
@@ -12,17 +13,22 @@ from numpy.random import RandomState
 from hrleval.envs.bipedal import STEP_LIMIT, Bipedal
 from hrleval.envs.bipedal.robots import ROBOTS, Body
 from hrleval.envs.bipedal.tasks import TASKS, Outcome
+from hrleval.envs.physics.batch import MujocoBatch
+from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
-from hrleval.protocols import EnvBatch, EnvContext, Episode, Reduction, Step
+from hrleval.protocols import Columns, EnvContext, Episode, Reduction, Step
 from hrleval.trees import Array, Tree
 
 FALL_REWARD = -1.0
 _RESET_NOISE = 0.1
 # Makes body positions current, and leaves contact forces as the last substep solved them.
 _STAGE = mujoco.mjtStage.mjSTAGE_VEL
+# The model holds only the obstacles near the robot. A picture has those that would be near it at
+# each of these distances, which reach past both of its edges.
+_IN_VIEW = np.arange(-12.0, 15.0)
 
 
-class BipedalBatch(EnvBatch):
+class BipedalBatch(MujocoBatch):
     """Observations are dictionaries: the task's key, `observation`, then `goal_features`."""
 
     max_steps = STEP_LIMIT
@@ -41,7 +47,8 @@ class BipedalBatch(EnvBatch):
         self._xpos = self.physics.batch.bind("xpos")[:, robot_bodies]
         self._cfrc_ext = self.physics.batch.bind("cfrc_ext")[:, robot_bodies]
         self._obstacles = self.physics.batch.bind("mocap_pos")
-        self._kick = _stale_kick(model)
+        self._scratch = copy.copy(model), mujoco.MjData(model)
+        self._kicks = np.tile(_stale_kick(*self._scratch), (self.num_slots, 1))
         self._random = RandomState(0)
         self._courses = {
             name: np.zeros((self.num_slots, *values.shape))
@@ -55,6 +62,7 @@ class BipedalBatch(EnvBatch):
         self.observation_space = spaces.Dict(
             [(k, spaces.Box(-np.inf, np.inf, v.shape[1:], np.float32)) for k, v in example.items()]
         )
+        self.camera = _side_camera(spec) if context.render else None
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
         self.physics.reset(slots)
@@ -82,13 +90,25 @@ class BipedalBatch(EnvBatch):
         """The observation of these slots as they stand, with the obstacles moved to match."""
         return self._observation(self._body(slots), self._judge(slots))
 
+    def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
+        super().set_dynamics(slots, scale, values)
+        model, data = self._scratch
+        for slot in slots.tolist():
+            self._kicks[slot] = _stale_kick(self.physics.batch.get_model(slot, model), data)
+
+    def placements_in_view(self, slot: int) -> Iterable[Array]:
+        rows = np.full(len(_IN_VIEW), slot)
+        x = self.physics.qpos[slot, self._robot.x_index] + _IN_VIEW
+        seen = self._task.judge(np, self._courses, rows, x, self.progress[rows]).obstacle_positions
+        return () if seen is None else np.unique(seen, axis=0)
+
     def _start(self, slot: int, seed: int) -> None:
         """Draw the pose and the course, and take the first substep of the settling step."""
         model, random = self.physics.model, self._random
         random.seed(_legacy_seed(seed))
         qpos = model.qpos0 + random.uniform(-_RESET_NOISE, _RESET_NOISE, model.nq)
         qpos[self._robot.height_index] += self._robot.standing_height
-        qvel = _RESET_NOISE * random.randn(model.nv) + self._kick
+        qvel = _RESET_NOISE * random.randn(model.nv) + self._kicks[slot]
         mujoco.mj_integratePos(model, qpos, qvel, model.opt.timestep)
         self.physics.qpos[slot], self.physics.qvel[slot] = qpos, qvel
         for name, values in self._task.draw_course(random).items():
@@ -118,15 +138,28 @@ def _legacy_seed(seed: int) -> Array:
     return np.frombuffer(hashlib.sha512(str(seed).encode()).digest()[:8], "<u4")
 
 
-def _stale_kick(model: mujoco.MjModel) -> Array:
+def _stale_kick(model: mujoco.MjModel, data: mujoco.MjData) -> Array:
     """The velocity that the original's first substep adds.
 
     It runs no forward pass after drawing the pose, so that substep has the dynamics of the zero
     pose without contacts, whatever was drawn.
     """
-    data, flags = mujoco.MjData(model), model.opt.disableflags
+    mujoco.mj_resetData(model, data)
+    flags = model.opt.disableflags
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     mujoco.mj_step1(model, data)
     model.opt.disableflags = flags
     mujoco.mj_step2(model, data)
     return data.qvel.copy()
+
+
+def _side_camera(spec: mujoco.MjSpec) -> Camera:
+    """Follows the robot from its right, at a steady height, with more room ahead than behind."""
+    spec.worldbody.add_camera(name="track", pos=[1.2, -5.0, 2.0], xyaxes=[1, 0, 0, 0, 0.22, 1])
+    spec.worldbody.add_light(
+        type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
+        pos=[0, 0, 4],
+        dir=[0.3, 0.4, -1],
+        diffuse=[0.3] * 3,
+    )
+    return Camera(spec.compile(), width=640, height=368)

@@ -1,30 +1,43 @@
 """MuJoCo on the CPU: a batch of simulations that reports its silent failures."""
 
+from functools import cached_property
+
 import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
+from hrleval.envs.physics.dynamics import Dynamics
+from hrleval.errors import UserError, unknown
+from hrleval.protocols import Columns
 from hrleval.trees import Array
 
 
 class CpuPhysics:
-    """`mujoco.batch.Batch`, with one `MjData` per slot so that every bound field is that slot's."""
+    """`mujoco.batch.Batch`, with physical parameters and pushes for each slot.
 
-    def __init__(self, model: mujoco.MjModel, num_slots: int, threads: int) -> None:
-        _silence_mujoco_log()
+    If `persistent`, each slot has an `MjData` of its own, so that every bound field is that slot's.
+    Without, steps are a little faster, and only the fields that a call computes may be read.
+    """
+
+    def __init__(
+        self, model: mujoco.MjModel, num_slots: int, threads: int, persistent: bool = True
+    ) -> None:
+        silence_mujoco_log()
+        model.opt.disableflags |= _idle_stages(model)
         self.model = model
-        self.batch = Batch(model, num_slots, threads, persistent=True)
+        self.batch = Batch(model, num_slots, threads, persistent)
         self.qpos = self.batch.bind("qpos")
         self.qvel = self.batch.bind("qvel")
         self.ctrl = self.batch.bind("ctrl")
+        self.forces = self.batch.bind("xfrc_applied")[:, :, :3]
         self._warning_counts = self.batch.warning[:, :, 1]
         self._raised: dict[int, str] = {}
 
     def reset(self, slots: Array) -> None:
-        """Return these slots to the model's defaults, mocap bodies included."""
+        """Return these slots to the model's defaults, mocap bodies and pushes included."""
         self.batch.reset(slots, stage=mujoco.mjtStage.mjSTAGE_NONE)
-        for slot in slots.tolist():
-            self._raised.pop(slot, None)
+        if self._raised:
+            self._raised = {slot: e for slot, e in self._raised.items() if slot not in slots}
 
     def step(self, slots: Array, substeps: int, stage: int = mujoco.mjtStage.mjSTAGE_NONE) -> None:
         """Advance these slots. One that fails leaves the others running, and shows in `errors`."""
@@ -48,9 +61,72 @@ class CpuPhysics:
         }
         return warned | {s: f"physics failed: {e}" for s, e in self._raised.items() if s in slots}
 
+    def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
+        """As `EnvBatch.set_dynamics`."""
+        self._dynamics.apply_to_batch(self.batch, slots, scale, values)
 
-def _silence_mujoco_log() -> None:
+    def push(self, slots: Array, body: str | None, force: Array) -> None:
+        """As `EnvBatch.push`."""
+        pushed = pushed_body(self.model, body)
+        self.forces[slots] = 0
+        self.forces[slots, pushed] = force
+
+    def body_mass(self, slots: Array) -> Array:
+        """The masses that these slots have now, (n, bodies)."""
+        changed = self.batch.expanded("body_mass")
+        return np.tile(self.model.body_mass, (len(slots), 1)) if changed is None else changed[slots]
+
+    def contact_forces(self, slots: Array) -> Array:
+        """`cfrc_ext` as `mj_rnePostConstraint` gives it after a step of a persistent batch.
+
+        `Batch` has no such call, and under RK4 a sensor would give other values.
+        """
+        data, forces = self._data, np.empty((len(slots), self.model.nbody, 6))
+        computed = data.cfrc_ext
+        for row, slot in enumerate(slots.tolist()):
+            mujoco.mj_rnePostConstraint(self.model, self.batch.get_data(slot, data))
+            forces[row] = computed
+        return forces
+
+    @cached_property
+    def _dynamics(self) -> Dynamics:
+        return Dynamics(self.model)
+
+    @cached_property
+    def _data(self) -> mujoco.MjData:
+        return mujoco.MjData(self.model)
+
+
+def pushed_body(model: mujoco.MjModel, name: str | None) -> int:
+    """The body of that name, or for `None` the first that can move: the robot's root."""
+    if name is None:
+        return int(model.dof_bodyid[0])
+    index = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, name)
+    moves = model.body_dofnum[model.body_weldid] > 0
+    if index < 0:
+        raise unknown("body", name, {model.body(i).name for i in np.flatnonzero(moves)} - {""})
+    if not moves[index]:
+        raise UserError(f"pushing '{name}' would change nothing: it is fixed to the world")
+    return index
+
+
+def silence_mujoco_log() -> None:
     """Warnings become error rows; MuJoCo would also drop a log file into the current folder."""
     config = mujoco.MjLogConfig.get()
     config.logto_file = config.logto_console = False
     config.set()
+
+
+def _idle_stages(model: mujoco.MjModel) -> int:
+    """The flags of those stages of a step that have nothing to do in this model."""
+    bit = mujoco.mjtDisableBit
+    idle = {
+        bit.mjDSBL_EQUALITY: model.neq == 0,
+        bit.mjDSBL_FRICTIONLOSS: not (
+            model.dof_frictionloss.any() or model.tendon_frictionloss.any()
+        ),
+        bit.mjDSBL_SENSOR: model.nsensor == 0,
+        bit.mjDSBL_ISLAND: model.ntree == 1,
+        bit.mjDSBL_MIDPHASE: model.body_geomnum.max() <= 4,
+    }
+    return sum(flag.value for flag, is_idle in idle.items() if is_idle)

@@ -1,6 +1,5 @@
 import copy
 
-import gymnasium
 import mujoco
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ from mujoco.batch import Batch
 
 from hrleval.envs.physics.dynamics import Dynamics
 from hrleval.errors import UserError
+from tests.envs.physics.peers import make
 
 LEG = """
 <mujoco>
@@ -44,7 +44,7 @@ def leg(**changed):
 
 
 def gymnasium_model(env_id):
-    return gymnasium.make(env_id).unwrapped.model
+    return make(env_id).unwrapped.model
 
 
 def changed(model, scale=None, values=None):

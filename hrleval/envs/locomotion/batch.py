@@ -1,0 +1,103 @@
+"""A locomotion task on the CPU physics."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from hrleval.envs.locomotion.task import State, Task
+from hrleval.envs.physics.batch import MujocoBatch
+from hrleval.envs.physics.camera import Camera
+from hrleval.envs.physics.cpu import CpuPhysics, silence_mujoco_log
+from hrleval.envs.physics.stock import check_options
+from hrleval.protocols import EnvContext, Episode, Step
+from hrleval.trees import Array
+
+_ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+_PICTURE_SIZE = 480
+
+
+class LocomotionBatch(MujocoBatch):
+    """For the same seed and actions, a slot gives what Gymnasium's environment gives."""
+
+    def __init__(self, env_id: str, task: Task, context: EnvContext) -> None:
+        self.task, self.num_slots = task, context.num_slots
+        self.max_steps = gymnasium.spec(env_id).max_episode_steps
+        model = load_model(task)
+        self.physics = CpuPhysics(
+            model, self.num_slots, context.threads, persistent="cfrc_ext" in task.fields
+        )
+        bound = {"qpos", "qvel", *task.fields} - {"cfrc_ext", "body_mass"}
+        self._bound = {name: self.physics.batch.bind(name) for name in bound}
+        self._position = np.zeros((self.num_slots, task.ground_axes))
+        self._info = {name: task.info[name] for name in context.info_keys if name in task.info}
+        self._dt = model.opt.timestep * task.frame_skip
+
+        self.fps = 1 / self._dt
+        self.action_space = spaces.Box(*model.actuator_ctrlrange.astype(np.float32).T)
+        shape = task.observation(np, self._state(np.arange(1), stepped=False)).shape[1:]
+        self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float64)
+        if context.render:
+            self.camera = Camera(load_model(task, for_show=True), _PICTURE_SIZE, _PICTURE_SIZE)
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> Array:
+        check_options(episodes)
+        physics = self.physics
+        noise = np.array([self._draw_noise(episode.seed) for episode in episodes])
+        physics.reset(slots)
+        physics.qpos[slots] = physics.model.qpos0 + noise[:, : physics.model.nq]
+        physics.qvel[slots] = noise[:, physics.model.nq :]
+        if self.task.fields:
+            physics.batch.forward(slots)
+        state = self._state(slots, stepped=False)
+        self._position[slots] = self.task.position(np, state)
+        return self.task.observation(np, state)
+
+    def step(self, slots: Array, action: Array) -> Step:
+        self.physics.ctrl[slots] = action = np.ascontiguousarray(action)
+        self.physics.step(slots, self.task.frame_skip)
+        state = self._state(slots, stepped=True)
+        outcome = self.task.judge(np, state, action, self._position[slots], self._dt)
+        self._position[slots] = outcome.position
+        return Step(
+            self.task.observation(np, state),
+            outcome.reward,
+            outcome.terminated,
+            info={name: quantity(np, outcome) for name, quantity in self._info.items()},
+            errors=self.physics.errors(slots),
+        )
+
+    def _draw_noise(self, seed: int) -> Array:
+        """What is added to `qpos` and then to `qvel`, drawn as Gymnasium draws it."""
+        model, scale = self.physics.model, self.task.reset_noise_scale
+        random = np.random.default_rng(seed)
+        if self.task.velocity_noise == "uniform":
+            return random.uniform(-scale, scale, model.nq + model.nv)
+        pose = random.uniform(-scale, scale, model.nq)
+        return np.concatenate([pose, scale * random.standard_normal(model.nv)])
+
+    def _state(self, slots: Array, stepped: bool) -> State:
+        state = {name: values[slots] for name, values in self._bound.items()}
+        if "body_mass" in self.task.fields:
+            state["body_mass"] = self.physics.body_mass(slots)
+        if "cfrc_ext" in self.task.fields:
+            none_yet = len(slots), self.physics.model.nbody, 6
+            state["cfrc_ext"] = (
+                self.physics.contact_forces(slots) if stepped else np.zeros(none_yet)
+            )
+        return state
+
+
+def load_model(task: Task, for_show: bool = False) -> mujoco.MjModel:
+    """Gymnasium's model. Unless `for_show`, it has no cameras or lights for each step to move."""
+    silence_mujoco_log()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "compiler attribute 'settotalmass'")
+        spec = mujoco.MjSpec.from_file(str(_ASSETS / task.model_file))
+        for element in [] if for_show else [*spec.cameras, *spec.lights]:
+            spec.delete(element)
+        return spec.compile()

@@ -1,0 +1,75 @@
+"""Pictures through the camera `track` of a model kept for show, whose looks cost no physics."""
+
+import copy
+from collections.abc import Iterable
+
+import mujoco
+import numpy as np
+
+from hrleval.envs.physics.opengl import open_context
+from hrleval.trees import Array
+
+_MOVABLE_GROUP = 5
+_MAX_GEOMS = 2000
+_ARROW_WIDTH = 0.04
+_ARROW_COLOUR = np.array([0.85, 0.1, 0.1, 1], np.float32)
+
+
+class Camera:
+    """Draws any state of a model. Camera and lights follow the robot over the ground."""
+
+    def __init__(self, model: mujoco.MjModel, width: int, height: int) -> None:
+        self._model = model = copy.copy(model)
+        model.vis.global_.offwidth, model.vis.global_.offheight = width, height
+        model.vis.quality.shadowsize = 2048
+        model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE, :2] = 0  # Endless.
+        model.geom_group[model.body_mocapid[model.geom_bodyid] >= 0] = _MOVABLE_GROUP
+        self._data = mujoco.MjData(model)
+        self._scene = mujoco.MjvScene(model, _MAX_GEOMS)
+        self._view = mujoco.MjvCamera()
+        self._view.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        self._view.fixedcamid = model.camera("track").id
+        self._movable = mujoco.MjvOption()
+        self._movable.geomgroup = np.arange(mujoco.mjNGROUP) == _MOVABLE_GROUP
+        self._movable.sitegroup = 0
+        self._frame = mujoco.MjrRect(0, 0, width, height)
+        self._opengl = open_context(width, height)
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+
+    def picture(self, qpos: Array, forces: Array, placements: Iterable[Array] = ()) -> Array:
+        """The pose, with an arrow for each body's force, and the mocap bodies at each placement."""
+        model, data, scene = self._model, self._data, self._scene
+        everything, untouched = mujoco.mjtCatBit.mjCAT_ALL, mujoco.MjvPerturb()
+        data.qpos = qpos
+        mujoco.mj_fwdKinematics(model, data)
+        ground = data.subtree_com[model.dof_bodyid[0]] * [1, 1, 0]
+        data.cam_xpos[model.cam_bodyid == 0] += ground
+        data.light_xpos[model.light_bodyid == 0] += ground
+        mujoco.mjv_updateScene(
+            model, data, mujoco.MjvOption(), untouched, self._view, everything, scene
+        )
+        for placement in placements:
+            data.mocap_pos = placement
+            mujoco.mj_kinematics(model, data)
+            mujoco.mjv_addGeoms(model, data, self._movable, untouched, everything, scene)
+        for body in np.flatnonzero(forces.any(axis=1)):
+            self._add_arrow(data.xipos[body], forces[body])
+
+        pixels = np.empty((self._frame.height, self._frame.width, 3), np.uint8)
+        self._opengl.make_current()
+        mujoco.mjr_render(self._frame, scene, self._context)
+        mujoco.mjr_readPixels(pixels, None, self._frame, self._context)
+        return pixels[::-1].copy()
+
+    def close(self) -> None:
+        self._opengl.make_current()
+        self._context.free()
+        self._opengl.free()
+
+    def _add_arrow(self, start: Array, force: Array) -> None:
+        arrow, kind = self._scene.geoms[self._scene.ngeom], mujoco.mjtGeom.mjGEOM_ARROW
+        mujoco.mjv_initGeom(arrow, kind, np.zeros(3), start, np.eye(3).ravel(), _ARROW_COLOUR)
+        end = start + 1.5 * force / np.linalg.norm(force)
+        mujoco.mjv_connector(arrow, kind, _ARROW_WIDTH, start, end)
+        self._scene.ngeom += 1

@@ -1,0 +1,39 @@
+"""An OpenGL context, on machines with no display too.
+
+MuJoCo reads `MUJOCO_GL` once, as it is imported, and then fails to import if that library is
+absent. So the variable is left alone, and the back end is loaded here when a picture is wanted.
+"""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from hrleval.errors import UserError
+
+_PACKAGES = "libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
+
+
+def backend() -> str:
+    """What `MUJOCO_GL` names, or else this machine's way of drawing off screen."""
+    chosen = os.environ.get("MUJOCO_GL", "").strip().lower()
+    if chosen in ("egl", "osmesa", "glfw", "cgl"):
+        return chosen
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if sys.platform == "linux" and not has_display:
+        return "egl"
+    return "cgl" if sys.platform == "darwin" else "glfw"
+
+
+def open_context(width: int, height: int) -> Any:
+    """A new context, made current; `free` releases it."""
+    name = backend()
+    try:
+        context = importlib.import_module(f"mujoco.{name}").GLContext(width, height)
+        context.make_current()
+    except Exception as error:  # PyOpenGL has many ways of saying that a library is missing.
+        raise UserError(
+            f"videos need OpenGL, and {name} did not start ({error})\n"
+            f"on Debian or Ubuntu: apt install {_PACKAGES}, then run with MUJOCO_GL=egl"
+        ) from error
+    return context
