@@ -57,8 +57,14 @@ def save(path: Path, header: Header, tensors: Mapping[str, "Tensor"]) -> None:
     write_whole(path, serialise(plain, {"hrleval": json.dumps(vars(header))}))
 
 
-def read_header(path: Path) -> Header:
-    """A checkpoint's header, without loading its weights or torch."""
+def is_safetensors(path: Path) -> bool:
+    """Whether a file, whatever its name, starts as ours do: a length, then JSON."""
+    with require_file(path).open("rb") as file:
+        return file.read(10)[8:] == b'{"'
+
+
+def read_header(path: Path, method: str | None = None) -> Header:
+    """A checkpoint's header, without loading its weights or torch; it must be of `method`."""
     try:
         with safetensors.safe_open(require_file(path), "numpy") as file:
             text = (file.metadata() or {}).get("hrleval")
@@ -68,11 +74,14 @@ def read_header(path: Path) -> Header:
         raise UserError(f"checkpoint '{path}' was not written by hrleval: it has no header")
     try:
         fields = json.loads(text)
-        if fields["format"] <= FORMAT_VERSION:
-            return Header(**fields)
+        header = Header(**fields) if fields["format"] <= FORMAT_VERSION else None
     except (ValueError, TypeError, KeyError) as error:
         raise UserError(f"checkpoint '{path}' has a damaged header") from error
-    raise UserError(f"checkpoint '{path}' has the newer format {fields['format']}; upgrade hrleval")
+    if header is None:
+        raise UserError(f"checkpoint '{path}' has the newer format {fields['format']}; upgrade")
+    if method not in (None, header.method):
+        raise UserError(f"checkpoint '{path}' is for agent={header.method}, not agent={method}")
+    return header
 
 
 def read_tensors(path: Path) -> dict[str, "Tensor"]:
@@ -85,3 +94,19 @@ def under(tensors: Mapping[str, "Tensor"], prefix: str) -> dict[str, "Tensor"]:
     """The tensors of one part of a state dictionary, without its dotted prefix."""
     start = f"{prefix}."
     return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+
+
+def read_torch_file(path: Path) -> dict[str, Any]:
+    """A dictionary that `torch.save` wrote, loaded without running any code from it."""
+    import torch
+
+    path = require_file(path)
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged archive or pickle can raise almost anything.
+        raise UserError(
+            f"checkpoint '{path}' is neither hrleval's nor a whole torch file of plain weights"
+        ) from error
+    if not isinstance(content, dict):
+        raise UserError(f"checkpoint '{path}' holds a {type(content).__name__}, not named weights")
+    return content

@@ -3,10 +3,16 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from hrleval.errors import UserError
+
+LOCK = ".lock"
 
 
 def require_file(path: Path, what: str = "checkpoint") -> Path:
@@ -40,6 +46,18 @@ def read_json(path: Path, what: str) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise UserError(f"{what} '{path}' should hold a JSON object")
     return data
+
+
+@contextmanager
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Make `folder` and keep other jobs out. The lock is the system's: it dies with its holder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=wait)
+    except filelock.Timeout:
+        raise UserError(f"another job is writing to '{folder}'") from None
+    with lock:
+        yield
 
 
 def sha256(path: Path) -> str:

@@ -1,10 +1,11 @@
 """Settings of the shared learners, and of the job that a method's trainer is handed."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hrleval.protocols import EnvSettings, Logger
+from hrleval.protocols import EnvSettings
 from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
 
 
@@ -81,7 +82,8 @@ class TrainingJob:
     env: EnvSettings
     train_seed: int
     folder: Path
-    logger: Logger
+    log: Callable[[str, int, Mapping[str, float]], None]
+    """Records figures, given the stage's name and the environment steps so far."""
     device: str
     threads: int
 

@@ -5,10 +5,12 @@ drives the `Hydra` object that it wraps.
 """
 
 import contextlib
+import os
 import re
+import shutil
+import signal
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 from hydra import version
@@ -18,32 +20,30 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from hrleval.cli import arguments
-from hrleval.cli.arguments import key_of
-from hrleval.cli.job import plain, run_job
+from hrleval.cli import arguments, launching
+from hrleval.cli.arguments import ROOT, key_of
+from hrleval.cli.plan import Plan, plan_jobs
 from hrleval.commands import Command, Outcome
 from hrleval.errors import UserError, unknown
+from hrleval.files import LOCK
 from hrleval.settings import locate
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_ROOT = "config"
-_FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The entry point of `run.py` and of `hrleval`. Returns the exit code."""
     flags = arguments.parse(argv, CONF)
-    # As under `python run.py`, a `_target_` or an environment may live in the current folder.
-    sys.path.append(str(Path.cwd()))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         overrides = [arguments.rewrite(override) for override in flags.overrides]
         with _hydra(flags.config_dir) as hydra:
             if flags.cfg:
-                hydra.show_cfg(_ROOT, overrides, flags.cfg, package=None)
+                hydra.show_cfg(ROOT, overrides, flags.cfg, package=None)
                 return 0
             return _run(hydra, overrides, flags.multirun)
     except (UserError, OSError, HydraException, OmegaConfBaseException) as error:
@@ -69,65 +69,61 @@ def _hydra(config_dir: Path | None) -> Iterator[Hydra]:
 
 
 def _run(hydra: Hydra, overrides: list[str], multirun: bool) -> int:
-    shared = hydra.compose_config(_ROOT, overrides, RunMode.MULTIRUN)  # Leaves out swept values.
+    shared = hydra.compose_config(ROOT, overrides, RunMode.MULTIRUN)  # Leaves out swept values.
+    if "resume" in shared and int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+        shared.resume, overrides = True, [*overrides, "resume=true"]
     command: type[Command] = locate(shared._target_)
-    sweep = command.makes_runs and (multirun or shared.hydra.mode == RunMode.MULTIRUN)
-    params = dict(shared.hydra.sweeper.get("params") or {})
-    overrides = _replacing(params, overrides)
-    swept = _swept_keys([f"{key}={values}" for key, values in params.items()] + overrides)
-    if swept and not sweep:
-        raise UserError(f"{swept[0]} has several values; add -m to sweep over them")
+    plan = _plan(hydra, shared, overrides)
+    asked = multirun or shared.hydra.mode == RunMode.MULTIRUN or shared.get("checkpoints")
+    if plan.swept and not (asked and command.makes_runs):
+        hint = "add -m to sweep over them" if command.makes_runs else "this command takes one"
+        raise UserError(f"{plan.swept[0]} has several values; {hint}")
+    if not command.makes_runs:
+        return _conclude(launching.launch_one(hydra, plan, overrides, Path()))
 
-    output = _output_folder(shared, overrides) if command.makes_runs else Path()
-    overrides += [f"{key}={arguments.quote(str(output))}" for key in _FOLDER_KEYS]
-    overrides += [f"hydra.mode={'MULTIRUN' if sweep else 'RUN'}"]
-    outcomes = _launch(hydra, overrides, swept, output if sweep else None)
+    output = Path(shared.hydra.sweep.dir).expanduser()
+    _check_output(output, shared, overrides)
+    launch = launching.launch_sweep if asked else launching.launch_one
+    is_new = not output.exists()
+    try:
+        outcomes = launch(hydra, plan, overrides, output)
+    finally:
+        if is_new:
+            _remove_if_unused(output)
+    return _conclude(outcomes)
 
-    failed = sum(outcome.error is not None for outcome in outcomes)
-    if failed < len(outcomes):
-        settings = {key: value for key, value in shared.items() if key != "hydra"}
-        command.conclude(outcomes, plain(OmegaConf.create(settings)))
-    elif not any(output.iterdir()):
-        output.rmdir()
+
+def _plan(hydra: Hydra, shared: DictConfig, overrides: Sequence[str]) -> Plan:
+    """An experiment's sweep comes first, so that the command line can replace its values."""
+    params = shared.hydra.sweeper.get("params") or {}
+    studied = [arguments.rewrite(f"{key}={values}") for key, values in params.items()]
+    of_jobs = [o for o in [*studied, *overrides] if not key_of(o).startswith("hydra")]
+    parser = OverridesParser.create(hydra.config_loader)
+    return plan_jobs(of_jobs, shared.get("checkpoints"), parser)
+
+
+def _check_output(output: Path, shared: DictConfig, overrides: Sequence[str]) -> None:
+    if shared.get("resume"):
+        if not output.exists() and not any(key_of(o) in launching.FOLDER_KEYS for o in overrides):
+            raise UserError("resume=true needs the earlier run's folder: add hydra.run.dir=DIR")
+    elif any([*output.glob("manifest.json"), *output.glob("*/manifest.json")]):
+        hint = "add resume=true, or use" if "resume" in shared else "use"
+        raise UserError(f"'{output}' already holds a run; {hint} another folder")
+
+
+def _remove_if_unused(output: Path) -> None:
+    if output.is_dir() and all(path.name == LOCK for path in output.iterdir()):
+        shutil.rmtree(output)
+
+
+def _conclude(outcomes: Sequence[Outcome]) -> int:
+    succeeded = [outcome.command for outcome in outcomes if outcome.command]
+    failed = len(outcomes) - len(succeeded)
+    if succeeded:
+        succeeded[0].conclude(outcomes)
     if failed and len(outcomes) > 1:
         raise UserError(f"{failed} of {len(outcomes)} jobs failed")
     return int(failed > 0)
-
-
-def _launch(
-    hydra: Hydra, overrides: list[str], swept: list[str], sweep_folder: Path | None
-) -> list[Outcome]:
-    job = partial(run_job, swept)
-    if sweep_folder is None:
-        return [hydra.run(_ROOT, job, overrides).return_value]
-    try:
-        batches = hydra.multirun(_ROOT, job, overrides)
-    finally:  # The manifests are the only record: Hydra's would describe the last launch alone.
-        (sweep_folder / "multirun.yaml").unlink(missing_ok=True)
-    return [result.return_value for batch in batches for result in batch]
-
-
-def _replacing(params: dict[str, str], overrides: list[str]) -> list[str]:
-    """Spell keys as an experiment's sweep does, so that they replace its values, not cross them."""
-    spelling = {key_of(key): key for key in params}
-    split = [override.partition("=") for override in overrides]
-    return [spelling.get(key_of(key), key) + equals + value for key, equals, value in split]
-
-
-def _swept_keys(overrides: list[str]) -> list[str]:
-    parsed = OverridesParser.create().parse_overrides(overrides)
-    latest = {key_of(text): override for text, override in zip(overrides, parsed, strict=True)}
-    return [key for key, override in latest.items() if override.is_sweep_override()]
-
-
-def _output_folder(shared: DictConfig, overrides: list[str]) -> Path:
-    output, resume = Path(shared.hydra.sweep.dir).expanduser(), shared.get("resume")
-    if resume and not output.exists() and not any(key_of(o) in _FOLDER_KEYS for o in overrides):
-        raise UserError("resume=true needs the earlier run's folder: add hydra.run.dir=DIR")
-    if not resume and any([*output.glob("manifest.json"), *output.glob("*/manifest.json")]):
-        hint = "add resume=true, or use" if "resume" in shared else "use"
-        raise UserError(f"'{output}' already holds a run; {hint} another folder")
-    return output
 
 
 def _explain(error: Exception) -> str:

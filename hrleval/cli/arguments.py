@@ -9,11 +9,12 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from hrleval.errors import UserError
 
+ROOT = "config"
 GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
 
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/$-]+)=(?P<value>.*)", re.DOTALL)
-_PATH_LISTS = ("agent.checkpoint", "agent.skill", "agent.normalizer")
-"""Keys whose value is a path, or several to sweep over."""
+_TEXT_LISTS = re.compile(r"method|agent\.(checkpoint|skill|normalizer|subsets|mask_feats)")
+"""Keys whose value is a path or other text, or several to sweep over."""
 _TEXTS = ("name", "runs", "checkpoints", "hydra.run.dir", "hydra.sweep.dir")
 """Keys whose value is one piece of text, commas and all."""
 
@@ -57,7 +58,7 @@ def rewrite(override: str) -> str:
         return f"{key}={value}"
     if "@" in key or "/" in key:
         return override
-    if key in _PATH_LISTS and not _is_quoted(value):
+    if _TEXT_LISTS.fullmatch(key) and not _is_quoted(value):
         value = ",".join(map(quote, value.split(",")))
     elif key in _TEXTS and not _is_quoted(value):
         value = quote(value)

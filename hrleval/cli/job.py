@@ -17,11 +17,13 @@ from hrleval.errors import UserError
 from hrleval.settings import from_config
 
 
-def run_job(swept_keys: Collection[str], config: DictConfig) -> Outcome:
+def run_job(swept_keys: Collection[str], neighbours: int, config: DictConfig) -> Outcome:
     """A failure is reported at once and returned, so that the rest of a sweep goes on."""
-    launch = _launch(swept_keys)
+    launch = _launch(swept_keys, neighbours)
+    use_current_folder()
     try:
-        return Outcome(launch, folder=from_config(plain(config)).run(launch))
+        command = from_config(_plain(config))
+        return Outcome(launch, command, folder=command.run(launch))
     except (UserError, OSError, OmegaConfBaseException) as error:
         cause = str(error).partition("\n    full_key")[0]
     except Exception as error:
@@ -32,15 +34,23 @@ def run_job(swept_keys: Collection[str], config: DictConfig) -> Outcome:
     return Outcome(launch, error=cause)
 
 
-def plain(config: DictConfig) -> Any:
+def use_current_folder() -> None:
+    """As under `python run.py`, a `_target_` or an environment may live in the current folder."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def _plain(config: DictConfig) -> Any:
     return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
 
 
-def _launch(swept_keys: Collection[str]) -> Launch:
+def _launch(swept_keys: Collection[str], neighbours: int) -> Launch:
     hydra = HydraConfig.get()
     overrides = [override.removeprefix("++") for override in hydra.overrides.task]
     return Launch(
         output=Path(hydra.runtime.output_dir),
+        number=hydra.job.num if hydra.mode == RunMode.MULTIRUN else 0,
+        neighbours=neighbours,
         in_sweep=hydra.mode == RunMode.MULTIRUN,
         overrides=overrides,
         swept={key_of(o): o.partition("=")[2] for o in overrides if key_of(o) in swept_keys},

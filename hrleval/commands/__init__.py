@@ -1,17 +1,20 @@
 """One module for each choice of `command=`. Its settings class is the root of the config."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import InstanceOf
 
-from hrleval.protocols import LoggerSettings
+from hrleval.protocols import LoggerSettings, available_cores
 from hrleval.settings import Settings, Target
 
 AnyLogger = Annotated[InstanceOf[LoggerSettings], Target]
+
+_Job = TypeVar("_Job", bound=Any)
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,26 @@ class Launch:
     """This job's value of each key that the sweep varies."""
     choices: Mapping[str, str]
     """The file chosen for each part, by config key: `{"agent": "hsd3"}`."""
+    number: int = 0
+    """Its place in the sweep."""
+    neighbours: int = 1
+    """How many jobs run on this machine at once, this one included."""
+
+    @property
+    def sweep(self) -> str | None:
+        return self.output.name if self.in_sweep else None
+
+    def with_its_share(self, job: _Job) -> _Job:
+        """`job` with `threads=auto` and `device=auto` narrowed to its share of the machine."""
+        share: dict[str, Any] = {}
+        if self.neighbours > 1 and job.threads == "auto":
+            share["threads"] = max(available_cores() // self.neighbours, 1)
+        if self.neighbours > 1 and job.device in ("auto", "cuda"):
+            import torch
+
+            if gpus := torch.cuda.device_count():
+                share["device"] = f"cuda:{self.number % gpus}"
+        return dataclasses.replace(job, **share)
 
     def folder(self, *name: object) -> Path:
         """Where this job writes. In a sweep that follows from what it does, not from its number."""
@@ -35,9 +58,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one job ended: with its run folder, or with the reason why it failed."""
+    """How one job ended: with its settings and run folder, or with the reason why it failed."""
 
     launch: Launch
+    command: "Command | None" = None
     folder: Path | None = None
     error: str | None = None
 
@@ -52,9 +76,8 @@ class Command(Settings, ABC):
     def run(self, launch: Launch) -> Path | None:
         """Do the job, and return its run folder if it has one."""
 
-    @classmethod
-    def conclude(cls, outcomes: Sequence[Outcome], config: Mapping[str, Any]) -> None:
-        """Sum up a command line's jobs, of which some succeeded. `config` has what they share.
+    def conclude(self, outcomes: Sequence[Outcome]) -> None:
+        """Sum up all the jobs of a command line; called on the first that succeeded.
 
         A `UserError` makes the exit code non-zero.
         """

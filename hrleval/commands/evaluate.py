@@ -1,8 +1,8 @@
 """`command=evaluate`, the default."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from hrleval.commands import AnyLogger, Command, Launch, Outcome
 from hrleval.errors import UserError
@@ -16,28 +16,33 @@ class Evaluate(Evaluation, Command):
 
     logger: AnyLogger
     """Where the result goes besides the run folder."""
+    checkpoints: str | None = None
+    """A job for each file of a pattern such as `runs/{method}/{train_step}.zip`, a folder or a CSV."""
     resume: bool = False
     """Continue the run or sweep in the output folder, playing only what is missing."""
 
     def run(self, launch: Launch) -> Path:
         from hrleval.evaluation import runner, session
 
-        job, provenance = session.resolve(self)
-        manifest = runner.describe(job, provenance, launch.choices, launch.overrides)
+        job, provenance = session.resolve(launch.with_its_share(self))
+        manifest = runner.describe(job, provenance, launch.choices, launch.overrides, launch.sweep)
         # Jobs that differ only in how they are run, such as num_envs=1,16, share a fingerprint.
-        how = [f"{k}{v}" for k, v in launch.swept.items() if k in runner.NOT_EVALUATED]
-        folder = launch.folder(launch.choices["agent"], manifest.fingerprint[:10], *how)
-        runner.run_in_folder(job, manifest, folder, self.resume)
+        how = {k: v for k, v in launch.swept.items() if k in runner.NOT_EVALUATED}
+        how |= {"shard": self.shard.replace("/", "of")} if self.shard else {}
+        suffixes = [re.sub(r"\W", "", key + value) for key, value in sorted(how.items())]
+        folder = launch.folder(launch.choices["agent"], manifest.fingerprint[:10], *suffixes)
+        # A used sweep folder has been refused already, so whatever is there is this job's own.
+        runner.run_in_folder(job, manifest, folder, resume=self.resume or launch.in_sweep)
         with self.logger.open(folder) as logger:
             logger.log_run(folder)
         return folder
 
-    @classmethod
-    def conclude(cls, outcomes: Sequence[Outcome], config: Mapping[str, Any]) -> None:
+    def conclude(self, outcomes: Sequence[Outcome]) -> None:
         from hrleval.analysis.terminal import print_results
         from hrleval.evaluation.folder import Result
 
-        results = [Result.load(outcome.folder) for outcome in outcomes if outcome.folder]
+        folders = dict.fromkeys(outcome.folder for outcome in outcomes if outcome.folder)
+        results = [Result.load(folder) for folder in folders]
         print_results(results)
         print(f"Saved in {outcomes[0].launch.output}")
         if failed := sum(result.summary["errors"] for result in results):

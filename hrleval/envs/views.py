@@ -91,6 +91,16 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         slots = np.flatnonzero(live)
         self._start(np.flatnonzero(~live))
 
+        if not len(slots):
+            nothing = np.zeros(self.num_envs, bool)
+            return (
+                tree_map(np.copy, self._observation),
+                np.zeros(self.num_envs),
+                nothing,
+                nothing,
+                {},
+            )
+
         def spread(values: Array) -> Array:
             whole = np.zeros(self.num_envs, values.dtype)
             whole[slots] = values

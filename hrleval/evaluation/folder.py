@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 
 from hrleval.errors import UserError
@@ -15,10 +14,12 @@ from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.journal import read_rows
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.summary import summarise
-from hrleval.files import read_json
+from hrleval.files import locked, read_json
 
 EPISODES = "episodes.csv"
 SUMMARY = "summary.json"
+
+_PLAYED_TO_THE_END = ("complete", "incomplete")
 
 
 @dataclass(frozen=True)
@@ -35,30 +36,32 @@ class Result:
     def load(folder: Path) -> "Result":
         """Open a run folder, also one that was cut short."""
         manifest, rows = Manifest.read(folder), read_rows(folder / EPISODES)
-        if manifest.status in ("complete", "incomplete"):
+        if manifest.status in _PLAYED_TO_THE_END:
             return Result(rows, read_json(folder / SUMMARY, "summary"), manifest, folder)
-        planned = len(manifest.config["episode_seeds"] or ()) or manifest.config["episodes"]
-        return Result(rows, summarise(rows, planned), manifest, folder)
+        return Result(rows, summarise(rows, manifest.planned), manifest, folder)
+
+    @staticmethod
+    def finished(folder: Path, manifest: Manifest) -> "Result | None":
+        """The result in `folder`, if that is this job's and none of its rows is missing."""
+        if not all((folder / name).exists() for name in (manifests.NAME, EPISODES, SUMMARY)):
+            return None
+        result = Result.load(folder)
+        whole = len(result.episodes) == result.summary["planned"]
+        ended = result.manifest.status in _PLAYED_TO_THE_END
+        return result if whole and ended and _same_job(result.manifest, manifest) else None
 
 
 @contextmanager
 def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[None]:
-    """Hold `folder` for one job, and record in its manifest if the job stops early.
-
-    The lock is the operating system's, so it dies with its process.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"another job is writing to '{folder}'") from None
-    with lock:
+    """Hold `folder` for one job, and record in its manifest if the job stops early."""
+    # Two jobs of a sweep can turn out to be the same one; the second waits, and finds it done.
+    with locked(folder, wait=resume and manifest.sweep is not None):
         _check_free(folder, manifest, resume)
         manifest.write(folder)
         try:
             yield
         except BaseException as error:
-            status = "failed" if isinstance(error, Exception) else "interrupted"
+            status: manifests.Status = "failed" if isinstance(error, Exception) else "interrupted"
             cause = str(error) or type(error).__name__
             dataclasses.replace(manifest, status=status, error=cause).write(folder)
             raise
@@ -69,5 +72,10 @@ def _check_free(folder: Path, manifest: Manifest, resume: bool) -> None:
         return
     if not resume:
         raise UserError(f"'{folder}' already holds a run; add resume=true, or use another folder")
-    if Manifest.read(folder).fingerprint != manifest.fingerprint:
+    if not _same_job(Manifest.read(folder), manifest):
         raise UserError(f"'{folder}' holds a run with other settings or files; use another folder")
+
+
+def _same_job(one: Manifest, other: Manifest) -> bool:
+    same_shard = one.config.get("shard") == other.config.get("shard")
+    return one.fingerprint == other.fingerprint and same_shard

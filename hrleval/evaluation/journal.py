@@ -9,10 +9,8 @@ from typing import Any
 import pandas as pd
 
 from hrleval.errors import UserError
-from hrleval.evaluation.observers import Row
+from hrleval.evaluation.observers import COLUMNS, Row
 from hrleval.files import write_whole
-
-COLUMNS = ("episode", "seed", "return", "length", "outcome")
 
 _FORMULA_STARTS = tuple("=+-@")
 
@@ -22,7 +20,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        text = _whole_lines(path) if path.exists() else ""
+        text = _whole_lines(path)
         self._columns = next(csv.reader(io.StringIO(text)), list(COLUMNS))
         write_whole(path, text or _lines([self._columns]))
 
@@ -36,6 +34,12 @@ class Journal:
         with self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(lines)
 
+    def played(self) -> set[int]:
+        return {int(cells[0]) for cells in self._cells()}
+
+    def rows(self) -> pd.DataFrame:
+        return read_rows(self._path)
+
     def sort(self) -> None:
         """Put the rows in episode order, so that the file is the same at any batch size."""
         self._rewrite(sorted(self._cells(), key=lambda cells: int(cells[0])))
@@ -47,21 +51,39 @@ class Journal:
         write_whole(self._path, _lines([self._columns, *cells]))
 
 
+class MemoryJournal:
+    """The same for a run that writes no files."""
+
+    def __init__(self) -> None:
+        self._rows: list[Row] = []
+
+    def append(self, rows: Sequence[Row]) -> None:
+        self._rows += rows
+
+    def played(self) -> set[int]:
+        return {row["episode"] for row in self._rows}
+
+    def rows(self) -> pd.DataFrame:
+        return _in_order(pd.DataFrame(self._rows))
+
+
 def read_rows(path: Path) -> pd.DataFrame:
     """A journal's rows in episode order, also while it is being written or after a kill."""
     text = _whole_lines(path) or _lines([COLUMNS])
     try:
-        rows = pd.read_csv(
-            io.StringIO(text), float_precision="round_trip", keep_default_na=False, na_values=[""]
-        )
-        return rows.astype({"return": float}).sort_values("episode", ignore_index=True)
+        rows = pd.read_csv(io.StringIO(text), keep_default_na=False, na_values=[""])
+        return _in_order(rows)
     except (ValueError, KeyError) as error:
         raise UserError(f"'{path}' is not a table of episodes: {error}") from error
 
 
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.astype({"return": float}).sort_values("episode", ignore_index=True)
+
+
 def _whole_lines(path: Path) -> str:
     """The file without the part of a row that a kill may have left at its end."""
-    data = path.read_bytes()
+    data = path.read_bytes() if path.exists() else b""
     return data[: data.rfind(b"\n") + 1].decode("utf-8-sig")
 
 

@@ -1,7 +1,10 @@
 """`manifest.json`: what was run, on what, and how it ended."""
 
 import dataclasses
+import hashlib
+import json
 import platform
+import shutil
 import subprocess
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -41,10 +44,14 @@ class Manifest(Settings):
     """A hash of what is evaluated; runs with the same one may continue each other."""
     overrides: tuple[str, ...] = ()
     """The command line that gave them, if one did."""
+    sweep: str | None = None
+    """The name of the sweep's folder, if the run is part of one."""
     names: dict[str, str] = Field(default_factory=dict)
     """Short names of the parts, by config key: `{"agent": "hsd3", "env": "WalkerHurdles"}`."""
     files: dict[str, dict[str, str]] = Field(default_factory=dict)
     """The `path` and `sha256` of each file that the agent read, by role, such as `checkpoint`."""
+    planned: int = 0
+    """The number of episodes that the run set out to play."""
     device: str | None = None
     """The device that `device` resolved to."""
     num_envs: int | None = None
@@ -54,6 +61,10 @@ class Manifest(Settings):
     machine: str = Field(default_factory=platform.platform)
     commit: str | None = Field(default_factory=lambda: _commit())
     """The commit of the repository that the command was run in."""
+    dirty: bool | None = Field(default_factory=lambda: _is_dirty())
+    """Whether its tracked files differed from that commit."""
+    directory: str = Field(default_factory=lambda: str(Path.cwd()))
+    """Where the command was run, which relative paths start from."""
 
     def write(self, folder: Path) -> None:
         write_json(folder / NAME, dataclasses.asdict(self))
@@ -69,6 +80,10 @@ class Manifest(Settings):
             return Manifest(**fields)
         except pydantic.ValidationError as error:
             raise UserError(f"'{path}' is damaged: {describe_invalid(error)}") from error
+
+
+def fingerprint(identity: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def describe_files(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
@@ -87,8 +102,17 @@ def _versions() -> dict[str, str]:
 
 @cache
 def _commit() -> str | None:
-    try:
-        git = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
-    except FileNotFoundError:
+    return _git("rev-parse", "HEAD")
+
+
+@cache
+def _is_dirty() -> bool | None:
+    changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    return None if changes is None else bool(changes)
+
+
+def _git(*arguments: str) -> str | None:
+    if shutil.which("git") is None:
         return None
+    git = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
     return git.stdout.strip() if git.returncode == 0 else None

@@ -11,6 +11,8 @@ from hrleval.trees import Array
 
 Row: TypeAlias = dict[str, Any]
 
+COLUMNS = ("episode", "seed", "return", "length", "outcome")
+"""Every row starts with these."""
 OPTION_PREFIX = "use/"
 
 

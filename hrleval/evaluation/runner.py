@@ -1,29 +1,40 @@
 """Plays an evaluation to its end, in memory or into a run folder."""
 
 import dataclasses
-import hashlib
-import json
+import itertools
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
+from hrleval.errors import UserError
+from hrleval.evaluation import precision, video
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
-from hrleval.evaluation.journal import Journal, read_rows
-from hrleval.evaluation.manifest import Manifest, describe_files
-from hrleval.evaluation.observers import Row
+from hrleval.evaluation.journal import Journal, MemoryJournal
+from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
+from hrleval.evaluation.observers import Observer
 from hrleval.evaluation.session import Session, open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import summarise
+from hrleval.evaluation.trajectories import Trajectories
 from hrleval.files import write_json
-from hrleval.protocols import Episode, Provenance
+from hrleval.progress import progress_bar
+from hrleval.protocols import Provenance
 from hrleval.settings import to_config
 
-NOT_EVALUATED = ("name", "num_envs", "threads", "device", "trust")
-"""Settings that do not change what is evaluated."""
+NOT_EVALUATED = (
+    "name",
+    "num_envs",
+    "threads",
+    "device",
+    "trust",
+    "shard",
+    "video",
+    "video_seconds",
+)
+"""Settings that change how an evaluation is run or shown, but not what it is."""
 
 
 def describe(
@@ -31,30 +42,35 @@ def describe(
     provenance: Provenance,
     names: Mapping[str, str],
     overrides: Sequence[str] = (),
+    sweep: str | None = None,
 ) -> Manifest:
     """The manifest of a resolved evaluation that has not started."""
-    config = {
-        f.name: to_config(getattr(evaluation, f.name)) for f in dataclasses.fields(Evaluation)
-    }
+    fields = dataclasses.fields(Evaluation)
+    config = {field.name: to_config(getattr(evaluation, field.name)) for field in fields}
     files = describe_files(provenance.files)
+    # An agent's files count by their content, wherever they lie.
     identity = {key: value for key, value in config.items() if key not in NOT_EVALUATED}
+    identity["agent"] = {key: value for key, value in config["agent"].items() if key not in files}
     identity["files"] = {role: file["sha256"] for role, file in files.items()}
     return Manifest(
         command="evaluate",
         config=config,
-        fingerprint=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16],
+        fingerprint=fingerprint(identity),
         overrides=tuple(overrides),
+        sweep=sweep,
         names={**names, "env": evaluation.env.name},
         files=files,
+        planned=evaluation.planned,
     )
 
 
 def run_in_memory(evaluation: Evaluation, manifest: Manifest, progress: bool = True) -> Result:
+    if evaluation.video or evaluation.trajectories:
+        raise UserError("video and trajectories are files, so they need a folder")
     with open_session(evaluation) as session:
-        kept: list[Row] = []
-        speed = _play(session, evaluation.episode_list(), evaluation.planned, kept.extend, progress)
-    rows = pd.DataFrame(kept).astype({"return": float}).sort_values("episode", ignore_index=True)
-    return _result(rows, evaluation, _placed(manifest, session), speed)
+        rows, summary = _play(evaluation, session, MemoryJournal(), [], progress)
+    _check_reported(evaluation, rows)
+    return Result(rows, summary, _ended(_placed(manifest, session), summary))
 
 
 def run_in_folder(
@@ -64,52 +80,85 @@ def run_in_folder(
     resume: bool = False,
     progress: bool = True,
 ) -> Result:
-    """Play the episodes that the folder does not have yet."""
-    with open_session(evaluation) as session:
-        manifest = _placed(manifest, session)
-        with claim(folder, manifest, resume):
-            journal = Journal(folder / EPISODES)
-            played = set(read_rows(folder / EPISODES)["episode"])
-            missing = (e for e in evaluation.episode_list() if e.index not in played)
-            count = evaluation.planned - len(played)
-            speed = _play(session, missing, count, journal.append, progress)
-            journal.sort()
-            result = _result(read_rows(folder / EPISODES), evaluation, manifest, speed, folder)
-            write_json(folder / SUMMARY, result.summary)
-            result.manifest.write(folder)
+    """Play the episodes that the folder does not have yet, then record the videos."""
+    if evaluation.video:
+        video.check_can_record(evaluation)
+    result = Result.finished(folder, manifest) if resume else None
+    result = result or _play_into(folder, evaluation, manifest, resume, progress)
+    _check_reported(evaluation, result.episodes)
+    if evaluation.video:
+        video.record_videos(evaluation, result.episodes, folder / "videos", progress)
     return result
 
 
+def _play_into(
+    folder: Path, evaluation: Evaluation, manifest: Manifest, resume: bool, progress: bool
+) -> Result:
+    with open_session(evaluation) as session:
+        manifest = _placed(manifest, session)
+        with claim(folder, manifest, resume):
+            observers: list[Observer] = []
+            if evaluation.trajectories:
+                observers.append(Trajectories(folder / "trajectories", session.env.num_slots))
+            journal = Journal(folder / EPISODES)
+            rows, summary = _play(evaluation, session, journal, observers, progress)
+            journal.sort()
+            write_json(folder / SUMMARY, summary)
+            manifest = _ended(manifest, summary)
+            manifest.write(folder)
+    return Result(rows, summary, manifest, folder)
+
+
 def _play(
+    evaluation: Evaluation,
     session: Session,
-    episodes: Iterable[Episode],
-    count: int,
-    keep: Callable[[list[Row]], None],
+    journal: Journal | MemoryJournal,
+    observers: Sequence[Observer],
     progress: bool,
-) -> dict[str, float]:
-    """Hand each finished row to `keep`, and time the loop."""
-    steps, start = 0, time.perf_counter()
-    with tqdm(total=count, unit="episode", leave=False, miniters=0, disable=not progress) as bar:
-        for rows in session.rows(episodes):
-            if rows:
-                keep(rows)
-                steps += sum(row["length"] for row in rows if row["outcome"] != "error")
-            bar.update(len(rows))
-    seconds = time.perf_counter() - start
-    return {"seconds": seconds, "steps_per_second": steps / seconds}
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Add the missing episodes to the journal; return all of its rows and their summary."""
+    steps, seconds, played = 0, 0.0, journal.played()
+    with progress_bar(
+        evaluation.planned, "episode", initial=len(played), disable=not progress
+    ) as bar:
+        for start, planned in _rounds(evaluation, journal):
+            wanted = itertools.islice(evaluation.episode_list(), start, planned)
+            began = time.perf_counter()
+            for rows in session.rows((e for e in wanted if e.index not in played), observers):
+                if rows:
+                    journal.append(rows)
+                    steps += sum(row["length"] for row in rows if row["outcome"] != "error")
+                bar.update(len(rows))
+            seconds += time.perf_counter() - began
+    table = journal.rows()
+    summary = summarise(table, planned) | {"seconds": seconds, "steps_per_second": steps / seconds}
+    if evaluation.precision:
+        width = precision.half_width(table, evaluation.metric)
+        summary["precision_reached"] = width <= evaluation.precision
+    return table, summary
+
+
+def _rounds(evaluation: Evaluation, journal: Journal | MemoryJournal) -> Iterator[tuple[int, int]]:
+    """Stretches of the episode list, each decided once the one before has been played."""
+    limit = evaluation.planned
+    start, end = 0, min(precision.FIRST_ROUND, limit) if evaluation.precision else limit
+    while start < end:
+        yield start, end
+        if evaluation.precision is None:
+            return
+        width = precision.half_width(journal.rows().head(end), evaluation.metric)
+        start, end = end, precision.next_round(end, width, evaluation.precision, limit)
+
+
+def _check_reported(evaluation: Evaluation, rows: pd.DataFrame) -> None:
+    missing = [name for name in (*evaluation.metrics, evaluation.metric) if name not in rows]
+    if missing and rows["return"].notna().any():
+        raise UserError(f"{evaluation.env.name} never reported a number '{missing[0]}' in its info")
 
 
 def _placed(manifest: Manifest, session: Session) -> Manifest:
     return dataclasses.replace(manifest, device=session.device, num_envs=session.env.num_slots)
 
 
-def _result(
-    rows: pd.DataFrame,
-    evaluation: Evaluation,
-    manifest: Manifest,
-    speed: dict[str, Any],
-    folder: Path | None = None,
-) -> Result:
-    summary = summarise(rows, evaluation.planned) | speed
-    status = "complete" if summary["complete"] else "incomplete"
-    return Result(rows, summary, dataclasses.replace(manifest, status=status), folder)
+def _ended(manifest: Manifest, summary: Mapping[str, Any]) -> Manifest:
+    return dataclasses.replace(manifest, status="complete" if summary["complete"] else "incomplete")

@@ -1,16 +1,16 @@
 """An evaluation's parts, built and ready to play any episodes."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
-from hrleval.errors import UserError
+from hrleval.errors import UserError, unknown
 from hrleval.evaluation import observers
 from hrleval.evaluation.loop import play
 from hrleval.evaluation.observers import Observer, Row
-from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.settings import LABELS, Evaluation
 from hrleval.networks import resolve_device, torch_threads
 from hrleval.protocols import (
     Agent,
@@ -21,12 +21,11 @@ from hrleval.protocols import (
     Perturbation,
     PerturbationContext,
     Provenance,
+    Reduction,
     available_cores,
 )
 
 E = TypeVar("E", bound=Evaluation)
-
-LABELS = ("method", "train_seed", "train_step")
 
 
 def resolve(evaluation: E) -> tuple[E, Provenance]:
@@ -46,6 +45,8 @@ class Session:
     perturbations: Sequence[Perturbation]
     max_steps: int
     device: str
+    metrics: Mapping[str, Reduction] = field(default_factory=dict)
+    """Columns that the user asked for, beyond the environment's own."""
 
     def rows(
         self, episodes: Iterable[Episode], extra: Sequence[Observer] = ()
@@ -54,7 +55,7 @@ class Session:
         slots = self.env.num_slots
         watching: list[Observer] = [
             observers.Returns(slots),
-            observers.Metrics(self.env.metrics, slots),
+            observers.Metrics({**self.env.metrics, **self.metrics}, slots),
             *map(observers.DrawnValues, self.perturbations),
             *([observers.OptionUse(self.agent, slots)] if self.agent.options else []),
             *extra,
@@ -71,12 +72,17 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
     wanted = (
         evaluation.env.preferred_slots if evaluation.num_envs == "auto" else evaluation.num_envs
     )
-    context = EnvContext(min(wanted, evaluation.planned), threads, render=render)
+    context = EnvContext(
+        min(wanted, evaluation.planned), threads, tuple(evaluation.metrics), render
+    )
     # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
     with closing(evaluation.env.build(context)) as env, torch_threads(1):
         name, max_steps = evaluation.env.name, evaluation.max_steps or env.max_steps
         if max_steps is None:
             raise UserError(f"{name} has no step limit, so it might never end; set max_steps")
+        known = ["return", "length", *env.metrics, *evaluation.metrics]
+        if evaluation.metric not in known:
+            raise unknown("metric", evaluation.metric, known)
         spaces = env.observation_space, env.action_space
         agent = evaluation.agent.build(
             AgentContext(name, *spaces, env.num_slots, env.max_steps, device, evaluation.trust)
@@ -85,4 +91,4 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
             settings.build(PerturbationContext(key, name, env, agent))
             for key, settings in evaluation.perturbations().items()
         ]
-        yield Session(env, agent, perturbations, max_steps, device)
+        yield Session(env, agent, perturbations, max_steps, device, evaluation.metrics)

@@ -10,18 +10,29 @@ from pydantic import AfterValidator, Field, InstanceOf
 
 from hrleval.errors import UserError
 from hrleval.evaluation.episodes import seeded_episodes
-from hrleval.protocols import AgentSettings, EnvSettings, Episode, PerturbationSettings
-from hrleval.settings import Count, Index, Settings, Target, settings
+from hrleval.evaluation.observers import COLUMNS
+from hrleval.protocols import AgentSettings, EnvSettings, Episode, PerturbationSettings, Reduction
+from hrleval.settings import Count, Index, Positive, Settings, Target, settings
+
+LABELS = ("method", "train_seed", "train_step")
 
 MAX_EPISODES = 100_000_000
 MAX_SLOTS = 65_536
 MAX_THREADS = 1024
+MAX_VIDEOS = 1000
 
 
 def _check_device(device: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise UserError(f"'{device}' is not auto, cpu or cuda[:N]")
     return device
+
+
+def _check_shard(shard: str) -> str:
+    match = re.fullmatch(r"([0-9]+)/([0-9]+)", shard)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UserError(f"'{shard}' is not i/n with i from 1 to n, such as 1/4")
+    return f"{int(match[1])}/{int(match[2])}"
 
 
 Device = Annotated[str, AfterValidator(_check_device)]
@@ -55,12 +66,30 @@ class Evaluation(Settings):
     max_steps: Count | None = None
     """The episode's step limit; by default the environment's."""
 
+    precision: Positive | None = None
+    """Stop, before `episodes`, once the 95% interval of `metric` reaches no further than ± this."""
+    shard: Annotated[str, AfterValidator(_check_shard)] | None = None
+    """`i/n`, from 1: play only every n-th episode, starting at the i-th. Reports join the shards."""
+
+    metrics: dict[str, Reduction] = Field(default_factory=dict)
+    """Entries of the environment's `info` to keep as columns, each by `last`, `sum` or `max`."""
+    metric: str = "return"
+    """The column that summaries rank by; higher is better."""
+    video: Annotated[int, Field(ge=0, le=MAX_VIDEOS)] | Literal["worst", "best"] = 0
+    """Record the first so many episodes, or the worst or the best one."""
+    video_seconds: Positive = 30
+    """The most that is recorded of an episode."""
+    trajectories: bool = False
+    """Save every episode's observations, actions, rewards and next observations."""
+
     method: str | None = None
     """Label: the method that trained the agent; by default what its checkpoint says."""
     train_seed: Index | None = None
     """Label: the training run, likewise."""
     train_step: Index | None = None
     """Label: how long it had trained, likewise."""
+    labels: dict[str, int | float | str] = Field(default_factory=dict)
+    """Labels of your own, such as a learning rate; reports treat them as settings."""
     name: str | None = None
     """A name for this run."""
 
@@ -79,16 +108,28 @@ class Evaluation(Settings):
         repeated = [seed for seed, count in Counter(self.episode_seeds or ()).items() if count > 1]
         if repeated:
             raise UserError(f"episode_seeds repeats {repeated[0]}, which would count it twice")
+        if taken := sorted(set(self.metrics) & {*COLUMNS, "error"}):
+            raise UserError(f"metrics cannot add '{taken[0]}': every row has that column already")
+        if self.shard and self.precision:
+            raise UserError("precision needs all the rows in one job, so it cannot be sharded")
+        if not self.planned:
+            raise UserError(f"shard {self.shard} has no episodes; use fewer shards")
 
     @property
     def planned(self) -> int:
-        """The number of episodes."""
-        return len(self.episode_seeds) if self.episode_seeds else self.episodes
+        """The number of episodes, or with `precision` the most."""
+        return len(self._indices())
 
     def episode_list(self) -> Iterator[Episode]:
-        if self.episode_seeds:
-            return itertools.starmap(Episode, enumerate(self.episode_seeds))
-        return itertools.islice(seeded_episodes(self.seed), self.episodes)
+        seeds, indices = self.episode_seeds, self._indices()
+        whole = (
+            itertools.starmap(Episode, enumerate(seeds)) if seeds else seeded_episodes(self.seed)
+        )
+        return itertools.islice(whole, indices.start, indices.stop, indices.step)
+
+    def _indices(self) -> range:
+        first, step = map(int, (self.shard or "1/1").split("/"))
+        return range(first - 1, len(self.episode_seeds or ()) or self.episodes, step)
 
     def perturbations(self) -> dict[str, PerturbationSettings]:
         """By config key, in the order in which they apply."""

@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from hrleval.evaluation.journal import COLUMNS
-from hrleval.evaluation.observers import OPTION_PREFIX
+from hrleval.evaluation.observers import COLUMNS, OPTION_PREFIX
 from hrleval.intervals import Estimate, mean_interval, rate_interval
 
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from statistics import fmean
 
 import torch
-from tqdm import tqdm
 
 from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.loop import Transition, play
 from hrleval.evaluation.observers import Metrics, Returns, finished_rows
+from hrleval.progress import progress_bar
 from hrleval.protocols import Agent, EnvBatch
 from hrleval.streams import hash_text
 
@@ -37,16 +37,16 @@ def train(
     """
     assert env.max_steps is not None
     batches = -(-steps // env.num_slots)
+    transitions = play(env, learner, seeded_episodes(seed, "training"), env.max_steps)
 
     def learning() -> Iterator[Transition]:
-        transitions = play(env, learner, seeded_episodes(seed, "training"), env.max_steps or 0)
         for batch, transition in zip(range(batches), transitions, strict=False):
             learner.learn(transition, batch / batches)
             yield transition
 
     recent = defaultdict(list)
     observers = [Returns(env.num_slots), Metrics(env.metrics, env.num_slots)]
-    with tqdm(total=batches * env.num_slots, desc=title, unit="step", unit_scale=True) as bar:
+    with progress_bar(batches * env.num_slots, "step", desc=title, unit_scale=True) as bar:
         for batch, rows in enumerate(finished_rows(learning(), observers), start=1):
             bar.update(env.num_slots)
             for row in rows:

@@ -34,7 +34,7 @@ class Sac(Learner):
         settings: SacSettings,
         generator: torch.Generator,
         device: str = "cpu",
-        augment: Callable[[Sample], Sample] = lambda sample: sample,
+        augment: Callable[[Sample], Sample] | None = None,
     ) -> None:
         super().__init__()
         spec = actor.architecture
@@ -72,7 +72,8 @@ class Sac(Learner):
         for optimiser in (self._actor_optimiser, self._critic_optimiser):
             anneal(optimiser, settings.learning_rate, settings.final_learning_rate, progress)
         for _ in range(settings.updates):
-            self._update(self._augment(self._replay.sample(settings.batch_size, self._generator)))
+            batch = self._replay.sample(settings.batch_size, self._generator)
+            self._update(self._augment(batch) if self._augment else batch)
 
     def critic_loss(self, batch: Sample) -> Tensor:
         """Squared error against the soft n-step target. Observations are already selected."""

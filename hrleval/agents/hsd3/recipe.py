@@ -1,0 +1,54 @@
+"""Settings of HSD-3's two stages of training."""
+
+from hrleval.learning import PpoSettings, SacSettings
+from hrleval.settings import Count, NonNegative, Positive, Settings, Share, settings
+
+
+@settings
+class SkillRecipe(Settings):
+    """Pre-training the skill on random goals, on an empty floor."""
+
+    hidden: tuple[Count, ...] = (256, 256)
+    """Layer widths of the skill and of its critics."""
+    goal_steps: Count = 72
+    """How long a goal lasts. Reaching it does not end it."""
+    short_share: Share = 0.5
+    """The share of goals that are cut short, as they will be under a high level."""
+    short_steps: tuple[Count, Count] = (5, 30)
+    """The range of a short goal's length."""
+    goals_per_reset: Count = 100
+    """Between goals the robot carries on, until it falls or has had this many."""
+    top_speed: Positive = 3.5
+    """Speed towards a displacement goal is paid up to this, in the feature's units a second."""
+    sac: SacSettings = SacSettings(steps=6_000_000, final_learning_rate=0.3)
+    """The learner."""
+
+
+@settings
+class HighLevelRecipe(Settings):
+    """Training the high level on the task, over the frozen skill."""
+
+    hidden: tuple[Count, ...] = (128, 128)
+    """Layer widths of the subset, goal and value networks."""
+    initial_log_std: float = -0.4
+    """Of the goal, before its tanh."""
+    progress_reward: NonNegative = 0.2
+    """Shaping, in training only: paid for each unit gained in the first displacement feature."""
+    fall_penalty: NonNegative = 2.0
+    """Shaping, in training only: taken when the robot falls, on top of the task's own penalty."""
+    validation_episodes: Count = 128
+    """The best of the periodic checkpoints is chosen on this many episodes kept for that alone."""
+    ppo: PpoSettings = PpoSettings(steps=4_000_000, discount=0.98)
+    """The learner; one of its steps is a decision."""
+
+
+@settings
+class Recipe(Settings):
+    """The skill is trained first, then the high level."""
+
+    skill: SkillRecipe = SkillRecipe()
+    """The first stage."""
+    high_level: HighLevelRecipe = HighLevelRecipe()
+    """The second stage."""
+    reports: Count = 20
+    """How often each stage logs its curves and saves a checkpoint."""

@@ -1,0 +1,100 @@
+"""The subset grammar: which combinations of goal features the high level chooses between.
+
+A subset is text such as `0,3+4`: groups joined by commas, each of feature ids joined by pluses.
+Its rank counts groups. The order of a list of subsets indexes policy heads, so it is the original's.
+"""
+
+import itertools
+import math
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+
+from hrleval.agents.hsd3.goal_space import GoalSpace
+from hrleval.errors import UserError
+
+MAX_SUBSETS = 10_000
+
+_NUMERIC = re.compile(r"[0-9#+\-\s]+")
+_TORSO = r"root|torso:|:"
+
+
+def feature_ids(subset: str) -> list[int]:
+    """The features that a subset or a `#`-separated list names, each once, ascending."""
+    parts = [part.strip() for part in re.split(r"[,#+\-]", subset)]
+    if not all(part.isdecimal() for part in parts):
+        raise UserError(f"'{subset}' is not a list of feature ids, such as 0#3+4")
+    return sorted({int(part) for part in parts})
+
+
+def parse(spec: str, space: GoalSpace, rank_min: int = 1, rank_max: int = 99) -> list[str]:
+    """Every combination of the spec's groups within the rank bounds.
+
+    The spec is `0#1#3+4` (groups of ids), `all`, `torso`, or a pattern for the start of features'
+    names. A bound of zero or less gives the single groups alone.
+    """
+    groups = ["+".join(map(str, group)) for group in _groups(spec, space) if _usable(group, space)]
+    if len(groups) < max(rank_min, 1):
+        raise UserError(f"'{spec}' gives {len(groups)} groups, fewer than rank {max(rank_min, 1)}")
+    if min(rank_min, rank_max) <= 0:
+        return groups
+    ranks = range(rank_min, min(rank_max, len(groups)) + 1)
+    count = sum(math.comb(len(groups), rank) for rank in ranks)
+    if not 0 < count <= MAX_SUBSETS:
+        raise UserError(
+            f"'{spec}' at ranks {rank_min} to {rank_max} gives {count:,} subsets; "
+            f"it must give 1 to {MAX_SUBSETS:,}"
+        )
+    return [",".join(chosen) for rank in ranks for chosen in itertools.combinations(groups, rank)]
+
+
+def from_scores(
+    scores: Mapping[str, float], eps: float, rank_min: int = 1, rank_max: int = 99
+) -> list[str]:
+    """`from_lo`: the subsets on which a skill scored at least `1 - eps`, within the rank bounds."""
+    kept = [subset for subset, score in scores.items() if subset != "total" and score >= 1 - eps]
+    kept.sort(key=lambda subset: (_rank(subset), _natural_order(subset)))
+    return within_ranks(kept, rank_min, rank_max)
+
+
+def within_ranks(subsets: Sequence[str], rank_min: int, rank_max: int) -> list[str]:
+    """Apply each bound that is above zero."""
+    highest = rank_max if rank_max > 0 else math.inf
+    kept = [subset for subset in subsets if rank_min <= _rank(subset) <= highest]
+    if not kept:
+        raise UserError(
+            f"none of the skill's {len(subsets)} subsets has rank {rank_min} to {highest}"
+        )
+    return kept
+
+
+def task_map(subsets: Sequence[str]) -> dict[int, int]:
+    """The slot of each feature in the skill's inputs: the used ids, numbered in ascending order."""
+    used = sorted({feature for subset in subsets for feature in feature_ids(subset)})
+    return {feature: slot for slot, feature in enumerate(used)}
+
+
+def _groups(spec: str, space: GoalSpace) -> list[list[int]]:
+    if _NUMERIC.fullmatch(spec):
+        return [feature_ids(group) for group in spec.split("#")]
+    try:
+        pattern = re.compile({"all": "", "torso": _TORSO}.get(spec, spec))
+    except re.error as error:
+        raise UserError(f"'{spec}' is neither feature ids nor a valid pattern: {error}") from error
+    return [[i] for i, feature in enumerate(space.features) if pattern.match(feature.name)]
+
+
+def _usable(group: list[int], space: GoalSpace) -> bool:
+    features = space.features
+    usable = all(i < len(features) and features[i].low < features[i].high for i in group)
+    if not usable:
+        warnings.warn(f"dropping group {group}: a feature is unknown or has no range", stacklevel=2)
+    return usable
+
+
+def _rank(subset: str) -> int:
+    return subset.count(",") + 1
+
+
+def _natural_order(text: str) -> list[int | str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]

@@ -1,0 +1,123 @@
+"""The skill's own task: reach one random goal after another."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+import numpy as np
+from gymnasium import spaces
+
+from hrleval.agents.hsd3.interface import Interface
+from hrleval.agents.hsd3.recipe import SkillRecipe
+from hrleval.agents.hsd3.subsets import feature_ids
+from hrleval.protocols import EnvBatch, Episode, Reduction, Step
+from hrleval.streams import Streams
+from hrleval.trees import Array, Tree, put, take, zeros_for
+
+REACHED_WITHIN = 0.1
+"""The original's test of success: distance to the goal in normalised units."""
+
+
+class GoalReaching(EnvBatch):
+    """An episode is one goal. The robot carries on from the last goal unless it fell.
+
+    The observation is the skill's input.
+    """
+
+    metrics: Mapping[str, Reduction] = MappingProxyType({"reached": "max", "fell_over": "last"})
+
+    def __init__(self, world: EnvBatch, interface: Interface, recipe: SkillRecipe) -> None:
+        self._world, self._interface, self._recipe = world, interface, recipe
+        self._reward = DenseReward(interface, recipe.top_speed / world.fps)
+        self.num_slots, self.fps, self.action_space = world.num_slots, world.fps, world.action_space
+        self.max_steps = recipe.goal_steps
+        n = self.num_slots
+        self._streams = Streams("goals", n)
+        self._observation = zeros_for(world.observation_space, n)
+        self._subset = np.zeros(n, np.int64)
+        self._target = np.zeros((n, len(interface.ids)))
+        self._steps_left = np.zeros(n, np.int64)
+        self._goals_left = np.zeros(n, np.int64)
+        size = self._skill_input(np.arange(1)).shape[1]
+        self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
+        restarting = np.flatnonzero(self._goals_left[slots] == 0)
+        if len(restarting):
+            fresh = self._world.reset(slots[restarting], [episodes[i] for i in restarting])
+            put(self._observation, slots[restarting], fresh)
+            self._goals_left[slots[restarting]] = self._recipe.goals_per_reset
+        self._goals_left[slots] -= 1
+        self._streams.reset(slots, episodes)
+        self._draw_goals(slots)
+        return self._skill_input(slots)
+
+    def step(self, slots: Array, action: Array) -> Step:
+        before = self._error(slots)
+        step = self._world.step(slots, action)
+        put(self._observation, slots, step.observation)
+        error = self._error(slots)
+        self._steps_left[slots] -= 1
+        self._goals_left[[*slots[step.terminated], *step.errors]] = 0
+        reward = self._reward(self._subset[slots], before, error, action)
+        reached = (np.linalg.norm(error, axis=1) < REACHED_WITHIN) & ~step.terminated
+        return Step(
+            self._skill_input(slots),
+            reward=np.where(step.terminated, -1.0, reward),
+            terminated=step.terminated,
+            truncated=self._steps_left[slots] == 0,
+            info={"reached": reached, "fell_over": step.terminated},
+            errors=step.errors,
+        )
+
+    def _draw_goals(self, slots: Array) -> None:
+        interface, recipe = self._interface, self._recipe
+        choice, shorten, length = self._streams.uniform(slots, (3,)).T
+        goal = 2 * self._streams.uniform(slots, (interface.goal_size,)) - 1
+        subset = (choice * len(interface.subsets)).astype(np.int64)
+        features = interface.features(take(self._observation, slots))
+        self._subset[slots] = subset
+        self._target[slots] = interface.target(subset, goal, features)
+        shortest, longest = recipe.short_steps
+        short = shortest + (length * (longest - shortest + 1)).astype(np.int64)
+        self._steps_left[slots] = np.where(shorten < recipe.short_share, short, recipe.goal_steps)
+
+    def _error(self, slots: Array) -> Array:
+        """The remaining displacement in normalised units."""
+        interface = self._interface
+        features = self._observation[interface.space.key][slots][:, interface.ids]
+        remaining = interface.remaining(self._subset[slots], self._target[slots], features)
+        return remaining * interface.space.psi[interface.ids]
+
+    def _skill_input(self, slots: Array) -> Array:
+        observation = take(self._observation, slots)
+        return self._interface.skill_input(self._subset[slots], self._target[slots], observation)
+
+
+class DenseReward:
+    """Pays each group of the subset for being near its goal, and a displacement for speed too."""
+
+    _TRAVEL_WEIGHT = 1.5
+
+    def __init__(self, interface: Interface, top_stride: float) -> None:
+        members = [subset.split(",") for subset in interface.subsets]
+        groups = sorted({group for subset in members for group in subset})
+        self._slots = np.array([np.isin(interface.ids, feature_ids(g)) for g in groups], float).T
+        delta = np.array([interface.space.features[i].delta for i in interface.ids])
+        self._travels = delta @ self._slots > 0
+        weights = np.array([np.isin(groups, subset) for subset in members], float)
+        weights *= np.where(self._travels, self._TRAVEL_WEIGHT, 1.0)
+        self._weights = weights / weights.sum(axis=1, keepdims=True)
+        # One step at top speed, in each slot's normalised units; other slots pay nothing for speed.
+        self._stride = np.where(delta, top_stride * interface.space.psi[interface.ids], np.inf)
+
+    def __call__(self, subset: Array, before: Array, after: Array, action: Array) -> Array:
+        """`before` and `after` are the normalised errors per slot around the step."""
+        error = self._per_group(after)
+        speed = self._per_group(before / self._stride) - self._per_group(after / self._stride)
+        holding = 0.5 * np.exp(-error / 0.15) + 0.5 * (1 - np.minimum(error, 1.5))
+        travelling = np.clip(speed, -1, 1) + np.exp(-8 * error)
+        pay = (np.where(self._travels, travelling, holding) * self._weights[subset]).sum(axis=1)
+        return 0.3 * (0.3 + pay - 0.01 * np.square(action).sum(axis=1))
+
+    def _per_group(self, per_slot: Array) -> Array:
+        return np.sqrt(np.square(per_slot) @ self._slots)

@@ -1,0 +1,118 @@
+"""Which inputs our networks read, scaled to about unit size, and the robot's mirror symmetry."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hrleval.agents.hsd3.goal_space import GoalSpace, walker
+from hrleval.agents.hsd3.interface import Interface
+from hrleval.networks import Input
+from hrleval.trees import Array
+
+_NEAR_GAIN = 4.0
+"""A displacement is also given magnified and squashed, so that the skill can stop on it."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What training knows of a robot beyond its goal space."""
+
+    sensors: Mapping[int, tuple[float, float]]
+    """Shift and scale of each entry of the robot's observation that the networks read."""
+    twin_sensors: Mapping[int, int] = field(default_factory=dict)
+    """Pairs of entries that change places in a mirror."""
+    twin_features: Mapping[int, int] = field(default_factory=dict)
+    twin_actions: Mapping[int, int] = field(default_factory=dict)
+    subsets: str = "all"
+    """The subsets of the original's experiments."""
+
+
+_LEG_ANGLES = [(0.6, 1.5), (-1.0, 1.2), (0.0, 1.5)]
+_RIGHT_SOLE, _LEFT_SOLE = 41, 59
+_WALKER = Profile(
+    sensors={0: (1.2, 5.0), 2: (0.0, 2.0), 9: (0.0, 1.0), 10: (0.0, 0.5), 11: (0.0, 0.3)}
+    | dict(enumerate(2 * _LEG_ANGLES, start=3))
+    | dict.fromkeys(range(12, 18), (0.0, 0.12))
+    | dict.fromkeys([_RIGHT_SOLE, _LEFT_SOLE], (0.5, 2.0)),
+    twin_sensors={i: i + 3 for i in (3, 4, 5, 12, 13, 14)} | {_RIGHT_SOLE: _LEFT_SOLE},
+    twin_features={3: 5, 4: 6},
+    twin_actions={0: 3, 1: 4, 2: 5},
+    subsets="0#1#2#3+4#5+6",
+)
+_TASK_SCALING = {"next_hurdle": [(2.0, 0.6), (0.4, 8.0), (1.0, 1.0)]}
+
+
+def profile_for(space: GoalSpace, robot_size: int) -> Profile:
+    """The Walker's profile, or else every entry that the skill may see, unscaled."""
+    if [f.name for f in space.features] == [f.name for f in walker().features]:
+        return _WALKER
+    return Profile({i: (0.0, 1.0) for i in range(robot_size) if i not in space.hidden})
+
+
+def skill_selection(interface: Interface, profile: Profile, robot_size: int) -> tuple[Input, ...]:
+    """Reads `Interface.skill_input`."""
+    space, slots = interface.space, len(interface.ids)
+    psi = space.psi[interface.ids]
+    errors = [Input(index=slot, scale=psi[slot]) for slot in range(slots)]
+    near = [
+        Input(index=slot, scale=_NEAR_GAIN * psi[slot], squash=True)
+        for slot, feature in enumerate(interface.ids)
+        if space.features[feature].delta
+    ]
+    place = _skill_positions(interface, robot_size)
+    sensors = [
+        Input(index=place[i], shift=shift, scale=scale)
+        for i, (shift, scale) in sorted(profile.sensors.items())
+        if i in place
+    ]
+    mask = [Input(index=slots + len(place) + slot) for slot in range(slots)]
+    return (*errors, *near, *sensors, *mask)
+
+
+def high_level_selection(
+    space: GoalSpace, profile: Profile, sizes: Mapping[str, int]
+) -> tuple[Input, ...]:
+    """Reads `Interface.high_level_input`, given the size of each part of the observation."""
+    selection, start = [], 0
+    for key in sorted(set(sizes) - {space.key}):
+        scaling = profile.sensors if key == space.robot_key else _task_scaling(key, sizes[key])
+        selection += [
+            Input(index=start + i, shift=shift, scale=scale)
+            for i, (shift, scale) in sorted(scaling.items())
+        ]
+        start += sizes[key]
+    return tuple(selection)
+
+
+def mirror_orders(
+    interface: Interface, profile: Profile, robot_size: int, actions: int
+) -> tuple[Array, Array] | None:
+    """How a mirror reorders the skill's input and action, if it maps the subsets onto themselves."""
+    slot_of = {feature: slot for slot, feature in enumerate(interface.ids.tolist())}
+    pairs = profile.twin_features.items()
+    if not profile.twin_actions or any((a in slot_of) != (b in slot_of) for a, b in pairs):
+        return None
+    slots, place = len(slot_of), _skill_positions(interface, robot_size)
+    goal = {slot_of[a]: slot_of[b] for a, b in pairs if a in slot_of}
+    sensors = {place[a]: place[b] for a, b in profile.twin_sensors.items()}
+    mask = {slots + len(place) + a: slots + len(place) + b for a, b in goal.items()}
+    inputs = _swapped(2 * slots + len(place), goal | sensors | mask)
+    return inputs, _swapped(actions, profile.twin_actions)
+
+
+def _task_scaling(key: str, size: int) -> dict[int, tuple[float, float]]:
+    return dict(enumerate(_TASK_SCALING.get(key, size * [(0.0, 1.0)])))
+
+
+def _skill_positions(interface: Interface, robot_size: int) -> dict[int, int]:
+    """Where each visible entry of the robot's observation stands in the skill's input."""
+    visible = [i for i in range(robot_size) if i not in interface.space.hidden]
+    return {entry: len(interface.ids) + i for i, entry in enumerate(visible)}
+
+
+def _swapped(size: int, pairs: Mapping[int, int]) -> Array:
+    order = np.arange(size)
+    for a, b in pairs.items():
+        order[a], order[b] = b, a
+    return order

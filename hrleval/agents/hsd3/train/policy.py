@@ -1,0 +1,72 @@
+"""The high level as PPO trains it: a choice of subset, and a Gaussian goal within it."""
+
+import dataclasses
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical, Normal
+
+from hrleval.agents.hsd3.interface import Interface
+from hrleval.networks import LOG_STD_RANGE, Architecture, Network, restore
+from hrleval.training.ppo import ActorCritic
+
+_OWN_HEAD_WEIGHT = 0.3
+"""A subset's goal is a shared head plus this much of its own, so all learn from every step."""
+
+
+class HighLevelPolicy(ActorCritic):
+    """Its action is the subset's index, then the goal before its tanh."""
+
+    goal_mask: Tensor
+
+    def __init__(self, trunk: Architecture, interface: Interface, initial_log_std: float) -> None:
+        super().__init__()
+        self._count, self._size = interface.goal_mask.shape
+        self.register_buffer("goal_mask", torch.tensor(interface.goal_mask))
+        self.subset = Network(dataclasses.replace(trunk, outputs=self._count))
+        self.goal = Network(dataclasses.replace(trunk, outputs=(1 + self._count) * self._size))
+        self.critic = Network(dataclasses.replace(trunk, outputs=1))
+        self.log_std = nn.Parameter(torch.full((self._size,), initial_log_std))
+        for head in (self.subset.head, self.goal.head):  # Start uniform, and at the centre.
+            nn.init.zeros_(head.weight)
+            nn.init.zeros_(head.bias)
+
+    def sample(self, observation: Tensor, generator: torch.Generator) -> Tensor:
+        chances = self.subset(observation).softmax(1).cpu()
+        subset = torch.multinomial(chances, 1, generator=generator).to(observation.device)
+        goal = self._goal(observation, subset[:, 0])
+        noise = torch.randn(goal.mean.shape, generator=generator).to(observation.device)
+        return torch.cat([subset, goal.mean + goal.stddev * noise], dim=1)
+
+    def score(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Only the subset's own dimensions count, and only the choice of subset earns entropy."""
+        subset = action[:, 0].long()
+        choice = Categorical(logits=self.subset(observation), validate_args=False)
+        goal_log_prob = self._goal(observation, subset).log_prob(action[:, 1:])
+        log_prob = choice.log_prob(subset) + (goal_log_prob * self.goal_mask[subset]).sum(1)
+        return log_prob, choice.entropy()
+
+    def value(self, observation: Tensor) -> Tensor:
+        return self.critic(observation)[:, 0]
+
+    def acting_networks(self) -> dict[str, Network]:
+        """Copies in the original's form: a [mean, log std] head for every subset."""
+        state = {name: tensor.clone() for name, tensor in self.goal.state_dict().items()}
+        weight, bias = state["head.weight"], state["head.bias"]
+        means = self._per_subset(weight.T).flatten(1).T
+        state["head.weight"] = torch.cat([means, torch.zeros_like(means)])
+        log_std = self.log_std.detach().repeat(self._count)
+        state["head.bias"] = torch.cat([self._per_subset(bias[None]).flatten(), log_std])
+        folded = dataclasses.replace(self.goal.architecture, outputs=len(state["head.bias"]))
+        subset = {name: tensor.clone() for name, tensor in self.subset.state_dict().items()}
+        return {"subset": restore(self.subset.architecture, subset), "goal": restore(folded, state)}
+
+    def _goal(self, observation: Tensor, subset: Tensor) -> Normal:
+        means = self._per_subset(self.goal(observation))
+        std = self.log_std.clamp(*LOG_STD_RANGE).exp()
+        return Normal(means[torch.arange(len(subset)), subset], std, validate_args=False)
+
+    def _per_subset(self, heads: Tensor) -> Tensor:
+        """(rows, heads) to (rows, subset, goal)."""
+        heads = heads.unflatten(1, (1 + self._count, self._size))
+        return heads[:, :1] + _OWN_HEAD_WEIGHT * heads[:, 1:]

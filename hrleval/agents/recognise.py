@@ -1,0 +1,27 @@
+"""Which agent reads a file, when the user has not said."""
+
+from pathlib import Path
+
+from hrleval import checkpoints
+from hrleval.agents import external, sb3
+from hrleval.errors import UserError
+
+
+def recognise(path: Path) -> str:
+    """The choice of `agent=` for a checkpoint. A damaged file goes by its suffix.
+
+    Whatever is wrong with it is then reported by that agent, in that file's own job.
+    """
+    try:
+        if checkpoints.is_safetensors(path):
+            return checkpoints.read_header(path).method
+        if sb3.recognises(path):
+            return "sb3"
+        if external.recognises(path):
+            return "external"
+    except (UserError, OSError):
+        pass
+    return _BY_SUFFIX.get(path.suffix.lower(), "hsd3")
+
+
+_BY_SUFFIX = {".zip": "sb3", ".pkl": "sb3", ".onnx": "external", ".pt2": "external"}

@@ -1,0 +1,83 @@
+"""From one command line to its jobs, each a command line that would run it alone."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+
+from hrleval.agents.recognise import recognise
+from hrleval.cli.arguments import key_of, quote
+from hrleval.errors import UserError
+from hrleval.evaluation.checkpoint_sets import LabelledFile, find_checkpoints
+from hrleval.evaluation.settings import LABELS
+
+MAX_JOBS = 100_000
+
+_GYM_AGENTS = ("sb3", "external")
+"""Agents that come from elsewhere, and so play a Gymnasium environment unless told otherwise."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The overrides of each job."""
+
+    jobs: list[list[str]]
+    swept: list[str]
+    """The keys that were given several values."""
+
+
+def plan_jobs(overrides: Sequence[str], checkpoints: str | None, parser: OverridesParser) -> Plan:
+    """Cross every swept value with every other, and with each file of `checkpoints`."""
+    latest = {key_of(override): override for override in overrides}
+    latest.pop("checkpoints", None)
+    choices = {key: _values(parser.parse_override(text)) for key, text in latest.items()}
+    swept = [key for key, values in choices.items() if len(values) > 1]
+    files: list[list[str]] = [[]]
+    if checkpoints is not None:
+        files = [_file_overrides(file, latest) for file in find_checkpoints(checkpoints)]
+        swept.append("agent.checkpoint")
+
+    crossed = itertools.product(files, itertools.product(*choices.values()))
+    jobs = [[*values, *file] for file, values in itertools.islice(crossed, MAX_JOBS + 1)]
+    if len(jobs) > MAX_JOBS:
+        raise UserError(f"the sweep over {', '.join(swept)} has more than {MAX_JOBS:,} jobs")
+    return Plan([[*_implied(job, parser), *job] for job in jobs], swept)
+
+
+def _values(override: Override) -> list[str]:
+    """An override for each of its values."""
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    if not override.is_discrete_sweep():
+        raise UserError(f"cannot sweep over '{override.input_line}'; list its values")
+    values = itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)
+    overrides = [f"{override.get_key_element()}={value}" for value in values]
+    if not overrides:
+        raise UserError(f"'{override.input_line}' has no values")
+    return overrides
+
+
+def _file_overrides(file: LabelledFile, given: Mapping[str, str]) -> list[str]:
+    values: dict[str, Any] = {"agent.checkpoint": str(file.path)}
+    values |= {key if key in LABELS else f"labels.{key}": v for key, v in file.labels.items()}
+    if twice := sorted(set(values) & set(given)):
+        raise UserError(f"{twice[0]} comes from checkpoints=, so it cannot be set as well")
+    return [f"++{key}={quote(v) if isinstance(v, str) else v}" for key, v in values.items()]
+
+
+def _implied(job: Sequence[str], parser: OverridesParser) -> Iterator[str]:
+    """The choices that go without saying. An experiment makes its own."""
+    given = {key_of(override): override for override in job}
+    if "experiment" in given or given.get("command") in ("command=report", "command=reproduce"):
+        return
+    agent = given.get("agent", "").partition("=")[2]
+    if not agent and "agent.checkpoint" in given:
+        path = parser.parse_override(given["agent.checkpoint"]).value()
+        if path is not None and (agent := recognise(Path(str(path)))):
+            yield f"agent={agent}"
+    if "env" not in given and (agent in _GYM_AGENTS or "env.id" in given):
+        yield "env=gym"

@@ -1,0 +1,87 @@
+"""`command=train`."""
+
+import csv
+import dataclasses
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from hrleval.commands import AnyLogger, Command, Launch
+from hrleval.errors import UserError
+from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
+from hrleval.evaluation.settings import AnyAgent, AnyEnv, Device, Threads
+from hrleval.learning import Trainable, TrainingJob
+from hrleval.protocols import Logger, available_cores
+from hrleval.settings import Index, settings, to_config
+
+CURVES = "curves.csv"
+
+
+@settings
+class Train(Command):
+    """Train an agent into a run folder."""
+
+    agent: AnyAgent
+    """The method; its own settings, under `agent.training`, say how it is trained."""
+    env: AnyEnv
+    """The task."""
+    logger: AnyLogger
+    """Where the learning curves go besides `curves.csv`."""
+    train_seed: Index | None = None
+    """Seeds the weights, the exploration and the training episodes; 0 if not given."""
+    seed: Index | None = None
+    """Chooses episodes for evaluation, and has no effect here: alone, it is refused."""
+    name: str | None = None
+    """A name for this run."""
+    threads: Threads = "auto"
+    """Cores for simulators and learner; `auto` is all that this process may use."""
+    device: Device = "auto"
+    """Where networks are trained: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
+
+    def __post_init__(self) -> None:
+        if self.seed is not None and self.train_seed is None:
+            raise UserError(
+                "seed only chooses evaluation episodes, so each value would train the same agent; "
+                f"use train_seed={self.seed}"
+            )
+
+    def run(self, launch: Launch) -> Path:
+        from hrleval.evaluation.folder import claim
+        from hrleval.networks import resolve_device, torch_threads
+
+        if not isinstance(self.agent, Trainable):
+            raise UserError(f"agent={launch.choices['agent']} cannot be trained")
+        share = launch.with_its_share(self)
+        seed, device = self.train_seed or 0, resolve_device(share.device)
+        threads = available_cores() if share.threads == "auto" else share.threads
+        manifest = self._manifest(launch, seed, device)
+        folder = launch.folder(launch.choices["agent"], f"seed{seed}", manifest.fingerprint[:10])
+        with claim(folder, manifest), self.logger.open(folder) as logger, torch_threads(threads):
+            job = TrainingJob(
+                self.env, seed, folder, partial(_log, folder, logger), device, threads
+            )
+            checkpoint = self.agent.train(job)
+            files = describe_files({"checkpoint": checkpoint})
+            dataclasses.replace(manifest, status="complete", files=files).write(folder)
+        print(f"Trained. Evaluate it with agent.checkpoint={checkpoint}")
+        return folder
+
+    def _manifest(self, launch: Launch, seed: int, device: str) -> Manifest:
+        config = to_config({"agent": self.agent, "env": self.env, "train_seed": seed})
+        return Manifest(
+            command="train",
+            config=config | {"name": self.name, "threads": self.threads, "device": self.device},
+            fingerprint=fingerprint(config),
+            overrides=tuple(launch.overrides),
+            sweep=launch.sweep,
+            names={**launch.choices, "env": self.env.name},
+            device=device,
+        )
+
+
+def _log(folder: Path, logger: Logger, stage: str, step: int, figures: Mapping[str, float]) -> None:
+    values = {f"{stage}/{name}": value for name, value in figures.items()}
+    logger.log(values, step)
+    with (folder / CURVES).open("a", encoding="utf-8", newline="") as file:
+        header = [] if file.tell() else [("env_steps", "name", "value")]
+        csv.writer(file).writerows([*header, *((step, *item) for item in values.items())])

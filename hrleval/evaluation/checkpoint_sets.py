@@ -1,0 +1,86 @@
+"""`checkpoints=`: many files with their labels, from a pattern, a folder or a table."""
+
+import glob
+import itertools
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from hrleval.errors import UserError
+
+_WHOLE_NUMBERS = ("train_seed", "train_step")
+_SUFFIXES = (".safetensors", ".zip", ".onnx", ".pt2", ".pt")
+_TOKEN = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*)", re.ASCII)
+_EXAMPLES = 4
+
+
+class LabelledFile(NamedTuple):
+    path: Path
+    labels: dict[str, str | int | float]
+
+
+def find_checkpoints(source: str) -> list[LabelledFile]:
+    """The files that `source` stands for, in the order of their labels."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        found = [LabelledFile(p, {}) for p in sorted(path.rglob("*")) if p.suffix in _SUFFIXES]
+    else:
+        found = _matching(path.as_posix())
+    if not found:
+        raise UserError(f"checkpoints='{source}' matches no file; {_what_is_there(path)}")
+    return found
+
+
+def _matching(pattern: str) -> list[LabelledFile]:
+    """`{name}` and `*` match within one level of the path, and `**/` across levels."""
+    tokens = _TOKEN.split(pattern)  # Literal text at the even places.
+    wildcard = "".join(
+        glob.escape(token) if i % 2 == 0 else "**/" if token == "**/" else "*"
+        for i, token in enumerate(tokens)
+    )
+    expression = re.compile("".join(_expression(tokens, i) for i in range(len(tokens))))
+    paths = map(Path, glob.iglob(wildcard, recursive=True))  # noqa: PTH207
+    matches = {p: expression.fullmatch(p.as_posix()) for p in sorted(paths) if p.is_file()}
+    found = [
+        LabelledFile(path, {name: _typed(name, text) for name, text in match.groupdict().items()})
+        for path, match in matches.items()
+        if match
+    ]
+    if found and (left := [path for path, match in matches.items() if not match]):
+        print(f"left out, since they do not fit the pattern: {_some(left)}", file=sys.stderr)
+    return sorted(found, key=lambda file: [(isinstance(v, str), v) for v in file.labels.values()])
+
+
+def _expression(tokens: list[str], i: int) -> str:
+    token, name = tokens[i], tokens[i][1:-1]
+    if i % 2 == 0:
+        return re.escape(token)
+    if not token.startswith("{"):
+        return "[^/]*?" if token == "*" else "(?:.*/)?"
+    if token in tokens[1:i:2]:
+        return f"(?P={name})"
+    return f"(?P<{name}>{'[0-9]+' if name in _WHOLE_NUMBERS else '[^/]+?'})"
+
+
+def _typed(name: str, text: str) -> str | int | float:
+    """Numbers become numbers, so that they sort and plot as such."""
+    if name in _WHOLE_NUMBERS or (name != "method" and re.fullmatch(r"-?(0|[1-9][0-9]*)", text)):
+        return int(text)
+    is_number = name != "method" and re.fullmatch(r"-?[0-9]*\.[0-9]+|[0-9.]+e-[0-9]+", text)
+    return float(text) if is_number else text
+
+
+def _what_is_there(pattern: Path) -> str:
+    folder = next(parent for parent in (pattern, *pattern.parents) if parent.is_dir())
+    # The search is bounded, since the nearest folder that exists may be the root.
+    nearby = [p for p in itertools.islice(folder.rglob("[!.]*"), 2000) if p.is_file()]
+    alike = [path for path in nearby if path.suffix in (pattern.suffix, *_SUFFIXES)]
+    return f"'{folder}' holds {_some(alike or nearby) or 'no files'}"
+
+
+def _some(paths: Iterable[Path]) -> str:
+    names = sorted(map(str, paths))
+    more = f" and {len(names) - _EXAMPLES} more" if len(names) > _EXAMPLES else ""
+    return ", ".join(names[:_EXAMPLES]) + more
