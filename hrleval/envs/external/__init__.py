@@ -1,0 +1,180 @@
+"""Any Gymnasium environment: `env=gym env.id=ID`."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, Field, PlainValidator
+
+from hrleval.envs import classic, locomotion
+from hrleval.envs.external.atari import Atari
+from hrleval.envs.external.ids import RETIRED, Function, find_spec
+from hrleval.envs.external.recipe import Recipe
+from hrleval.errors import UserError, unknown
+from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
+from hrleval.settings import describe_invalid, from_config, settings
+
+if TYPE_CHECKING:
+    from hrleval.envs.external.probe import Profile
+
+MAX_WORKERS = 1024
+
+_NATIVE_PATHS = (classic, locomotion)
+_OWN_PREFIX = "hrleval/"
+_SUCCESS_KEYS = ("is_success", "success")
+
+
+def _plain(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The keywords as the manifest will hold them, so that a rerun gets the same."""
+    if "_target_" in kwargs:
+        raise UserError("_target_ is not a keyword of any environment")
+    try:
+        return json.loads(json.dumps(kwargs, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{error}; use finite numbers, text and lists, or else env.make") from None
+
+
+@settings
+class Gym(EnvSettings):
+    """A Gymnasium environment, by its id or from a function."""
+
+    id: str | None = None
+    """`Hopper-v5`, or `module:Id` to import a module first; by default the checkpoint's own."""
+    make: Annotated[str | Callable[..., Any], PlainValidator(Function.of)] | None = None
+    """In place of `id`, a function that makes a new environment, or its name: `module:function`."""
+    kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = Field(default_factory=dict)
+    """Keywords for `gymnasium.make`, or for the function."""
+    success_key: str | None = None
+    """The entry of `info` that tells success; by default `is_success`, or else `success`."""
+    success_when: Literal["last", "any"] = "last"
+    """Whether an episode's last report counts, or success in any step."""
+    atari: Atari | None = None
+    """Stable-Baselines3's preprocessing; by default as the checkpoint was trained."""
+    workers: Annotated[int, Field(ge=0, le=MAX_WORKERS)] | Literal["auto"] = "auto"
+    """Worker processes; 0 stays in this one, and `auto` goes by what a step costs."""
+    fresh: bool | Literal["auto"] = "auto"
+    """A new instance for each episode; `auto` if a trial shows that reused ones remember."""
+    native: bool = True
+    """Whether to use hrleval's batched form of the environment, if it has one."""
+
+    def __post_init__(self) -> None:
+        if self.id and self.make:
+            raise UserError("give either env.id or env.make, not both")
+
+    @property
+    def name(self) -> str:
+        if self.make:
+            return self._profile.name
+        if self.id and self.id.startswith(_OWN_PREFIX):
+            return from_config(find_spec(self.id).kwargs).name
+        return (self.id or "").rpartition(":")[2]
+
+    @property
+    def preferred_slots(self) -> int:
+        if own := self._own_settings():
+            return own.preferred_slots
+        if self._native_path():
+            return super().preferred_slots
+        return self._profile.preferred_slots
+
+    def for_agent(self, provenance: Provenance) -> Self:
+        env_id, kwargs = self.id, self.kwargs
+        if not (env_id or self.make):
+            env_id, kwargs = _trained_on(provenance), _unwatched(provenance) | kwargs
+        if env_id in RETIRED:
+            successor = RETIRED[env_id]
+            _say(f"note: {env_id} is retired; using {successor.id}, which has the same model")
+            env_id, kwargs = successor.id, successor.kwargs | kwargs
+        for wrapper in provenance.env_wrappers.keys() - {"atari"}:
+            raise unknown("training wrapper", wrapper, ["atari"])
+        atari: Any = self.atari or provenance.env_wrappers.get("atari")
+        if (env_id, kwargs, atari) == (self.id, self.kwargs, self.atari):
+            return self
+        try:
+            return dataclasses.replace(self, id=env_id, kwargs=kwargs, atari=atari)
+        except pydantic.ValidationError as error:
+            raise UserError(f"the checkpoint's environment: {describe_invalid(error)}") from None
+
+    def build(self, context: EnvContext) -> EnvBatch:
+        if own := self._own_settings():
+            return own.build(context)
+        path = self._native_path()
+        return (path and path.native(self.id, self.kwargs, context)) or self._general(context)
+
+    def _general(self, context: EnvContext) -> EnvBatch:
+        from hrleval.envs.external.batch import GymBatch
+        from hrleval.envs.external.workers import CannotStart
+
+        profile = self._profile
+        info = {key: (key,) for key in context.info_keys}
+        info["success"] = (self.success_key,) if self.success_key else _SUCCESS_KEYS
+        metrics: dict[str, Reduction] = {"success": "max" if self.success_when == "any" else "last"}
+        fresh = profile.remembers if self.fresh == "auto" else self.fresh
+        recipe = dataclasses.replace(self._recipe(), render=context.render, fresh=fresh, info=info)
+        slots = context.num_slots
+        if self.workers != "auto":
+            return GymBatch(recipe, profile, slots, min(self.workers, slots), metrics)
+        try:
+            return GymBatch(recipe, profile, slots, profile.workers_for(context), metrics)
+        except CannotStart as error:
+            _say(f"note: staying in one process, as {error}")
+            return GymBatch(recipe, profile, slots, 0, metrics)
+
+    @cached_property
+    def _profile(self) -> "Profile":
+        from hrleval.envs.external.probe import take_profile
+
+        # Whoever asks for workers may have a simulator that must be kept out of this process.
+        profile = take_profile(self._recipe(), in_worker=self.workers not in (0, "auto"))
+        if profile.seed_fault:
+            _say(f"warning: {profile.name} {profile.seed_fault}")
+        return profile
+
+    def _recipe(self) -> Recipe:
+        if isinstance(self.make, Function):
+            return Recipe(self.make.function, self.kwargs, atari=self.atari)
+        if not self.id:
+            raise UserError("env.id must be set, such as env.id=Hopper-v5")
+        return Recipe(find_spec(self.id), self.kwargs, self.id.rpartition(":")[0], self.atari)
+
+    @property
+    def _may_be_native(self) -> bool:
+        return self.native and not (self.success_key or self.atari)
+
+    def _native_path(self) -> Any:
+        """The module with a batched form of this environment, if there is one."""
+        paths = _NATIVE_PATHS if self.id and self._may_be_native else ()
+        return next((path for path in paths if path.covers(self.id, self.kwargs)), None)
+
+    def _own_settings(self) -> EnvSettings | None:
+        """The settings behind an id of our own, such as `hrleval/WalkerHurdles-v0`."""
+        if not (self.id and self.id.startswith(_OWN_PREFIX) and self._may_be_native):
+            return None
+        registered = find_spec(self.id).kwargs
+        return (
+            from_config(registered | self.kwargs) if self.kwargs.keys() <= {*registered} else None
+        )
+
+
+def _trained_on(provenance: Provenance) -> str:
+    if not provenance.env_id:
+        raise UserError("env.id must be set, as the agent's files name no environment")
+    if ":" in provenance.env_id:  # No file gets to choose code that is run.
+        raise UserError(
+            f"the checkpoint's environment imports a module; if you trust it, say "
+            f"env.id={provenance.env_id}"
+        )
+    return provenance.env_id
+
+
+def _unwatched(provenance: Provenance) -> dict[str, Any]:
+    """The training keywords, but for one that would open a window."""
+    return {k: v for k, v in provenance.env_kwargs.items() if (k, v) != ("render_mode", "human")}
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,0 +1,109 @@
+"""Atari as Stable-Baselines3 agents saw it in training, but scored over whole games."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from hrleval.errors import UserError, missing_extra
+from hrleval.settings import Count, Index, Settings, Share, settings
+from hrleval.trees import Array
+
+_NOOP = 0
+_SERVE = (1, 2)
+"""Fire, then the next action: what starts a ball or a life in games that wait for the player."""
+
+
+@settings
+class Atari(Settings):
+    """The arguments of SB3's `AtariWrapper`, with its defaults."""
+
+    noop_max: Index = 30
+    """A game starts with 1 to this many idle frames."""
+    frame_skip: Count = 4
+    """Frames for which an action is held; the agent sees the brighter of the last two."""
+    screen_size: Count = 84
+    """The side of the grey picture."""
+    terminal_on_life_loss: bool = True
+    """Whether training restarted at each lost life. The game goes on, but is served as then."""
+    clip_reward: bool = True
+    """Whether training clipped rewards. It has no effect: the return is the game's score."""
+    action_repeat_probability: Share = 0.0
+    """The chance in each frame that the previous action sticks."""
+
+
+class AtariPreprocessing(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gives SB3's pictures, with the points of every frame and no ending but the game's."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], options: Atari) -> None:
+        super().__init__(env)
+        try:
+            import cv2
+        except ImportError as error:
+            raise missing_extra("Atari preprocessing", "atari") from error
+        game: Any = env.unwrapped
+        if not hasattr(game, "ale"):
+            raise UserError(f"the agent needs an Atari game, but this is {type(game).__name__}")
+        self.options, self._cv2, self._ale = options, cv2, game.ale
+        self._serve = _SERVE if "FIRE" in game.get_action_meanings() else ()
+        size = options.screen_size
+        self.observation_space = spaces.Box(0, 255, (size, size, 1), np.uint8)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        self._screen, self._info = self.env.reset(seed=seed, options=options)
+        self._action, self._points = _NOOP, 0.0
+        self._terminated = self._truncated = False
+        if self.options.noop_max:
+            for _ in range(self.np_random.integers(1, self.options.noop_max + 1)):
+                self._hold(_NOOP, 1)
+        self._lives = self._ale.lives()
+        for action in self._serve:
+            self._hold(action, self.options.frame_skip)
+        return self._picture(), self._info
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        self._hold(action, self.options.frame_skip)
+        lives = self._ale.lives()
+        if self.options.terminal_on_life_loss and 0 < lives < self._lives:
+            # The agent never had to serve, so it might wait for ever.
+            for restart in (_NOOP, *self._serve):
+                self._hold(restart, self.options.frame_skip)
+        self._lives = self._ale.lives()
+        points, self._points = self._points, 0.0
+        return self._picture(), points, self._terminated, self._truncated, self._info
+
+    def _hold(self, action: int, frames: int) -> None:
+        """Play these frames, or as many as the game still lasts."""
+        screens = []
+        sticky = self.options.action_repeat_probability
+        while len(screens) < frames and not (self._terminated or self._truncated):
+            if not sticky or self.np_random.random() >= sticky:
+                self._action = action
+            screen, points, self._terminated, self._truncated, self._info = self.env.step(
+                self._action
+            )
+            self._points += float(points)
+            screens.append(screen)
+        if screens:
+            self._screen = np.maximum(screens[-1], screens[-2:][0])
+
+    def _picture(self) -> Array:
+        cv2, size = self._cv2, self.options.screen_size
+        grey = cv2.cvtColor(self._screen, cv2.COLOR_RGB2GRAY)
+        return cv2.resize(grey, (size, size), interpolation=cv2.INTER_AREA)[:, :, None]
+
+
+def own_step_limit(env: gymnasium.Env[Any, Any]) -> int | None:
+    """The most steps that a game can last: the emulator counts frames, and truncates by itself."""
+    if not hasattr(env.unwrapped, "ale"):
+        return None
+    return env.unwrapped.ale.getInt("max_num_frames_per_episode") // frames_per_step(env) or None
+
+
+def frames_per_step(env: gymnasium.Env[Any, Any]) -> int:
+    """The fewest frames of the emulator in one step of a game."""
+    held = env.options.frame_skip if isinstance(env, AtariPreprocessing) else 1
+    return held * int(np.min(env.get_wrapper_attr("_frameskip")))

@@ -1,0 +1,93 @@
+"""Names of environments: Gymnasium ids, retired ones among them, and functions."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from hrleval.errors import UserError, missing_extra, unknown
+from hrleval.settings import locate
+
+
+class Successor(NamedTuple):
+    """The current id, and the keywords, that give a retired id's model and observations."""
+
+    id: str
+    kwargs: dict[str, Any] = {}  # noqa: RUF012
+
+
+# Not v5, which changed Walker2d's foot friction, several observations and the alive bonus.
+_WITH_V3 = ("HalfCheetah", "Hopper", "Humanoid", "Swimmer", "Walker2d")
+_WITHOUT_V3 = ("HumanoidStandup", "InvertedDoublePendulum", "InvertedPendulum", "Reacher")
+
+RETIRED = {
+    **{f"{name}-v{old}": Successor(f"{name}-v4") for name in _WITH_V3 for old in (2, 3)},
+    **{f"{name}-v2": Successor(f"{name}-v4") for name in _WITHOUT_V3},
+    **{f"Ant-v{old}": Successor("Ant-v4", {"use_contact_forces": True}) for old in (2, 3)},
+    "CarRacing-v2": Successor("CarRacing-v3"),
+    "CliffWalking-v0": Successor("CliffWalking-v1"),
+    "FrozenLake-v0": Successor("FrozenLake-v1"),
+    "FrozenLake8x8-v0": Successor("FrozenLake8x8-v1"),
+    "LunarLander-v2": Successor("LunarLander-v3"),
+    "LunarLanderContinuous-v2": Successor("LunarLanderContinuous-v3"),
+    "Pendulum-v0": Successor("Pendulum-v1"),
+    "Taxi-v3": Successor("Taxi-v4"),
+}
+
+
+class Function(str):
+    """A function that a config shows as `module:function`, even if it cannot be imported."""
+
+    function: Callable[..., Any]
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        if isinstance(given, cls):
+            return given
+        if isinstance(given, str):
+            import_from_here(given.partition(":")[0])
+            name, function = given, locate(given)
+        else:
+            home = given if hasattr(given, "__qualname__") else type(given)
+            name, function = f"{home.__module__}:{home.__qualname__}", given
+        if not callable(function):
+            raise UserError(f"{given} is not a function that makes an environment")
+        named = cls(name)
+        named.function = function
+        return named
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """The registration of `Id` or `module:Id`."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_from_here(module)
+    elif name in RETIRED:
+        raise UserError(f"{name} is retired; {RETIRED[name].id} has the same model")
+    elif name not in gymnasium.registry:
+        _register_atari(name)
+    if name not in gymnasium.registry:
+        raise unknown("environment", name, gymnasium.registry.keys() - RETIRED.keys())
+    return gymnasium.registry[name]
+
+
+def import_from_here(module: str) -> None:
+    """Import a module that is installed, or lies in the current folder."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        importlib.import_module(module)
+    except (ImportError, TypeError, ValueError) as error:
+        raise UserError(f"cannot import '{module}' from '{Path.cwd()}': {error}") from error
+
+
+def _register_atari(name: str) -> None:
+    if importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")
+    elif name.startswith("ALE/") or "NoFrameskip" in name:
+        raise missing_extra(name, "atari")

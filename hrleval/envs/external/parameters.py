@@ -1,0 +1,138 @@
+"""Physical parameters of an environment that is not MuJoCo's: the numbers that its code reads."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral, Real
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from hrleval.envs.classic.systems import SYSTEMS, System
+from hrleval.envs.external.recipe import Env, layers
+from hrleval.envs.physics.changes import Change, changes
+from hrleval.errors import UserError, unknown
+
+_NOT_DYNAMICS = ("__init__", "render")
+
+
+class Parameters:
+    """Attributes of one instance, and constants of its module, as LunarLander keeps them.
+
+    A constant has this instance's value only while this instance runs.
+    """
+
+    def __init__(self, env: Env) -> None:
+        self._env: Any = env.unwrapped
+        self._nominal: dict[str, float] = {}
+        self._modules: dict[str, dict[str, Any]] = {}
+        """The globals that hold each constant."""
+        self._current: dict[str, float] = {}
+        for name, module in _names_in_use(env):
+            if _is_number(attribute := inspect.getattr_static(self._env, name, None)):
+                self._nominal[name] = attribute
+            elif name.isupper() and _is_number(module.get(name)):
+                self._nominal[name], self._modules[name] = module[name], module
+        self.names = set(self._nominal)
+
+        self._system = _system_of(self._env)
+        if self._system:
+            physical = self._system.positive + self._system.non_negative
+            derived = self._system.derive(self._env)
+            self._nominal |= {name: getattr(self._env, name) for name in (*physical, *derived)}
+            self.names = self.names - derived.keys() | {*physical}
+
+    def check_names(self, scale: Sequence[str], values: Sequence[str]) -> None:
+        for name in (*scale, *values):
+            if name not in self.names:
+                raise unknown("physical parameter", name, self.names)
+            if name in scale and self._nominal[name] == 0:
+                raise UserError(f"scaling '{name}' would change nothing, as it is 0; set it")
+
+    def apply(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:
+        """Compute these from their nominal values, and put all others back."""
+        restored = {name: self._nominal[name] for name in self._current}
+        self._current = {change.name: self._value(change) for change in changes(1, scale, values)}
+        if self._system:
+            self._current |= self._system.derive(SimpleNamespace(**self._nominal | self._current))
+        for name, value in (restored | self._current).items():
+            if name not in self._modules:
+                setattr(self._env, name, value)
+
+    def check_held(self) -> None:
+        """After a reset, which may have written its own values over ours."""
+        for name in self._current.keys() - self._modules.keys():
+            if getattr(self._env, name) != self._current[name]:
+                raise UserError(f"'{name}' would change nothing: the environment's reset sets it")
+
+    def around(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """`method`, run with this instance's constants in their modules."""
+        constants = [
+            (self._modules[n], n, v) for n, v in self._current.items() if n in self._modules
+        ]
+
+        def with_constants(*arguments: Any, **keywords: Any) -> Any:
+            for module, name, value in constants:
+                module[name] = value
+            try:
+                return method(*arguments, **keywords)
+            finally:
+                for module, name, _ in constants:
+                    module[name] = self._nominal[name]
+
+        return with_constants if constants else method
+
+    def _value(self, change: Change) -> float:
+        if self._system and change.name in self._system.positive + self._system.non_negative:
+            change.check(positive=change.name in self._system.positive)
+        nominal = self._nominal[change.name]
+        value = change.applied_to(np.array([nominal], float)).item()
+        return int(value) if isinstance(nominal, Integral) and value.is_integer() else value
+
+
+def _system_of(env: Any) -> System | None:
+    """The classic control problem that `env` is or extends, if it derives its constants alike."""
+    kinds = {f"{kind.__module__}:{kind.__name__}" for kind in type(env).__mro__}
+    for env_id, system in SYSTEMS.items():
+        if gymnasium.spec(env_id).entry_point in kinds:
+            return (
+                system if all(getattr(env, k) == v for k, v in system.derive(env).items()) else None
+            )
+    return None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _names_in_use(env: Env) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each name in the code that can run in an episode, with the globals of that code.
+
+    A number that only the constructor reads is left out, as changing it would change nothing.
+    """
+    kinds = {kind for layer in layers(env) for kind in type(layer).__mro__}
+    waiting = [f for kind in kinds - {*gymnasium.Wrapper.__mro__} for f in _methods(kind)]
+    seen = set()
+    while waiting:
+        if (function := waiting.pop()) in seen:
+            continue
+        seen.add(function)
+        for name in _names(function.__code__):
+            yield name, function.__globals__
+            if isinstance(helper := function.__globals__.get(name), FunctionType):
+                waiting += [helper] if helper.__module__ == function.__module__ else []
+
+
+def _methods(kind: type) -> Iterator[FunctionType]:
+    for name, member in vars(kind).items():
+        function = inspect.unwrap(member.fget if isinstance(member, property) else member)  # type: ignore[arg-type]
+        if isinstance(function, FunctionType) and name not in _NOT_DYNAMICS:
+            yield function
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)

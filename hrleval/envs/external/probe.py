@@ -1,0 +1,210 @@
+"""A short trial of an environment: its spaces, its cost, and whether seeds decide its episodes."""
+
+import copy
+import dataclasses
+import time
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from gymnasium import Space, spaces
+
+from hrleval.envs.external.atari import frames_per_step
+from hrleval.envs.external.recipe import Env, Recipe
+from hrleval.envs.external.simulators import TRIAL_SEEDS, Simulator, Start, refusing, simulator_of
+from hrleval.envs.external.workers import Local, Worker, WorkerDied, call
+from hrleval.errors import UserError
+from hrleval.protocols import EnvContext, available_cores
+from hrleval.trees import Tree
+
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_ARRAY_NAMES = "Box, Discrete, MultiDiscrete or MultiBinary"
+_MOST_STEPS = 64
+_FIRST_TRIAL_SECONDS = 0.2
+
+_MEMORY_BUDGET = 2 * 2**30
+_SLOTS_PER_CORE, _SLOW_SLOTS_PER_CORE = 64, 4
+_SLOW_STEP_SECONDS, _SLOW_MAKE_SECONDS = 2e-3, 20e-3
+_CHEAP_STEP_SECONDS = 15e-6
+_LEAST_SHARE_SECONDS = 300e-6
+
+_DEFAULT_FPS = 30.0
+_ATARI_FPS = 60.0
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the trial showed."""
+
+    name: str
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    max_steps: int | None
+    fps: float
+    make_seconds: float = 0.0
+    step_seconds: float = 0.0
+    memory: int = 0
+    """Bytes for each instance."""
+    repeats: bool = True
+    """Whether two new instances play one seed alike."""
+    varies: bool = True
+    """Whether seeds differ in what they give."""
+    remembers: bool = False
+    """Whether an episode may depend on those that the instance played before."""
+
+    @property
+    def preferred_slots(self) -> int:
+        """Enough to hide the cost of the policy and of messages, if that many are affordable."""
+        slow = self.step_seconds > _SLOW_STEP_SECONDS or self.make_seconds > _SLOW_MAKE_SECONDS
+        wanted = (_SLOW_SLOTS_PER_CORE if slow else _SLOTS_PER_CORE) * available_cores()
+        # A power of two, so that noise in the measurement seldom changes the batch size.
+        affordable = 2 ** int(np.log2(max(_MEMORY_BUDGET / max(self.memory, 1), 1)))
+        return min(wanted, affordable)
+
+    def workers_for(self, context: EnvContext) -> int:
+        """As many as have enough to do between two messages; 0 unless that is two or more."""
+        if self.step_seconds < _CHEAP_STEP_SECONDS:
+            return 0
+        busy = int(context.num_slots * self.step_seconds / _LEAST_SHARE_SECONDS)
+        workers = min(busy, context.threads, context.num_slots)
+        return workers if workers > 1 else 0
+
+    @property
+    def seed_fault(self) -> str | None:
+        if not self.repeats:
+            return (
+                "ignores its seed: one seed gave two different episodes, so results cannot be "
+                "repeated or paired. Call super().reset(seed=seed) and draw from self.np_random"
+            )
+        if not self.varies:
+            return (
+                f"began alike for {len(TRIAL_SEEDS)} different seeds. If it has no randomness, a "
+                "deterministic agent plays one episode over and over, and intervals mean nothing"
+            )
+        return None
+
+
+class _Trace(NamedTuple):
+    """The start of an episode."""
+
+    signals: list[bytes]
+    step_seconds: float
+
+
+def take_profile(recipe: Recipe, in_worker: bool) -> Profile:
+    with closing((Worker if in_worker else Local)(partial(_Probe, recipe))) as host:
+        try:
+            host.wait_until_ready()
+            profile: Profile = call(host, "describe")
+        except WorkerDied as death:
+            raise UserError(f"cannot make the environment: {death}") from None
+        try:
+            return dataclasses.replace(profile, **call(host, "try_out"))
+        except (WorkerDied, _Inconclusive):
+            # Failing episodes are for the run to report. Until then, assume the worst.
+            return dataclasses.replace(profile, remembers=True)
+
+
+class _Inconclusive(UserError):
+    """An episode of the trial failed."""
+
+
+class _Probe:
+    """The part of the trial that runs beside the environment."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._open = ExitStack()
+
+    def describe(self) -> Profile:
+        with refusing("cannot make the environment"):
+            env, limit = self._recipe.make()
+        self._first = self._open.enter_context(closing(simulator_of(env)))
+        self._steps = min(limit or _MOST_STEPS, _MOST_STEPS)
+        _check_spaces(env)
+        name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
+        return Profile(name, env.observation_space, env.action_space, limit, _fps(env))
+
+    def try_out(self) -> dict[str, Any]:
+        with refusing("the trial failed", _Inconclusive):
+            return self._behaviour(self._first)
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _behaviour(self, first: Simulator) -> dict[str, Any]:
+        seed, *others = TRIAL_SEEDS
+        original = self._play(first, seed, _FIRST_TRIAL_SECONDS)
+        varies = any(self._play(first, other).signals != original.signals for other in others)
+        reused = self._play(first, seed)
+
+        # The first instance also paid for imports and caches, so it is the second that is measured.
+        memory, start = psutil.Process().memory_info().rss, time.perf_counter()
+        second = self._open.enter_context(closing(simulator_of(self._recipe.make()[0])))
+        make_seconds = time.perf_counter() - start
+        if second.env.unwrapped is first.env.unwrapped:
+            raise UserError("the function gave the same environment twice; it must make a new one")
+        anew = self._play(second, seed)
+        repeats = anew.signals == original.signals
+        return {
+            "make_seconds": make_seconds,
+            "step_seconds": min(trace.step_seconds for trace in (original, reused, anew)),
+            "memory": psutil.Process().memory_info().rss - memory,
+            "repeats": repeats,
+            "varies": varies,
+            "remembers": repeats and reused.signals != original.signals,
+        }
+
+    def _play(self, simulator: Simulator, seed: int, seconds: float = np.inf) -> _Trace:
+        """Play fixed random actions. Running out of `seconds` shortens all later trials too."""
+        space, actions = simulator.env.observation_space, copy.deepcopy(simulator.env.action_space)
+        actions.seed(0)
+        signals, spent, steps = [_signal(space, simulator.reset(Start(seed)))], 0.0, 0
+        while steps < self._steps:
+            action, start = actions.sample(), time.perf_counter()
+            observation, reward, terminated, truncated, _ = simulator.step(action)
+            spent, steps = spent + time.perf_counter() - start, steps + 1
+            signals += [_signal(space, observation), np.asarray(reward, float).tobytes()]
+            if spent > seconds:
+                self._steps = steps
+            if terminated or truncated:
+                break
+        return _Trace(signals, spent / steps)
+
+
+def _signal(space: Space[Any], observation: Tree) -> bytes:
+    """An observation in a form that can be kept and compared."""
+    if isinstance(space, spaces.Dict):
+        return b"".join(_signal(part, observation[key]) for key, part in space.items())
+    array = np.asarray(observation)
+    if array.size != np.prod(space.shape or ()):
+        raise UserError(f"the environment gave an observation of shape {array.shape} for {space}")
+    return array.tobytes()
+
+
+def _check_spaces(env: Env) -> None:
+    if not isinstance(env.action_space, _ARRAY_SPACES):
+        raise UserError(
+            f"the action space {env.action_space} is not supported: wrap it into one {_ARRAY_NAMES}"
+        )
+    _check_observed(env.observation_space)
+
+
+def _check_observed(space: Space[Any]) -> None:
+    if isinstance(space, spaces.Dict):
+        for part in space.values():
+            _check_observed(part)
+    elif not isinstance(space, _ARRAY_SPACES):
+        raise UserError(
+            f"the observation space {space} is not supported: wrap it into a {_ARRAY_NAMES}, or a "
+            "Dict of those, as gymnasium.wrappers.FlattenObservation does"
+        )
+
+
+def _fps(env: Env) -> float:
+    if hasattr(env.unwrapped, "ale"):
+        return _ATARI_FPS / frames_per_step(env)
+    return float(env.metadata.get("render_fps") or _DEFAULT_FPS)

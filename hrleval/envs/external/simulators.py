@@ -1,0 +1,228 @@
+"""Instances of a Gymnasium environment, one to a slot, in the process that steps them."""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from hrleval.envs.external.parameters import Parameters
+from hrleval.envs.external.recipe import Env, Recipe
+from hrleval.errors import UserError
+from hrleval.protocols import Step
+from hrleval.trees import Array, Tree, put, zeros_for
+
+TRIAL_SEEDS = range(2**31 - 8, 2**31)
+"""For episodes that are not scored."""
+
+
+class Start(NamedTuple):
+    """How an episode begins."""
+
+    seed: int
+    options: Mapping[str, Any] = {}
+    scale: Mapping[str, float] = {}
+    values: Mapping[str, float] = {}
+
+
+class Simulator:
+    """One instance. This class knows it by its attributes alone; see `MujocoSimulator`."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self._step: Callable[[Any], tuple[Any, ...]] = env.step
+        self._changed = False
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        return Parameters(self.env)
+
+    def reset(self, start: Start) -> Tree:
+        if start.scale or start.values or self._changed:
+            self.change(start.scale, start.values)
+            self._changed = bool(start.scale or start.values)
+        reset = self._parameters.around(self.env.reset) if self._changed else self.env.reset
+        observation, _ = reset(seed=start.seed, options=dict(start.options) or None)
+        if self._changed:
+            self._parameters.check_held()
+        return observation
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        return self._step(action)
+
+    def change(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:
+        """Set physical parameters; those that are not named go back to nominal."""
+        self._parameters.apply(scale, values)
+        self._step = self._parameters.around(self.env.step)
+
+    def check_names(self, scale: Sequence[str], values: Sequence[str]) -> None:
+        self._parameters.check_names(scale, values)
+
+    def push(self, body: str | None, force: Array) -> None:
+        raise UserError("this environment has no bodies to push: only MuJoCo ones do")
+
+    def render(self) -> Array:
+        draw = self._parameters.around(self.env.render) if self._changed else self.env.render
+        picture = draw()
+        if not isinstance(picture, np.ndarray):
+            raise UserError("this environment cannot be drawn: it has no rgb_array render mode")
+        return picture.copy()
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):  # It may be broken, and its results are in.
+            self.env.close()
+
+
+def new_simulator(recipe: Recipe) -> Simulator:
+    return simulator_of(recipe.make()[0])
+
+
+def simulator_of(env: Env) -> Simulator:
+    if "mujoco" in sys.modules:
+        from hrleval.envs.external.mujoco_envs import MujocoSimulator, is_mujoco
+
+        if is_mujoco(env):
+            return MujocoSimulator(env)
+    return Simulator(env)
+
+
+class Simulators:
+    """Plays some slots of a batch. An instance that fails is dropped, and made anew at a reset."""
+
+    def __init__(self, recipe: Recipe, observation_space: Space[Any]) -> None:
+        self._recipe, self._space = recipe, observation_space
+        self._playing: dict[int, Simulator] = {}
+        self._failures: dict[int, str] = {}
+
+    def reset(self, slots: list[int], starts: Sequence[Start]) -> Tree:
+        """A failure shows in the slot's next step."""
+        observations = zeros_for(self._space, len(slots))
+        for row, (slot, start) in enumerate(zip(slots, starts, strict=True)):
+            self._failures.pop(slot, None)
+            if self._recipe.fresh:
+                self._drop(slot)
+            try:
+                if slot not in self._playing:
+                    self._playing[slot] = new_simulator(self._recipe)
+                put(observations, row, self._playing[slot].reset(start))
+            except UserError:
+                raise
+            except Exception as error:
+                self._fail(slot, f"reset raised {describe(error)}")
+        self._refuse_nan(slots, observations)
+        return observations
+
+    def step(self, slots: list[int], actions: Array) -> Step:
+        step = blank_step(self._space, len(slots), self._recipe.info)
+        observations, rewards = step.observation, step.reward
+        terminated, truncated = step.terminated, step.truncated
+        assert truncated is not None
+        wanted = [
+            (key, step.info[name]) for name, keys in self._recipe.info.items() for key in keys
+        ]
+        wanted.reverse()  # The preferred key is written last.
+        is_dict = isinstance(observations, dict)
+
+        for row, (slot, action) in enumerate(zip(slots, actions, strict=True)):
+            if slot in self._failures:
+                continue
+            try:
+                seen, reward, terminated[row], truncated[row], info = self._playing[slot].step(
+                    action
+                )
+                if is_dict:
+                    put(observations, row, seen)
+                else:
+                    observations[row] = seen
+                rewards[row] = reward if isinstance(reward, float) else _number(reward)
+                for key, column in wanted:
+                    if key in info:
+                        column[row] = _number(info[key])
+            except Exception as error:
+                self._fail(slot, describe(error))
+
+        self._refuse_nan(slots, observations)
+        errors = {slot: self._failures[slot] for slot in self._failures.keys() & slots}
+        return Step(observations, rewards, terminated, truncated, step.info, errors)
+
+    def push(self, slots: list[int], forces: Array, body: str | None) -> None:
+        for slot, force in zip(slots, forces, strict=True):
+            if slot in self._playing:
+                self._playing[slot].push(body, force)
+
+    def render(self, slot: int) -> Array | None:
+        return self._playing[slot].render() if slot in self._playing else None
+
+    def rehearse(self, purpose: str, method: str, *arguments: Any) -> Any:
+        """Call a `Simulator` method on a spare instance, for the errors that it may raise."""
+        with (
+            refusing(f"the environment cannot be {purpose}"),
+            contextlib.closing(new_simulator(self._recipe)) as spare,
+        ):
+            if method == "render":
+                spare.reset(Start(TRIAL_SEEDS[0]))
+            return getattr(spare, method)(*arguments)
+
+    def close(self) -> None:
+        for slot in list(self._playing):
+            self._drop(slot)
+
+    def _refuse_nan(self, slots: list[int], observations: Tree) -> None:
+        if isinstance(observations, dict):
+            for part in observations.values():
+                self._refuse_nan(slots, part)
+        elif observations.dtype.kind == "f" and (missing := np.isnan(observations)).any():
+            for row in np.unique(np.nonzero(missing)[0]):
+                self._fail(slots[row], "NaN in the observation")
+            observations[missing] = 0
+
+    def _fail(self, slot: int, cause: str) -> None:
+        self._failures.setdefault(slot, cause)
+        self._drop(slot)
+
+    def _drop(self, slot: int) -> None:
+        if slot in self._playing:
+            self._playing.pop(slot).close()
+
+
+def blank_step(space: Space[Any], count: int, info: Mapping[str, Any]) -> Step:
+    """Arrays for `count` rows in which nothing happened and nothing was reported."""
+    unreported = {name: np.full(count, np.nan) for name in info}
+    flags = np.zeros(count, bool), np.zeros(count, bool)
+    return Step(zeros_for(space, count), np.zeros(count), *flags, unreported)
+
+
+class Diverged(Exception):
+    """The simulator went wrong without saying so; the message is the whole cause."""
+
+
+def describe(error: Exception) -> str:
+    """One line with the exception, and the place that raised it."""
+    if isinstance(error, Diverged):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    message = " ".join(str(error).split())
+    return f"{type(error).__name__}: {message} ({Path(place.filename).name}:{place.lineno})"
+
+
+@contextlib.contextmanager
+def refusing(what: str, kind: type[UserError] = UserError) -> Iterator[None]:
+    """Turn whatever the user's environment raises into a message."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise kind(f"{what}: {describe(error)}") from error
+
+
+def _number(value: Any) -> float:
+    """Environments also give their scalars as arrays of one, and None for "not known yet"."""
+    if value is None:
+        return np.nan
+    return float(value.item() if isinstance(value, np.ndarray) else value)

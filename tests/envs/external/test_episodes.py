@@ -1,0 +1,173 @@
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces, wrappers
+
+from hrleval import UserError
+from hrleval.envs.external import Gym, probe
+from hrleval.trees import take
+from tests.envs.external.toy_envs import MODULE, Sampling, Walk, context, rows, start, toy
+
+NESTED = spaces.Dict(
+    camera=spaces.Box(0, 255, (4, 4, 3), np.uint8),
+    body=spaces.Dict(gear=spaces.Discrete(3, start=-1), touch=spaces.MultiBinary(2)),
+    cell=spaces.MultiDiscrete([3, 4]),
+)
+
+
+def test_rows_are_those_worked_out_by_hand():
+    played = rows(toy(), num_envs=3)
+    assert played["length"].tolist() == played["return"].tolist() == [1, 2, 3, 4, 5] * 2
+    assert set(played["outcome"]) == {"terminated"}
+    assert "success" not in played
+
+
+def test_lunar_lander_plays_as_in_a_plain_gymnasium_loop():
+    actions = np.random.default_rng(0).integers(4, size=(40, 2))
+    batch = Gym(id="LunarLander-v3", workers=0).build(context(2))
+    slots, first = start(batch, 5, 6)
+    steps = [batch.step(slots, action) for action in actions]
+    for slot, seed in enumerate([5, 6]):
+        env = gymnasium.make("LunarLander-v3")
+        np.testing.assert_array_equal(first[slot], env.reset(seed=seed)[0])
+        for step, action in zip(steps, actions, strict=True):
+            observation, reward, *_ = env.step(action[slot])
+            np.testing.assert_array_equal(step.observation[slot], observation)
+            assert step.reward[slot] == reward
+
+
+@pytest.mark.parametrize("env_id", ["LunarLander-v3", "BipedalWalker-v3"])
+def test_rows_depend_neither_on_slots_nor_on_workers(env_id):
+    alone = rows(Gym(id=env_id, workers=0), range(6), num_envs=1, max_steps=150)
+    spread = rows(Gym(id=env_id, workers=2), range(6), num_envs=5, max_steps=150)
+    pd.testing.assert_frame_equal(alone, spread, check_exact=True)
+
+
+def test_arrays_are_shared_with_the_environment_in_neither_direction():
+    batch = toy(length=9).build(context(1))
+    slots, first = start(batch, 0)
+    action = np.full((1, 1), 0.5, np.float32)
+    steps = [batch.step(slots, action) for _ in range(2)]
+    assert [first[0, 1], *(step.observation[0, 1] for step in steps)] == [0, 1, 2]
+    assert action[0, 0] == 0.5
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_nested_observations_arrive_whole(workers):
+    batch = Gym(make=lambda: Sampling(NESTED, spaces.Discrete(2)), workers=workers).build(
+        context(3)
+    )
+    slots, _ = start(batch, 7, 8, 9)
+    seen = batch.step(slots[1:], np.array([0, 1])).observation
+    batch.close()
+    env = Sampling(NESTED, spaces.Discrete(2))
+    env.reset(seed=9)
+    np.testing.assert_equal(take(seen, 1), dict(env.step(0)[0]))
+    assert take(seen, 0) in NESTED
+
+
+@pytest.mark.parametrize("space", [*NESTED["body"].values(), NESTED["cell"], Walk.action_space])
+def test_actions_arrive_inside_their_space(space):
+    env = Gym(make=lambda: Sampling(spaces.Discrete(9), space))
+    assert rows(env, range(2), max_steps=4)["return"].tolist() == [4, 4]
+
+
+def test_other_spaces_are_refused_by_name():
+    with pytest.raises(UserError, match=r"observation space Tuple.*FlattenObservation"):
+        rows(Gym(id="Blackjack-v1"))
+    with pytest.raises(UserError, match="action space Dict"):
+        rows(Gym(make=lambda: Sampling(NESTED, NESTED)))
+
+
+def test_an_observation_that_does_not_fit_its_space_is_refused():
+    wider = spaces.Box(-1, 1, (3,))
+    with pytest.raises(UserError, match=r"shape \(2,\) for Box"):
+        rows(Gym(make=lambda: wrappers.TransformObservation(Walk(), np.copy, wider)))
+
+
+@pytest.mark.parametrize(("max_steps", "length"), [(None, 20), (7, 7), (30, 30)])
+@pytest.mark.parametrize(
+    "env", [toy(length=99), Gym(make=lambda: wrappers.ClipAction(wrappers.TimeLimit(Walk(99), 20)))]
+)
+def test_the_jobs_step_limit_replaces_the_registered_one(env, max_steps, length):
+    row = rows(env, [0], max_steps=max_steps).iloc[0]
+    assert (row["length"], row["outcome"]) == (length, "truncated")
+
+
+def test_a_time_limit_under_a_wrapper_that_repeats_steps_still_counts_its_own():
+    env = Gym(make=lambda: wrappers.MaxAndSkipObservation(wrappers.TimeLimit(Walk(99), 20), 4))
+    assert rows(env, [0])["length"].tolist() == [5]
+
+
+def test_the_environments_own_truncation_ends_the_episode():
+    row = rows(toy(length=3, truncates=True), [0]).iloc[0]
+    assert (row["length"], row["outcome"]) == (3, "truncated")
+
+
+def test_an_environment_without_a_limit_is_refused():
+    with pytest.raises(UserError, match="Walk has no step limit"):
+        rows(Gym(make=Walk))
+
+
+@pytest.mark.parametrize(
+    ("infos", "settings", "success"),
+    [
+        ([{}, {}, {"is_success": 1.0}], {}, True),
+        ([{"success": True}, {"success": None}, {"success": False}], {}, False),
+        ([{"success": True}, {}, {"success": False}], {"success_when": "any"}, True),
+        ([{"is_success": False, "success": True}], {}, False),
+        ([{"is_success": False, "won": True}], {"success_key": "won"}, True),
+    ],
+)
+def test_success_is_read_from_info(infos, settings, success):
+    env = Gym(make=Walk, kwargs={"length": 3, "infos": infos}, **settings)
+    assert rows(env, range(3), max_steps=9, num_envs=2)["success"].tolist() == [success] * 3
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_entries_that_were_asked_for_are_passed_on(workers):
+    batch = toy(workers=workers, infos=[{"cost": 2.5, "other": "text"}]).build(
+        context(2, info_keys=("cost",))
+    )
+    slots, _ = start(batch, 3, 4)
+    costs = [batch.step(slots, np.zeros((2, 1))).info["cost"] for _ in range(2)]
+    batch.close()
+    np.testing.assert_equal(costs, [[2.5, 2.5], [np.nan, np.nan]])
+
+
+def test_an_environment_that_remembers_is_made_anew_for_each_episode():
+    assert rows(toy("Tiring", length=2), range(4), num_envs=1)["return"].tolist() == [1.0] * 4
+    reused = Gym(id=f"{MODULE}:Tiring-v0", kwargs={"length": 2}, fresh=False)
+    assert rows(reused, range(2), num_envs=1)["return"].tolist() == [1.0, 0.5]
+
+
+def test_a_wrapper_that_remembers_does_not_make_rows_depend_on_slots():
+    env = Gym(make=lambda: wrappers.NormalizeReward(gymnasium.make("Pendulum-v1")), workers=0)
+    one, many = (rows(env, range(3), num_envs=n, max_steps=9) for n in (1, 3))
+    pd.testing.assert_frame_equal(one, many, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [("Walk", ""), ("Unseeded", "ignores its seed"), ("Unvarying", "alike for 8 different seeds")],
+)
+def test_seeds_that_do_not_hold_or_do_not_vary_are_flagged(name, warning, capsys):
+    rows(toy(name), [0])
+    said = capsys.readouterr().err
+    assert warning in said
+    assert said.count("warning") == bool(warning)
+
+
+def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):
+    monkeypatch.setattr(probe, "_MEMORY_BUDGET", 100 * 2**20)
+    assert toy("Heavy").preferred_slots == 2
+
+
+@pytest.mark.parametrize(
+    ("step_seconds", "slots", "threads", "workers"),
+    [(5e-6, 256, 8, 0), (1e-4, 2, 8, 0), (1e-4, 128, 8, 8), (0.1, 3, 8, 3), (0.1, 8, 1, 0)],
+)
+def test_workers_are_used_where_they_pay(step_seconds, slots, threads, workers):
+    profile = probe.Profile("", NESTED, NESTED, None, 30.0, step_seconds=step_seconds)
+    assert profile.workers_for(context(slots, threads=threads)) == workers
