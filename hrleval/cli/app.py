@@ -16,6 +16,7 @@ from pathlib import Path
 from hydra import version
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -24,7 +25,7 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from hrleval.cli import arguments, launching
-from hrleval.cli.arguments import ROOT, key_of
+from hrleval.cli.arguments import ROOT, USER_CONFIGS, key_of
 from hrleval.cli.plan import Plan, plan_jobs
 from hrleval.commands import Command, Outcome
 from hrleval.errors import UserError, unknown
@@ -61,7 +62,9 @@ def _hydra(config_dir: Path | None) -> Iterator[Hydra]:
     if config_dir is not None:
         if not config_dir.is_dir():
             raise UserError(f"--config-dir '{config_dir}' is not a folder")
-        search_path.append("command-line", f"file://{config_dir.resolve()}")
+        search_path.prepend(
+            USER_CONFIGS, f"file://{config_dir.resolve()}", SearchPathQuery("schema")
+        )
     try:
         yield Hydra.create_main_hydra2("hrleval", search_path)
     finally:

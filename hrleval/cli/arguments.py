@@ -10,6 +10,8 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hrleval.errors import UserError
 
 ROOT = "config"
+USER_CONFIGS = "--config-dir"
+"""The flag, which also names that folder in Hydra's search path."""
 GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
 
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/$-]+)=(?P<value>.*)", re.DOTALL)
@@ -37,7 +39,7 @@ def parse(arguments: Sequence[str] | None, conf: Path) -> argparse.Namespace:
     add = parser.add_argument
     add("overrides", nargs="*", metavar="key=value", help="a group's choice, or a setting")
     add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
-    add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own config groups")
+    add("-cd", USER_CONFIGS, type=Path, metavar="DIR", help="a folder of your own config groups")
     add("-c", "--cfg", choices=["job", "hydra", "all"], help="print the config, and do not run")
     return parser.parse_intermixed_args(arguments)
 

@@ -11,7 +11,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from hrleval.cli.arguments import key_of
+from hrleval.cli.arguments import USER_CONFIGS, key_of
 from hrleval.commands import Launch, Outcome
 from hrleval.errors import UserError
 from hrleval.settings import from_config
@@ -47,12 +47,13 @@ def _plain(config: DictConfig) -> Any:
 def _launch(swept_keys: Collection[str], neighbours: int) -> Launch:
     hydra = HydraConfig.get()
     overrides = [override.removeprefix("++") for override in hydra.overrides.task]
+    folders = [s.path for s in hydra.runtime.config_sources if s.provider == USER_CONFIGS]
     return Launch(
         output=Path(hydra.runtime.output_dir),
         number=hydra.job.num if hydra.mode == RunMode.MULTIRUN else 0,
         neighbours=neighbours,
         in_sweep=hydra.mode == RunMode.MULTIRUN,
-        overrides=overrides,
+        overrides=[*overrides, *(f"{USER_CONFIGS}={folder}" for folder in folders)],
         swept={key_of(o): o.partition("=")[2] for o in overrides if key_of(o) in swept_keys},
         choices={
             key.rpartition("@")[2]: choice
