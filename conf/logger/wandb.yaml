@@ -3,3 +3,4 @@ mode: offline
 entity: null
 project: hrleval
 tags: []
+checkpoints: true

@@ -1,12 +1,34 @@
 """Weights & Biases: one run per job, offline until asked."""
 
+from __future__ import annotations
+
+import dataclasses
+import shlex
+import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
+from pydantic import Field
+
+from hrleval.errors import UserError
+from hrleval.evaluation import wandb_layout as layout
+from hrleval.evaluation.wandb_layout import Link
 from hrleval.protocols import Logger, LoggerSettings
 from hrleval.settings import settings
+
+if TYPE_CHECKING:
+    import wandb
+
+STEP_KEY = "env_steps"
+
+Name = Annotated[str, Field(pattern=r"^[^/\\#?%:,]+$", max_length=128)]
+Tag = Annotated[str, Field(min_length=1, max_length=64)]
+
+_failures: dict[object, str] = {}
+"""Why an upload failed, by client session: a sweep waits for a dead server only once."""
 
 
 @settings
@@ -15,46 +37,98 @@ class Wandb(LoggerSettings):
 
     mode: Literal["offline", "online"] = "offline"
     """`offline` needs no login and no network; upload later with `wandb sync`."""
-    entity: str | None = None
+    entity: Name | None = None
     """The team or user; by default the logged-in one."""
-    project: str = "hrleval"
+    project: Name = layout.PROJECT
     """The W&B project."""
-    tags: tuple[str, ...] = ()
+    tags: tuple[Tag, ...] = ()
     """Tags for every run."""
+    checkpoints: bool = True
+    """Upload the agent's files too, so that the run can be reproduced from W&B alone."""
 
     @contextmanager
     def open(self, folder: Path) -> Iterator[Logger]:
-        import wandb
+        if layout.contents(folder) is not None:
+            yield _EvaluationLogger(self)
+            return
+        online = self.mode == "online"
+        if online:
+            try:
+                layout.connect()
+            except UserError as error:
+                raise UserError(f"{error}\nTo go on without it: logger.mode=offline") from error
+        trained = False
+        try:
+            with layout.open_run(folder, self.link(folder), online) as run:
+                yield _TrainingLogger(run)
+                trained = True
+        except UserError as error:
+            if not trained:
+                raise
+            # Raising would record a finished training as a failed one.
+            print(f"warning: {error}\n{_advice(folder, '--include-online')}", file=sys.stderr)
 
-        from hrleval.evaluation.manifest import Manifest
-
-        manifest = Manifest.read(folder)
-        quiet = wandb.Settings(
-            silent=True, console="off", x_disable_stats=True, x_disable_meta=True
-        )
-        with wandb.init(
-            dir=folder,
-            mode=self.mode,
-            entity=self.entity,
-            project=self.project,
-            tags=self.tags,
-            name=manifest.config.get("name") or folder.name,
-            job_type=manifest.command,
-            config=manifest.config,
-            reinit="create_new",
-            settings=quiet,
-        ) as run:
-            yield _WandbLogger(run)
+    def link(self, folder: Path) -> Link:
+        """The folder's run. It follows these settings until it is on the server."""
+        link = Link.read(folder) or Link()
+        wanted = {key: getattr(self, key) for key in ("entity", "project", "tags", "checkpoints")}
+        if link.online or dataclasses.replace(link, **wanted) == link:
+            return link
+        return Link(id=link.id, **wanted)
 
 
-class _WandbLogger(Logger):
-    def __init__(self, run: Any) -> None:
-        self._run = run
+class _EvaluationLogger(Logger):
+    """Writes a finished evaluation in one go, unless its run has all of it already."""
 
-    def log(self, values: Mapping[str, float], step: int) -> None:
-        self._run.log({**values, "env_steps": step})
+    def __init__(self, settings: Wandb) -> None:
+        self._settings = settings
 
     def log_run(self, folder: Path) -> None:
-        from hrleval.evaluation.folder import Result
+        link = self._settings.link(folder)
+        if link.is_uploaded(folder):
+            return
+        if self._settings.mode == "offline":
+            _keep_offline(folder, link)
+        elif failure := _try_upload(folder, link):
+            _keep_offline(folder, dataclasses.replace(link, logged=None))
+            raise UserError(f"{failure}\n{_advice(folder)}")
 
-        self._run.summary.update(Result.load(folder).summary)
+
+class _TrainingLogger(Logger):
+    def __init__(self, run: wandb.Run) -> None:
+        self._run = run
+        run.define_metric(STEP_KEY, hidden=True)
+        run.define_metric("*", step_metric=STEP_KEY)
+
+    def log(self, values: Mapping[str, float], step: int) -> None:
+        self._run.log({**values, STEP_KEY: step})
+
+    def log_run(self, folder: Path) -> None:
+        layout.log_result(self._run, folder)
+
+
+def _advice(folder: Path, *flags: str) -> str:
+    command = shlex.join(["wandb", "sync", *flags, str(folder / "wandb")])
+    return f"The results are safe; upload them with: {command}"
+
+
+def _keep_offline(folder: Path, link: Link) -> None:
+    if link.logged == layout.contents(folder):
+        return
+    for superseded in layout.offline_logs(folder):
+        shutil.rmtree(superseded.parent)
+    with layout.open_run(folder, link, online=False) as run:
+        layout.log_result(run, folder)
+    link.mark_logged(folder, online=False)
+
+
+def _try_upload(folder: Path, link: Link) -> str | None:
+    """The reason why the run is not on the server, if it is not."""
+    session = layout.client().setup
+    if session() not in _failures:
+        try:
+            layout.connect()
+            layout.upload(folder, link)
+        except UserError as error:
+            _failures[session()] = str(error)
+    return _failures.get(session())
