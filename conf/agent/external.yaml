@@ -1,0 +1,4 @@
+_target_: hrleval.agents.external.External
+checkpoint: null
+policy: null
+deterministic: true
