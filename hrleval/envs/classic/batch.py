@@ -1,6 +1,7 @@
 """A classic control problem as a batch of NumPy arrays."""
 
 import importlib.util
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from hrleval.envs.classic.systems import SYSTEMS, Parameters
 from hrleval.envs.physics.changes import changes
+from hrleval.envs.physics.opengl import is_headless
 from hrleval.envs.physics.stock import check_options
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Columns, EnvBatch, EnvContext, Episode, Step
@@ -24,8 +26,8 @@ class ClassicBatch(EnvBatch):
     """
 
     def __init__(self, env_id: str, kwargs: Mapping[str, Any], context: EnvContext) -> None:
-        if context.render and importlib.util.find_spec("pygame") is None:
-            raise UserError(f"videos of {env_id} need pygame: pip install pygame-ce")
+        if context.render:
+            _prepare_pygame(env_id)
         spec = gymnasium.spec(env_id)
         self._system = system = SYSTEMS[env_id]
         self._original = load_env_creator(str(spec.entry_point))(render_mode="rgb_array", **kwargs)
@@ -100,6 +102,13 @@ class ClassicBatch(EnvBatch):
 
     def _observe(self, state: Array) -> Array:
         return np.ascontiguousarray(self._system.observe(np, state).T, np.float32)
+
+
+def _prepare_pygame(env_id: str) -> None:
+    if importlib.util.find_spec("pygame") is None:
+        raise UserError(f"videos of {env_id} need pygame: pip install pygame-ce")
+    if is_headless():  # Or it complains of each display that it fails to find.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
 def _invalid_choices(slots: Array, action: Array, count: int) -> dict[int, str]:

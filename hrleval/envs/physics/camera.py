@@ -22,7 +22,8 @@ class Camera:
         self._model = model = copy.copy(model)
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height
         model.vis.quality.shadowsize = 2048
-        model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE, :2] = 0  # Endless.
+        model.mat_reflectance = 0  # A mirror image doubles the cost of a picture.
+        _unbound_floor(model)
         model.geom_group[model.body_mocapid[model.geom_bodyid] >= 0] = _MOVABLE_GROUP
         self._data = mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, _MAX_GEOMS)
@@ -73,3 +74,12 @@ class Camera:
         end = start + 1.5 * force / np.linalg.norm(force)
         mujoco.mjv_connector(arrow, kind, _ARROW_WIDTH, start, end)
         self._scene.ngeom += 1
+
+
+def _unbound_floor(model: mujoco.MjModel) -> None:
+    """Draw the floor as endless, which it is; a good runner would leave a drawn one behind."""
+    floor = model.geom("floor")
+    if floor.size[0]:
+        tiles = model.material(floor.matid[0])
+        tiles.texrepeat, tiles.texuniform = tiles.texrepeat / floor.size[:2], True
+        floor.size[:2] = 0

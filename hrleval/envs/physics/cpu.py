@@ -118,7 +118,10 @@ def silence_mujoco_log() -> None:
 
 
 def _idle_stages(model: mujoco.MjModel) -> int:
-    """The flags of those stages of a step that have nothing to do in this model."""
+    """The flags of those stages of a step that have nothing to do in this model.
+
+    The mid-phase is never one of them: without it, contacts can come in another order.
+    """
     bit = mujoco.mjtDisableBit
     idle = {
         bit.mjDSBL_EQUALITY: model.neq == 0,
@@ -127,6 +130,5 @@ def _idle_stages(model: mujoco.MjModel) -> int:
         ),
         bit.mjDSBL_SENSOR: model.nsensor == 0,
         bit.mjDSBL_ISLAND: model.ntree == 1,
-        bit.mjDSBL_MIDPHASE: model.body_geomnum.max() <= 4,
     }
     return sum(flag.value for flag, is_idle in idle.items() if is_idle)

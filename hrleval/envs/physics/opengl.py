@@ -14,13 +14,17 @@ from hrleval.errors import UserError
 _PACKAGES = "libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
 
 
+def is_headless() -> bool:
+    """Whether this is Linux with no display."""
+    return sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY"))
+
+
 def backend() -> str:
     """What `MUJOCO_GL` names, or else this machine's way of drawing off screen."""
     chosen = os.environ.get("MUJOCO_GL", "").strip().lower()
     if chosen in ("egl", "osmesa", "glfw", "cgl"):
         return chosen
-    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    if sys.platform == "linux" and not has_display:
+    if is_headless():
         return "egl"
     return "cgl" if sys.platform == "darwin" else "glfw"
 

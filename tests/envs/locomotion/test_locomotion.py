@@ -42,6 +42,11 @@ def test_whole_episodes_equal_gymnasiums_bit_for_bit(env_id):
     assert batch.fps == pytest.approx(1 / peers[0].unwrapped.dt)
 
 
+def test_a_humanoid_that_writhes_on_the_floor_stays_exact_among_its_many_contacts():
+    batch, peers = pair("Humanoid-v5", terminate_when_unhealthy=False)
+    assert assert_same_episodes(batch, peers, range(2)) == [False, False]
+
+
 def another(default):
     if isinstance(default, bool):
         return not default
