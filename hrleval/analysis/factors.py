@@ -16,8 +16,8 @@ Flat: TypeAlias = dict[str, Any]
 """Settings by dotted key. A part's own key holds its short name: `{"agent": "hsd3"}`."""
 
 TRAINING = ("train_seed", "train_step")
-SAMPLING = ("episodes", "seed", "episode_seeds", "shard", "precision", "metric")
-"""Settings that choose which episodes are played, but change none of them."""
+SAMPLING = ("episodes", "seed", "episode_seeds", "precision", "metric", "metrics", "trajectories")
+"""Settings that choose which episodes are played and what is kept of them, but change none."""
 HASH = "agent.sha256"
 """Stands for the content of all of the agent's files."""
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from hrleval.evaluation.folder import Result
@@ -21,12 +22,29 @@ class Table:
     """The leading columns, which say what a row is about."""
     note: str = ""
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.keys, *(name for row in self.rows for name in row)]))
 
-    def is_numeric(self, column: str) -> bool:
-        return any(isinstance(row.get(column), Estimate | int | float) for row in self.rows)
+    @cached_property
+    def interval_columns(self) -> set[str]:
+        return self._holding(Estimate)
+
+    @cached_property
+    def numeric_columns(self) -> set[str]:
+        return self._holding(Estimate, int, float)
+
+    def folded(self) -> "Table":
+        """Narrower: a column of text that says one thing throughout moves into the note."""
+        texts = (name for name in self.columns if name not in (*self.keys, *self.numeric_columns))
+        said = {name: {row.get(name) for row in self.rows} - {""} for name in texts}
+        same = {name: cells for name, cells in said.items() if len(cells) < 2}
+        rows = [{name: row[name] for name in row if name not in same} for row in self.rows]
+        facts = [f"{name}: {cell}." for name, cells in same.items() for cell in cells]
+        return Table(self.title, rows, self.keys, " ".join([*facts, self.note]))
+
+    def _holding(self, *kinds: type) -> set[str]:
+        return {name for row in self.rows for name, cell in row.items() if isinstance(cell, kinds)}
 
 
 def number_text(value: float, error: float = math.nan) -> str:

@@ -104,7 +104,7 @@ def _column(table: Table, name: str) -> list[str]:
     """The heading and the cells, all of one width. Values line up on the right."""
     parts = [cell_parts(row.get(name)) for row in table.rows]
     cells = [value for value, _ in parts]
-    if table.is_numeric(name):
+    if name in table.numeric_columns:
         size = max(map(len, cells))
         cells = [f"{value:>{size}} {interval}".rstrip() for value, interval in parts]
     cells = [cell_text(name), *cells]
@@ -127,6 +127,16 @@ def _span(columns: Iterable[list[str]]) -> int:
 
 def _pad(text: str, size: int) -> str:
     return text + " " * (size - cell_len(text))
+
+
+def print_claim(claim: str, evidence: str, style: str) -> None:
+    """On one line if there is room, else with the evidence below."""
+    line = Text.assemble((cell_text(claim), style), f": {evidence}")
+    if line.cell_len <= _width():
+        Console().print(line, soft_wrap=True)
+    else:
+        print_text(f"{claim}:", style)
+        print_text(f"  {evidence}")
 
 
 def print_text(text: str, style: str = "") -> None:

@@ -1,0 +1,123 @@
+"""What all figures share: the style, a grid of panels, a colour for each contender, and saving."""
+
+import io
+import itertools
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from hrleval.analysis.tables import Table, cell_text
+from hrleval.intervals import Estimate
+
+T = TypeVar("T")
+
+MAX_PANELS = 9
+MAX_LINES = 8
+
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # A $ in a label is a $.
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#7b8494",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.use_mathtext": False,
+    "grid.color": "#e9ecf1",
+    "xtick.color": "#7b8494",
+    "ytick.color": "#7b8494",
+    "xtick.labelcolor": "#30363f",
+    "ytick.labelcolor": "#30363f",
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "hrleval",
+    "pdf.fonttype": 42,  # Conferences refuse Type 3 fonts.
+}
+# Okabe and Ito's colours, which colour-blind readers tell apart; markers do so in print.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#30363f", "#8c8c8c")
+_MARKERS = "os^DvPX<>"
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    figure: Figure
+    data: Table
+    """Every point, also those that there was no room to draw."""
+
+    def saved(self) -> dict[str, bytes]:
+        """The figure by file format. The same data give the same bytes."""
+        self.figure.draw_without_rendering()
+        self.figure.set_layout_engine("none")  # Laying it out is slow, so do it once.
+        files = {}
+        for kind, date in (("svg", "Date"), ("pdf", "CreationDate")):
+            self.figure.savefig(content := io.BytesIO(), format=kind, metadata={date: None})
+            files[kind] = content.getvalue()
+        return files
+
+
+class Palette:
+    """Gives each name the same colour and marker in every figure."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        looks = zip(dict.fromkeys(names), itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
+        self._looks = {name: (colour, marker) for name, colour, marker in looks}
+
+    def colour(self, name: str) -> str:
+        return self._looks[name][0]
+
+    def line(self, name: str) -> dict[str, Any]:
+        return {"color": self.colour(name), "marker": self._looks[name][1], "markersize": 4}
+
+    def legend(self, figure: Figure, names: Iterable[str]) -> None:
+        shown = list(dict.fromkeys(names))
+        handles = [Line2D([], [], **self.line(name)) for name in shown]
+        labels = [short(name) for name in shown]
+        across = int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, labels))))
+        figure.legend(handles, labels, loc="outside lower center", ncols=max(across, 1))
+
+
+def grid(
+    panels: Mapping[str, T], height: float = 2.7, across: int = 3
+) -> tuple[Figure, list[tuple[Axes, T]]]:
+    """A titled panel for each of the first few items."""
+    shown = list(panels.items())[:MAX_PANELS]
+    columns = 2 if len(shown) == 4 else min(len(shown), across)
+    rows = math.ceil(len(shown) / columns)
+    figure = Figure((6.5 if columns == 1 else 10, height * rows + 0.3), layout="constrained")
+    placed = []
+    for i, (title, item) in enumerate(shown):
+        axes = figure.add_subplot(rows, columns, i + 1)
+        axes.set_title(textwrap.fill(short(title, 100), 100 // max(columns, 2)))
+        placed.append((axes, item))
+    return figure, placed
+
+
+def cut_note(panels: Mapping[str, Any], lines: int = 0, most: int = MAX_LINES) -> str:
+    """Says what a figure had no room for."""
+    cuts = [f"the first {MAX_PANELS} of {len(panels)} panels"] * (len(panels) > MAX_PANELS)
+    cuts += [f"the best {most} of {lines} contenders"] * (lines > most)
+    return f" Drawn: {' and '.join(cuts)}; report.filter chooses others." if cuts else ""
+
+
+def band(axes: Axes, x: Sequence[float], y: Sequence[Estimate], **line: Any) -> None:
+    values, lows, highs, *_ = zip(*y, strict=True)
+    axes.fill_between(x, lows, highs, color=line["color"], alpha=0.16, linewidth=0)
+    axes.plot(x, values, linewidth=1.6, markevery=len(x) // 21 + 1, **line)
+
+
+def short(text: str, length: int = 36) -> str:
+    text, half = cell_text(text), length // 2
+    return text if len(text) <= length else f"{text[: half - 1]}…{text[-half:]}"

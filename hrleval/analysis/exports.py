@@ -1,0 +1,85 @@
+"""A table as CSV, Markdown or LaTeX. In each, a user's text stays text."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from hrleval.analysis.tables import Table, cell_parts, cell_text
+from hrleval.evaluation.journal import _cell as spreadsheet_text
+from hrleval.intervals import Estimate
+
+_LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}  # After \\ or \midrule these would be arguments.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
+_SUFFIXES = ("", " low", " high", " n", " method")
+
+
+def to_csv(table: Table) -> str:
+    """Numbers are not rounded, and an estimate has a column for each of its fields."""
+    rows = [_fields(row) for row in table.rows]
+    names = (f"{name}{suffix}" for name in table.columns for suffix in _SUFFIXES)
+    present = {name for row in rows for name in row}
+    columns = [name for name in dict.fromkeys(names) if name in present]
+    text = io.StringIO()
+    lines = [columns, *([row.get(name) for name in columns] for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
+    return text.getvalue()
+
+
+def _fields(row: Any) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, cell in row.items():
+        parts = cell if isinstance(cell, Estimate) else [cell]
+        fields |= {name + suffix: part for suffix, part in zip(_SUFFIXES, parts, strict=False)}
+    return fields
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, str) and not re.fullmatch(r"-[\d.e-]+", value):
+        return spreadsheet_text(value)
+    return value
+
+
+def to_markdown(table: Table) -> str:
+    rule = ["---:" if name in table.numeric_columns else "---" for name in table.columns]
+    heading = [_markdown(name) for name in table.columns]
+    rows = [[_markdown(row.get(name)) for name in table.columns] for row in table.rows]
+    lines = [f"| {' | '.join(cells)} |" for cells in (heading, rule, *rows)]
+    return "\n".join([*lines, "", _markdown(table.note)]).strip() + "\n"
+
+
+def _markdown(cell: Any) -> str:
+    if isinstance(cell, Estimate):
+        return cell_text(cell)
+    return re.sub(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell_text(cell))
+
+
+def to_latex(table: Table) -> str:
+    """A `tabular` for the booktabs package, to `\\input` into a `table`."""
+    alignment = "".join("r" if name in table.numeric_columns else "l" for name in table.columns)
+    cells = [table.columns, *([row.get(name) for name in table.columns] for row in table.rows)]
+    heading, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
+    lines = [
+        f"% {table.title}. {table.note}".rstrip(),
+        rf"\begin{{tabular}}{{{alignment}}}",
+        *(r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex(cell: Any) -> str:
+    value, interval = (part.translate(_LATEX) for part in cell_parts(cell))
+    text = rf"{value} {{\scriptsize {interval}}}" if interval else value
+    return re.sub(r"(?<!e)-", "$-$", text) if isinstance(cell, Estimate | float) else text
+
+
+FORMATS: dict[str, Callable[[Table], str]] = {"csv": to_csv, "md": to_markdown, "tex": to_latex}

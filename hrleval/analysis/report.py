@@ -1,0 +1,207 @@
+"""Ends a sweep: the table and the verdicts in the terminal, `report.html`, and its exports."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import matplotlib
+
+from hrleval.analysis import exports, factors, figures, findings, heat_maps, page
+from hrleval.analysis.canvas import STYLE, Chart, Palette
+from hrleval.analysis.comparisons import Comparison, Verdicts, compare
+from hrleval.analysis.robustness import curves
+from hrleval.analysis.runs import folders_of, join_shards, load_runs
+from hrleval.analysis.selection import filtered, with_outside_data
+from hrleval.analysis.settings import ReportSettings
+from hrleval.analysis.study import Study, arrange
+from hrleval.analysis.suite import suites
+from hrleval.analysis.tables import Table, cell_text, counted, shortfall
+from hrleval.analysis.terminal import print_claim, print_results, print_table, print_text
+from hrleval.errors import UserError
+from hrleval.evaluation.folder import Result
+from hrleval.files import write_whole
+
+PAGE = "report.html"
+EXPORTS = "report"
+
+_MAX_ROWS = 40
+_MAX_VERDICTS = 12
+_COLOURS = {"better": "green", "worse": "red"}
+
+
+def write_report(
+    folders: Sequence[Path],
+    failures: Sequence[tuple[str, str]],
+    settings: ReportSettings,
+    output: Path,
+) -> list[Result]:
+    """Report on these run folders and failed jobs (label, cause). Returns the runs that it read."""
+    loaded, notes = load_runs(folders)
+    _print_notes(notes)
+    if not loaded:
+        raise UserError("found no evaluation that can be read")
+    results, missing = join_shards(filtered(loaded, settings.filter))
+    if len(results) <= _MAX_ROWS:  # First, so that a mistake in the settings does not cost it.
+        print_results(results)
+
+    study = with_outside_data(arrange(results, settings))
+    failed = [
+        f"Failed: {label}: {cause}" if label else f"Failed: {cause}" for label, cause in failures
+    ]
+    verdicts = compare(study)
+    with matplotlib.rc_context(STYLE):
+        tables, charts = _contents(study, verdicts, results)
+        exported = _export(tables, charts, output / EXPORTS)
+    warnings = list(dict.fromkeys([*failed, *missing, *study.notes]))
+    incomplete = _incomplete(results)
+    _print_findings(study, verdicts, tables, jobs=len(results))
+    _print_notes(warnings + incomplete * (len(results) > _MAX_ROWS))
+
+    videos, recorded = page.worst_videos(study)
+    title = settings.title or _title(study)
+    html = page.render(
+        **exported,
+        title=title,
+        facts=_facts(study, results),
+        notes=[*warnings, *incomplete, *notes],
+        metric=study.metric,
+        verdicts=verdicts,
+        leading=_leading(verdicts),
+        nothing_compared=_nothing_compared(study),
+        videos=videos,
+        recorded=recorded,
+        shared=findings.shared_settings(results),
+    )
+    write_whole(output / PAGE, html)
+    print(f"\nReport: {output / PAGE}")
+    if settings.wandb:
+        print(f"W&B report: {_publish(loaded, results, title, verdicts)}")
+    return loaded
+
+
+def _contents(
+    study: Study, verdicts: Verdicts, results: Sequence[Result]
+) -> tuple[dict[str, Table], dict[str, Chart | None]]:
+    robust, tasks = curves(study), suites(study)
+    palette = Palette(group.contender for ranked in study.rankings.values() for group in ranked)
+    tables = {
+        "comparisons": findings.comparisons(study, verdicts),
+        "ranking": findings.ranking(study),
+        "across_tasks": findings.across_tasks(study, tasks),
+        "improvement": findings.improvement(study, tasks),
+        "robustness": findings.robustness(robust),
+        "checkpoints": findings.checkpoints(study),
+        "settings": findings.settings(results),
+    }
+    charts = {
+        "ranking": figures.ranking(study, palette, tables["ranking"]),
+        "profiles": figures.profiles(palette, tasks),
+        "robustness": figures.robustness(study, palette, robust),
+        "heat_map": heat_maps.two_factors(study),
+        "distributions": figures.distributions(study, palette),
+        "option_use": heat_maps.option_use(study),
+        "learning_curves": figures.learning(study, palette),
+    }
+    return tables, charts
+
+
+def _export(
+    tables: Mapping[str, Table], charts: Mapping[str, Chart | None], folder: Path
+) -> dict[str, dict[str, object]]:
+    """Save each table and figure, and give them with their files, as the page takes them."""
+    kept: dict[str, dict[str, object]] = {"tables": {}, "charts": {}}
+    for name, table in tables.items():
+        files = {k: write(table).encode() for k, write in exports.FORMATS.items() if table.rows}
+        _replace(folder / "tables" / name, exports.FORMATS, files)
+        kept["tables"] |= {name: (table, files)} if files else {}
+    for name, chart in charts.items():
+        files = chart.saved() | {"csv": exports.to_csv(chart.data).encode()} if chart else {}
+        _replace(folder / "figures" / name, ("svg", "pdf", "csv"), files)
+        kept["charts"] |= {name: (chart, files)} if files else {}
+    return kept
+
+
+def _replace(stem: Path, kinds: Iterable[str], files: Mapping[str, bytes]) -> None:
+    """What an earlier report wrote under this name must not outlive it."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    for kind in kinds:
+        if kind in files:
+            write_whole(stem.with_suffix(f".{kind}"), files[kind])
+        else:
+            stem.with_suffix(f".{kind}").unlink(missing_ok=True)
+
+
+def _print_findings(
+    study: Study, verdicts: Verdicts, tables: Mapping[str, Table], jobs: int
+) -> None:
+    adds_to_jobs = jobs > _MAX_ROWS or jobs != len(study.groups) or study.references
+    for name in ["ranking"] * bool(adds_to_jobs) + ["across_tasks", "robustness"]:
+        if (table := tables[name]).rows:
+            more = f"{len(table.rows) - _MAX_ROWS:,} more rows are in the report. "
+            note = more * (len(table.rows) > _MAX_ROWS) + table.note
+            print_table(replace(table, rows=table.rows[:_MAX_ROWS], note=note).folded())
+    if leading := _leading(verdicts):
+        print()
+        print_text(f"Verdicts, with the difference in mean {study.metric}", "bold")
+        for comparison in leading:
+            print_claim(comparison.claim, comparison.evidence, _COLOURS.get(comparison.verdict, ""))
+        more = f"{len(verdicts.comparisons) - len(leading):,} more are in the report. "
+        print_text(more * (len(leading) < len(verdicts.comparisons)) + verdicts.note, "dim")
+
+
+def _leading(verdicts: Verdicts) -> Sequence[Comparison]:
+    return verdicts.comparisons[:_MAX_VERDICTS]
+
+
+def _print_notes(notes: Sequence[str]) -> None:
+    for note in notes[:_MAX_ROWS]:
+        print_text(note, "yellow")
+    if len(notes) > _MAX_ROWS:
+        print_text(f"{len(notes) - _MAX_ROWS:,} more notes are in the report.", "yellow")
+
+
+def _incomplete(results: Sequence[Result]) -> list[str]:
+    return [
+        f"Incomplete: '{result.folder}' has {lacking}. {result.manifest.error or ''}".strip()
+        for result in results
+        if (lacking := shortfall(result))
+    ]
+
+
+def _title(study: Study) -> str:
+    names = list(dict.fromkeys(group.contender for group in study.groups))
+    who = " vs ".join(names) if len(names) <= 3 else counted(len(names), "contender")
+    where = " and ".join(study.envs) if len(study.envs) <= 2 else f"{len(study.envs)} environments"
+    return f"{who} on {where}" if names else "No episode was scored"
+
+
+def _facts(study: Study, results: Sequence[Result]) -> list[str]:
+    varied = ", ".join(dict.fromkeys([*study.contender_keys, *study.condition_keys]))
+    return [
+        counted(len(results), "run"),
+        counted(sum(result.summary["episodes"] for result in results), "episode"),
+        *[f"varying {varied}"] * bool(varied),
+        f"ranked by {study.metric}" + ", lower is better" * (study.sign < 0),
+    ]
+
+
+def _nothing_compared(study: Study) -> str:
+    if len(study.groups) != 1:
+        return "No two contenders faced the same conditions; report.group_by says what to compare."
+    [group] = study.groups
+    score = f"{study.metric} of {cell_text(group.estimate)}"
+    return f"{group.contender} has a mean {score} on {group.settings['env']} (95%, {group.basis})."
+
+
+def _publish(
+    loaded: Sequence[Result], results: Sequence[Result], title: str, verdicts: Verdicts
+) -> str:
+    from hrleval.analysis.wandb_report import publish
+
+    shown = {folder for result in results for folder in folders_of(result)}
+    jobs = [result for result in loaded if result.folder in shown]
+    runs, keys = factors.factors_of([job.manifest for job in jobs])
+    keys += [key for key in factors.TRAINING if factors.varies_within(runs, key, keys)]
+    sentences = [f"{one.claim}: {one.evidence}." for one in verdicts.comparisons]
+    differing = [key for key in keys if key != factors.HASH]
+    return publish(jobs, title, differing, sentences + [verdicts.note] * bool(sentences))

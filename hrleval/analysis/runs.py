@@ -1,0 +1,127 @@
+"""Finds run folders, reads them as data, and joins those that evaluated the same thing."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from hrleval.analysis.factors import grouped
+from hrleval.analysis.tables import counted
+from hrleval.errors import UserError
+from hrleval.evaluation import manifest as manifests
+from hrleval.evaluation.folder import EPISODES, Result
+from hrleval.evaluation.manifest import Manifest
+from hrleval.evaluation.summary import summarise
+from hrleval.progress import progress_bar
+
+_LIST_KEYS = ("seed", "episode_seeds")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sharded(Result):
+    """An evaluation that several jobs shared."""
+
+    shards: Sequence[Result] = ()
+
+
+def folders_of(result: Result) -> list[Path]:
+    parts = result.shards if isinstance(result, Sharded) else [result]
+    return [part.folder for part in parts if part.folder]
+
+
+def find_runs(roots: Sequence[Path]) -> list[Path]:
+    """The run folders at or under these folders, each once."""
+    seen: set[Path] = set()
+    return [folder for root in roots for folder in _runs_under(root, seen)]
+
+
+def _runs_under(root: Path, seen: set[Path]) -> Iterator[Path]:
+    for name, children, files in os.walk(root, followlinks=True):
+        folder = Path(name)
+        is_new, is_run = folder.resolve() not in seen, manifests.NAME in files or EPISODES in files
+        seen.add(folder.resolve())
+        children[:] = sorted(children) if is_new and not is_run else []
+        if is_new and is_run:
+            yield folder
+
+
+def load_runs(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
+    """The evaluations among these runs, and a note on each folder that cannot be read."""
+    results, notes = [], []
+    for folder in progress_bar(len(folders), "run", iterable=folders, delay=2):
+        try:
+            if Manifest.read(folder).command == "evaluate":
+                results.append(_load(folder))
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            notes.append(f"Skipped the damaged folder '{folder}': {cause}")
+    return results, notes
+
+
+def _load(folder: Path) -> Result:
+    """The rows are the record: a summary that was copied without all of them is not believed."""
+    result = Result.load(folder)
+    if not pd.api.types.is_integer_dtype(result.episodes["seed"]) and len(result.episodes):
+        raise UserError(f"the seed column of {EPISODES} should hold whole numbers")
+    summary = result.summary | summarise(result.episodes, result.summary["planned"])
+    return dataclasses.replace(result, summary=summary)
+
+
+def join(results: Sequence[Result]) -> Result:
+    """Runs of one checkpoint under one condition, as one. No episode counts twice."""
+    if len(results) == 1:
+        return results[0]
+    newest = sorted(results, key=lambda result: result.manifest.started, reverse=True)
+    rows = pd.concat([result.episodes for result in newest], keys=range(len(newest)))
+    rows = rows.sort_values("outcome", key=lambda outcome: outcome == "error", kind="stable")
+    source = pd.Series(rows.index.get_level_values(0), rows.index)
+    rows = rows[source == source.groupby(rows["seed"].to_numpy()).transform("first")]
+    rows = rows.sort_values("episode", kind="stable", ignore_index=True).infer_objects()
+    return dataclasses.replace(
+        newest[0], episodes=rows, summary=summarise(rows, _planned(results, rows))
+    )
+
+
+def _planned(results: Sequence[Result], rows: pd.DataFrame) -> int:
+    """Of runs with the same list of episodes, the longest plan holds; other lists add to it."""
+    lists = grouped(results, lambda r: str([r.manifest.config.get(k) for k in _LIST_KEYS]))
+    planned = 0
+    for alike in lists.values():
+        seeds = pd.concat([result.episodes["seed"] for result in alike])
+        planned += max(0, max(map(_whole_plan, alike)) - int(rows["seed"].isin(seeds).sum()))
+    return len(rows) + planned
+
+
+def _whole_plan(result: Result) -> int:
+    config = result.manifest.config
+    if config.get("shard"):
+        return int(len(config.get("episode_seeds") or ()) or config["episodes"])
+    return int(result.summary["planned"])
+
+
+def join_shards(results: Sequence[Result]) -> tuple[list[Result], list[str]]:
+    """Each sharded evaluation as one run, and a note on each that lacks shards."""
+    whole = [result for result in results if not result.manifest.config.get("shard")]
+    shards = [result for result in results if result.manifest.config.get("shard")]
+    notes = []
+    for parts in grouped(shards, lambda result: result.manifest.fingerprint).values():
+        joined = join(parts)
+        summary = summarise(joined.episodes, _whole_plan(joined))
+        config = joined.manifest.config | {"shard": None}
+        overrides = tuple(o for o in joined.manifest.overrides if not o.startswith("shard="))
+        manifest = dataclasses.replace(joined.manifest, config=config, overrides=overrides)
+        whole.append(Sharded(joined.episodes, summary, manifest, joined.folder, parts))
+        if len(joined.episodes) < summary["planned"]:
+            notes += _missing_shards(parts)
+    return whole, notes
+
+
+def _missing_shards(parts: Sequence[Result]) -> list[str]:
+    found = sorted({str(part.manifest.config["shard"]) for part in parts})
+    total = found[0].rpartition("/")[2]
+    if not total.isdigit() or len(found) >= int(total):
+        return []
+    lacking = counted(int(total) - len(found), "shard")
+    return [f"Missing {lacking} of the run in '{parts[0].folder}': found {', '.join(found)}."]

@@ -1,0 +1,68 @@
+"""What the user adds to a study or takes from it: `report.filter`, `scores` and `references`."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hrleval.analysis import factors
+from hrleval.analysis.factors import grouped, value_text
+from hrleval.analysis.published import read_references, read_scores
+from hrleval.analysis.robustness import distance
+from hrleval.analysis.study import Group, Study
+from hrleval.errors import UserError, unknown
+from hrleval.evaluation.folder import Result
+
+
+def filtered(results: Sequence[Result], wanted: Mapping[str, Any]) -> list[Result]:
+    """The runs that have, for every key, its value or one of its list."""
+    runs = [(factors.settings_of(result.manifest), result) for result in results]
+    known = {
+        key for run, result in runs for key in (*run, *factors.flatten(result.manifest.config))
+    }
+    for key, value in factors.flatten(wanted).items():
+        if key not in known:
+            raise unknown("report.filter key", key, known)
+        allowed = [value_text(item) for item in (value if isinstance(value, list) else [value])]
+        present = sorted({value_text(run.get(key)) for run, _ in runs})
+        runs = [(run, result) for run, result in runs if value_text(run.get(key)) in allowed]
+        if not runs:
+            choices = ", ".join(text or "null" for text in present)
+            raise UserError(f"report.filter leaves no run with {key}={value}; there are: {choices}")
+    return [result for _, result in runs]
+
+
+def with_outside_data(study: Study) -> Study:
+    settings, envs = study.settings, study.envs
+    if settings.references:
+        study = dataclasses.replace(study, references=read_references(settings.references, envs))
+        if lacking := [env for env in envs if env not in study.references]:
+            study.notes.append(f"No reference scores, so not normalised: {', '.join(lacking)}.")
+    if settings.scores:
+        published = _published_groups(study, settings.scores)
+        study = dataclasses.replace(study, groups=[*study.groups, *published])
+    return study
+
+
+def _published_groups(study: Study, path: Path) -> list[Group]:
+    """Each stands in its environment's unperturbed condition, named after the file."""
+    envs = study.envs
+    scores = read_scores(path, envs, study.metric)
+    others = sorted({score.env for score in scores} - set(envs))
+    if all(score.env in others for score in scores):
+        raise UserError(f"'{path}' has no score for {', '.join(envs)}; spell the name as that is")
+    if others:
+        study.notes.append(f"Left out of '{path.name}', for want of runs: {', '.join(others)}.")
+    groups = []
+    kept = (score for score in scores if score.env in envs)
+    for (method, env), runs in grouped(kept, lambda score: (score.method, score.env)).items():
+        hosts = [g for g in study.groups if g.settings["env"] == env and not distance(study, g)]
+        condition = hosts[0].condition if hosts else f"{env} as published"
+        settings = {key: hosts[0].settings.get(key) for key in study.condition_keys if hosts}
+        values = {i: pd.Series([run.score]) for i, run in enumerate(runs)}
+        settings |= {"env": env, "method": method}
+        name = f"{method} ({path.stem})"
+        groups.append(Group(name, condition, settings, values, spread=runs[0].spread))
+    return groups

@@ -1,0 +1,73 @@
+"""Across tasks: normalised scores, their IQM, performance profiles and chances of improvement."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hrleval.analysis import factors
+from hrleval.analysis.bootstrap import Resampled
+from hrleval.analysis.factors import grouped
+from hrleval.analysis.published import Reference
+from hrleval.analysis.study import Group, Study
+from hrleval.trees import Array
+
+
+@dataclass(frozen=True)
+class Suite:
+    """The contenders that played every task under one condition."""
+
+    condition: str
+    tasks: Sequence[str]
+    scores: Mapping[str, Resampled]
+    """By contender, best first."""
+    thresholds: Array
+    """Spans the normalised scores."""
+
+
+def suites(study: Study) -> list[Suite]:
+    references = study.references or _observed_ranges(study)
+    if len(references) < 2:
+        return []
+    runs = [group.settings for group in study.groups if group.chosen]
+    keys = [key for key in study.condition_keys if factors.varies_within(runs, key, ["env"])]
+    usable = (group for group in study.groups if group.settings["env"] in references)
+    conditions = grouped(usable, lambda group: factors.label(group.settings, keys))
+    found = (_suite(study, name, groups, references) for name, groups in conditions.items())
+    return [suite for suite in found if suite]
+
+
+def _suite(
+    study: Study, condition: str, groups: Sequence[Group], references: Mapping[str, Reference]
+) -> Suite | None:
+    tasks = sorted({group.settings["env"] for group in groups})
+    played = {
+        name: {group.settings["env"]: _normalised(group, references) for group in own}
+        for name, own in grouped(groups, lambda group: group.contender).items()
+    }
+    whole = {name: runs for name, runs in played.items() if len(runs) == len(tasks)}
+    if partial := [name for name in played if name not in whole]:
+        study.notes.append(f"Not ranked across tasks, for lack of some: {', '.join(partial)}.")
+    if len(tasks) < 2 or not whole:
+        return None
+    generator = np.random.default_rng(0)
+    scores = {name: Resampled([runs[t] for t in tasks], generator) for name, runs in whole.items()}
+    ranked = sorted(scores.items(), key=lambda item: -item[1].interquartile_mean().value)
+    every = np.concatenate([task for runs in whole.values() for task in runs.values()])
+    thresholds = np.linspace(min(every.min(), 0), max(every.max(), 1), 101)
+    return Suite(condition, tasks, dict(ranked), thresholds)
+
+
+def _normalised(group: Group, references: Mapping[str, Reference]) -> Array:
+    low, high = references[group.settings["env"]]
+    return (np.array([scores.mean() for scores in group.runs.values()]) - low) / (high - low)
+
+
+def _observed_ranges(study: Study) -> dict[str, Reference]:
+    """Without reference scores, each task's worst run is 0 and its best is 1."""
+    ranges = {}
+    for env, groups in grouped(study.groups, lambda group: group.settings["env"]).items():
+        means = sorted(scores.mean() for group in groups for scores in group.runs.values())
+        if means[0] < means[-1]:
+            ranges[env] = Reference(*[means[0], means[-1]][:: study.sign])
+    return ranges

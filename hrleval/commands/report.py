@@ -1,0 +1,61 @@
+"""`command=report`."""
+
+import glob
+from datetime import datetime
+from pathlib import Path
+from typing import ClassVar
+
+from hrleval.analysis.settings import ReportSettings
+from hrleval.commands import Command, Launch
+from hrleval.errors import UserError
+from hrleval.settings import settings
+
+
+@settings
+class Report(Command):
+    """Compare runs that were made earlier. They are only read, and nothing in them is run."""
+
+    makes_runs: ClassVar[bool] = False
+
+    runs: str | tuple[str, ...]
+    """Folders to search, patterns such as `outputs/2027*`, or W&B addresses, between commas."""
+    output: Path | None = None
+    """Where the report goes; by default into `runs` if that is one folder, else under `outputs`."""
+    report: ReportSettings = ReportSettings()
+    """What to compare, and how."""
+
+    def run(self, launch: Launch) -> None:
+        from hrleval.analysis.wandb_runs import download, is_wandb
+
+        sources = self._sources()
+        addresses = [source for source in sources if is_wandb(source)]
+        roots = [root for source in sources if source not in addresses for root in _folders(source)]
+        fresh = Path("outputs") / f"report_{datetime.now():%Y-%m-%d_%H-%M-%S}"
+        output = (self.output or (fresh if addresses or len(roots) > 1 else roots[0])).expanduser()
+        roots += [run for address in addresses for run in download(address, output / "runs")]
+
+        from hrleval.analysis.report import write_report
+        from hrleval.analysis.runs import find_runs
+
+        if not (folders := find_runs(roots)):
+            raise UserError(
+                f"no runs in '{', '.join(sources)}'; a run's folder has a manifest.json"
+            )
+        write_report(folders, [], self.report, output)
+
+    def _sources(self) -> list[str]:
+        """A folder's name may itself have a comma."""
+        if isinstance(self.runs, str) and Path(self.runs).expanduser().exists() and self.runs:
+            return [self.runs]
+        parts = self.runs.strip("[]").split(",") if isinstance(self.runs, str) else self.runs
+        if sources := [source for part in parts if (source := part.strip(" '\""))]:
+            return sources
+        raise UserError("runs is empty; name a folder of runs")
+
+
+def _folders(source: str) -> list[Path]:
+    path = Path(source).expanduser()
+    matches = [path] if path.exists() else map(Path, sorted(glob.glob(str(path))))  # noqa: PTH207
+    if folders := [match for match in matches if match.is_dir()]:
+        return folders
+    raise UserError(f"runs: '{source}' is not a folder")
