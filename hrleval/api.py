@@ -1,11 +1,22 @@
 """The command line's job, from Python."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import pydantic
 
+from hrleval.agents.external import External
+from hrleval.agents.hsd3 import Hsd3
+from hrleval.agents.random import Random
+from hrleval.agents.recognise import recognise
+from hrleval.agents.sb3 import Sb3, live
+from hrleval.envs.bipedal import Bipedal
+from hrleval.envs.external import Gym
 from hrleval.errors import UserError
 from hrleval.evaluation import runner
 from hrleval.evaluation.folder import Result
@@ -14,34 +25,78 @@ from hrleval.evaluation.settings import Evaluation
 from hrleval.protocols import AgentSettings, EnvSettings, PerturbationSettings
 from hrleval.settings import describe_invalid
 
+_NAMED_AGENTS = {"hsd3": Hsd3, "random": Random}
+_NAMED_ENVS = {"walker": Bipedal}
+_READERS = {"hsd3": Hsd3, "sb3": Sb3, "external": External}
+
 
 def evaluate(
-    agent: AgentSettings,
-    env: EnvSettings,
+    agent: Any,
+    env: Any = None,
     *,
     perturbation: PerturbationSettings | None = None,
-    folder: str | Path | None = None,
+    deterministic: bool | None = None,
+    folder: str | PathLike[str] | None = None,
     resume: bool = False,
     progress: bool = True,
     **settings: Any,
 ) -> Result:
     """Play a fixed list of seeded episodes, and return their rows and summary.
 
+    `agent` is a checkpoint's path, a live SB3 model, a callable on batches, an `Agent`, `"hsd3"`,
+    `"random"` or an agent's settings. `env` is a Gymnasium id, a function that makes an
+    environment, `"walker"` or an environment's settings; by default the checkpoint's own.
     `settings` are the command line's keys, such as `episodes`, `seed` and `max_steps`: see
     `Evaluation`. Nothing is written unless `folder` is given.
     """
     try:
-        evaluation = Evaluation(agent=agent, env=env, perturbation=perturbation, **settings)
+        agent = _agent_settings(agent, Path(folder) if folder else None)
+        # `agent` stays referenced: a live model's snapshot lasts only as long as its settings.
+        acting = agent if deterministic is None else replace(agent, deterministic=deterministic)
+        env = _env_settings(env, acting)
+        evaluation = Evaluation(agent=acting, env=env, perturbation=perturbation, **settings)
     except pydantic.ValidationError as error:
         raise UserError(describe_invalid(error)) from None
     evaluation, provenance = resolve(evaluation)
-    parts = {"agent": evaluation.agent, **evaluation.perturbations()}
-    names = {key: _snake_case(type(part).__name__) for key, part in parts.items()}
-    manifest = runner.describe(evaluation, provenance, {"perturbation": "none"} | names)
+    manifest = runner.describe(evaluation, provenance, _names(evaluation))
     if folder is None:
         return runner.run_in_memory(evaluation, manifest, progress)
     return runner.run_in_folder(evaluation, manifest, Path(folder), resume, progress)
 
 
-def _snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+def _agent_settings(agent: Any, folder: Path | None) -> Any:
+    if isinstance(agent, AgentSettings):
+        return agent
+    if isinstance(agent, str) and agent in _NAMED_AGENTS:
+        return _NAMED_AGENTS[agent]()
+    if isinstance(agent, str | PathLike):
+        return _READERS.get(recognise(Path(agent)), Hsd3)(checkpoint=Path(agent))
+    if live.is_model(agent):
+        # A used folder keeps the snapshot that its rows came from.
+        keep = folder is not None and not (folder / "agent").exists()
+        return live.from_model(agent, folder / "agent" if folder and keep else None)
+    return External(policy=agent)
+
+
+def _env_settings(env: Any, agent: AgentSettings) -> EnvSettings:
+    if isinstance(env, EnvSettings):
+        return env
+    if env is None:
+        return Bipedal() if isinstance(agent, Hsd3) else Gym()
+    if isinstance(env, str):
+        return _NAMED_ENVS[env]() if env in _NAMED_ENVS else Gym(id=env)
+    if isinstance(env, gymnasium.Env) or not callable(env):
+        raise UserError(
+            f"env is a {type(env).__name__}, but each slot needs an environment of its own; "
+            "give its id, or a function that makes one"
+        )
+    return Gym(make=env)
+
+
+def _names(evaluation: Evaluation) -> Mapping[str, str]:
+    """The names that the command line would have given the parts."""
+    names = {"perturbation": "none"}
+    for key, part in {"agent": evaluation.agent, **evaluation.perturbations()}.items():
+        name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(part).__name__).lower()
+        names[key] = name.replace("observation_", "obs_").replace("unperturbed", "none")
+    return names

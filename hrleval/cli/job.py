@@ -29,8 +29,7 @@ def run_job(swept_keys: Collection[str], neighbours: int, config: DictConfig) ->
     except Exception as error:
         traceback.print_exc()
         cause = f"{type(error).__name__}: {error}"
-    job = " ".join(f"{key}={value}" for key, value in launch.swept.items())
-    print(f"error: {job}: {cause}" if job else f"error: {cause}", file=sys.stderr)
+    print(": ".join(filter(None, ["error", launch.label, cause])), file=sys.stderr)
     return Outcome(launch, error=cause)
 
 

@@ -11,8 +11,8 @@ from hydra.core.override_parser.types import Override
 
 from hrleval.agents.recognise import recognise
 from hrleval.cli.arguments import key_of, quote
+from hrleval.cli.checkpoint_sets import LabelledFile, find_checkpoints
 from hrleval.errors import UserError
-from hrleval.evaluation.checkpoint_sets import LabelledFile, find_checkpoints
 from hrleval.evaluation.settings import LABELS
 
 MAX_JOBS = 100_000

@@ -36,6 +36,11 @@ class Launch:
     """How many jobs run on this machine at once, this one included."""
 
     @property
+    def label(self) -> str:
+        """What tells this job from the others of its sweep."""
+        return " ".join(f"{key}={value}" for key, value in self.swept.items())
+
+    @property
     def sweep(self) -> str | None:
         return self.output.name if self.in_sweep else None
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from hrleval.analysis.settings import ReportSettings
 from hrleval.commands import AnyLogger, Command, Launch, Outcome
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import Evaluation
@@ -16,8 +17,10 @@ class Evaluate(Evaluation, Command):
 
     logger: AnyLogger
     """Where the result goes besides the run folder."""
+    report: ReportSettings = ReportSettings()
+    """What the report at the end of a sweep compares, and how."""
     checkpoints: str | None = None
-    """A job for each file of a pattern such as `runs/{method}/{train_step}.zip`, a folder or a CSV."""
+    """A job for each file of a pattern (`runs/{method}/{train_step}.zip`), folder or CSV."""
     resume: bool = False
     """Continue the run or sweep in the output folder, playing only what is missing."""
 
@@ -38,12 +41,21 @@ class Evaluate(Evaluation, Command):
         return folder
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
+        """A single run gets its table; a sweep, the report too."""
         from hrleval.analysis.terminal import print_results
         from hrleval.evaluation.folder import Result
 
-        folders = dict.fromkeys(outcome.folder for outcome in outcomes if outcome.folder)
-        results = [Result.load(folder) for folder in folders]
-        print_results(results)
-        print(f"Saved in {outcomes[0].launch.output}")
+        launch = outcomes[0].launch
+        folders = list(dict.fromkeys(outcome.folder for outcome in outcomes if outcome.folder))
+        if launch.in_sweep or self.report != ReportSettings():
+            from hrleval.analysis.report import write_report
+
+            failures = [(o.launch.label, o.error) for o in outcomes if o.error is not None]
+            results = write_report(folders, failures, self.report, launch.output)
+        else:
+            print_results(results := [Result.load(folders[0])])
+            print(f"\nRun folder: {launch.output}")
         if failed := sum(result.summary["errors"] for result in results):
-            raise UserError(f"{failed} episodes ended in an error; episodes.csv has their causes")
+            raise UserError(
+                f"episodes that ended in an error: {failed}; episodes.csv has the causes"
+            )

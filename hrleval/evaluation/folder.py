@@ -51,6 +51,14 @@ class Result:
         return result if whole and ended and _same_job(result.manifest, manifest) else None
 
 
+def is_evaluation(folder: Path) -> bool:
+    """Whether a run is not of another command. A damaged one counts, so that it is not missed."""
+    try:
+        return Manifest.read(folder).command == "evaluate"
+    except UserError:
+        return True
+
+
 @contextmanager
 def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[None]:
     """Hold `folder` for one job, and record in its manifest if the job stops early."""

@@ -63,8 +63,6 @@ class Manifest(Settings):
     """The commit of the repository that the command was run in."""
     dirty: bool | None = Field(default_factory=lambda: _is_dirty())
     """Whether its tracked files differed from that commit."""
-    directory: str = Field(default_factory=lambda: str(Path.cwd()))
-    """Where the command was run, which relative paths start from."""
 
     def write(self, folder: Path) -> None:
         write_json(folder / NAME, dataclasses.asdict(self))
@@ -96,7 +94,8 @@ def describe_files(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
 def _versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for package in _PACKAGES:
-        found |= {package: installed.version for installed in metadata.distributions(name=package)}
+        if installed := next(iter(metadata.distributions(name=package)), None):
+            found[package] = installed.version
     return found
 
 

@@ -69,7 +69,7 @@ class Evaluation(Settings):
     precision: Positive | None = None
     """Stop, before `episodes`, once the 95% interval of `metric` reaches no further than ± this."""
     shard: Annotated[str, AfterValidator(_check_shard)] | None = None
-    """`i/n`, from 1: play only every n-th episode, starting at the i-th. Reports join the shards."""
+    """`i/n`, from 1: play only every n-th episode, from the i-th. Reports join the shards."""
 
     metrics: dict[str, Reduction] = Field(default_factory=dict)
     """Entries of the environment's `info` to keep as columns, each by `last`, `sum` or `max`."""

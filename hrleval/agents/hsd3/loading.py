@@ -78,7 +78,7 @@ def choose_goal_space(
     first = candidates[0]
     raise UserError(
         f"HSD-3 needs observations with '{first.robot_key}' and {len(first.features)} "
-        f"'{first.key}', as env=walker has; this environment gives {sizes or observation_space.shape}"
+        f"'{first.key}', as env=walker has; this one gives {sizes or observation_space.shape}"
     )
 
 

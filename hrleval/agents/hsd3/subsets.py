@@ -1,7 +1,7 @@
 """The subset grammar: which combinations of goal features the high level chooses between.
 
 A subset is text such as `0,3+4`: groups joined by commas, each of feature ids joined by pluses.
-Its rank counts groups. The order of a list of subsets indexes policy heads, so it is the original's.
+Its rank counts groups. The order of a list of subsets indexes policy heads: it is the original's.
 """
 
 import itertools

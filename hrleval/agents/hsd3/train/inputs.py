@@ -88,7 +88,7 @@ def high_level_selection(
 def mirror_orders(
     interface: Interface, profile: Profile, robot_size: int, actions: int
 ) -> tuple[Array, Array] | None:
-    """How a mirror reorders the skill's input and action, if it maps the subsets onto themselves."""
+    """How a mirror reorders the skill's input and action, if the skill steers both sides."""
     slot_of = {feature: slot for slot, feature in enumerate(interface.ids.tolist())}
     pairs = profile.twin_features.items()
     if not profile.twin_actions or any((a in slot_of) != (b in slot_of) for a, b in pairs):

@@ -1,0 +1,69 @@
+"""`command=reproduce`."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from hrleval.commands import Command, Launch
+from hrleval.errors import UserError
+from hrleval.files import require_file
+from hrleval.settings import Index, Positive, Settings, settings
+
+
+@settings
+class AgentFiles(Settings):
+    """Where the agent is now."""
+
+    checkpoint: Path | None = None
+    """The checkpoint, if it has moved; it is checked against the recorded hash."""
+
+
+@settings
+class Reproduce(Command):
+    """Play recorded runs again from their manifests. The exit code is 0 only if they agree."""
+
+    makes_runs: ClassVar[bool] = False
+
+    runs: str
+    """A run's or a sweep's folder, a W&B run's address, or `wandb://entity/project/id`."""
+    agent: AgentFiles = AgentFiles()
+    """Where the agent is now."""
+    margin: Positive = 0.05
+    """Rows that differ are equivalent if the mean moved less than this share of its size."""
+    episode: Index | None = None
+    """Play only this episode, of one run."""
+    video: bool = False
+    """Record `episode` into the run's `videos/`."""
+    trust: bool = False
+    """Allow a run to name code from outside hrleval, and files that can run code."""
+
+    def __post_init__(self) -> None:
+        if self.video and self.episode is None:
+            raise UserError("video records one episode; add episode=N")
+
+    def run(self, launch: Launch) -> None:
+        from hrleval.analysis.reproduction import Request, reproduce_all
+        from hrleval.analysis.wandb_runs import is_wandb
+
+        checkpoint = self.agent.checkpoint and require_file(self.agent.checkpoint)
+        request = Request(
+            checkpoint, is_wandb(self.runs), self.margin, self.episode, self.video, self.trust
+        )
+        if not reproduce_all(self._folders(), request).agrees:
+            raise UserError("the recorded results were not reproduced")
+
+    def _folders(self) -> list[Path]:
+        from hrleval.analysis import wandb_runs
+        from hrleval.analysis.runs import find_runs
+        from hrleval.evaluation.folder import is_evaluation
+
+        if wandb_runs.is_wandb(self.runs):
+            folders = wandb_runs.download(self.runs, Path("outputs", "downloaded"))
+        elif (root := Path(self.runs).expanduser()).is_dir():
+            folders = [folder for folder in find_runs([root]) if is_evaluation(folder)]
+        else:
+            raise UserError(f"runs: '{self.runs}' is not a folder")
+        if not folders:
+            raise UserError(f"no evaluation in '{self.runs}'; a run's folder has a manifest.json")
+        if self.episode is not None and len(folders) > 1:
+            raise UserError(f"episode needs one run's folder, such as runs={folders[0]}")
+        return folders

@@ -1,0 +1,94 @@
+"""Rebuilds a recorded run from its manifest, and plays its episodes again."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hrleval.errors import UserError
+from hrleval.evaluation.journal import MemoryJournal
+from hrleval.evaluation.manifest import Manifest
+from hrleval.evaluation.session import open_session
+from hrleval.evaluation.settings import Evaluation
+from hrleval.files import sha256
+from hrleval.networks import resolve_device
+from hrleval.progress import progress_bar
+from hrleval.settings import Part, from_config, locate
+
+_EVALUATION = f"{Evaluation.__module__}.{Evaluation.__name__}"
+
+
+def find_files(manifest: Manifest, folder: Path) -> dict[str, Path]:
+    """Where the files that the agent's settings name are now, by role."""
+    agent = manifest.config.get("agent", {})
+    return {
+        role: _find(Path(file["path"]), file["sha256"], folder)
+        for role, file in manifest.files.items()
+        if agent.get(role) is not None
+    }
+
+
+def _find(recorded: Path, content: str, folder: Path) -> Path:
+    """Where it was or, by the end of its path, where it has moved with the run or project."""
+    roots = [folder, *folder.resolve().parents, Path.cwd()]
+    tails = [Path(*recorded.parts[start:]) for start in range(1, len(recorded.parts))]
+    places = [recorded, *(root / tail for tail in tails for root in roots)]
+    return next((path for path in places if path.is_file() and sha256(path) == content), recorded)
+
+
+def rebuild(manifest: Manifest, files: Mapping[str, Path], trust: bool) -> Evaluation:
+    """The recorded job, on its own device and batch size, reading `files` for those it named.
+
+    Only the caller's `trust` counts, never the manifest's.
+    """
+    config = manifest.config
+    if not trust and (code := next(_foreign_code(config), None)):
+        raise UserError(
+            f"the run names code from outside hrleval ({code}); add trust=true to run it"
+        )
+    agent = config.get("agent", {})
+    moved = {role: str(path) for role, path in files.items()}
+    how = {"num_envs": manifest.num_envs or "auto", "threads": "auto", "trust": trust}
+    evaluation = from_config(config | how | {"agent": agent | moved, "_target_": _EVALUATION})
+    return dataclasses.replace(evaluation, device=_device_or_cpu(manifest.device))
+
+
+def play_again(evaluation: Evaluation, indices: pd.Series) -> pd.DataFrame:
+    """The rows of the episodes with these indices."""
+    wanted, journal = set(indices), MemoryJournal()
+    last = max(wanted)
+    listed = itertools.takewhile(lambda episode: episode.index <= last, evaluation.episode_list())
+    with open_session(evaluation) as session, progress_bar(len(wanted), "episode") as bar:
+        for rows in session.rows(episode for episode in listed if episode.index in wanted):
+            journal.append(rows)
+            bar.update(len(rows))
+    return journal.rows()
+
+
+def _device_or_cpu(device: str | None) -> str:
+    try:
+        return resolve_device(device or "cpu")
+    except UserError:
+        return "cpu"
+
+
+def _foreign_code(config: Any, key: str = "") -> Iterator[str]:
+    """Each setting that would import or call anything but one of our own settings classes."""
+    if isinstance(config, dict):
+        for name, value in config.items():
+            yield from _foreign_code(value, f"{key}.{name}".lstrip("."))
+    elif isinstance(config, list):
+        for value in config:
+            yield from _foreign_code(value, key)
+    elif config is not None and _imports(key, str(config)):
+        yield f"{key}={config}"
+
+
+def _imports(key: str, value: str) -> bool:
+    if key.endswith("_target_"):
+        target = locate(value) if value.startswith("hrleval.") else None
+        return not (isinstance(target, type) and issubclass(target, Part))
+    return key in ("env.make", "agent.policy") or (key == "env.id" and ":" in value)

@@ -1,0 +1,126 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from hrleval.cli.app import CONF
+from hrleval.cli.arguments import GROUPS, group_choices
+
+TOYS = f"--config-dir {Path(__file__).parents[1] / 'conf'} env=countdown logger=none episodes=5"
+
+
+def configs(folder):
+    return [
+        json.loads(path.read_text())["config"] for path in sorted(folder.rglob("manifest.json"))
+    ]
+
+
+def test_the_headline_command_leaves_a_table_a_run_folder_and_a_wandb_run(cli, tmp_path):
+    code, output, _ = cli("agent=hsd3 env=walker -m episodes=3 max_steps=20")
+    assert code == 0
+    assert all(word in output for word in ("return", "length", "fell_over", "option"))
+    (episodes,) = tmp_path.glob("outputs/*/*/episodes.csv")
+    assert len(pd.read_csv(episodes)) == 3
+    assert len(list(episodes.parent.glob("wandb/offline-run-*"))) == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["outputs"]
+
+
+def test_a_sweep_ends_with_one_table_of_its_jobs(cli, tmp_path):
+    code, output, _ = cli(
+        "agent=hsd3,random -m env=walker perturbation=action_noise perturbation.std=0,0.2 "
+        "episodes=2 max_steps=10 logger=none hydra.sweep.dir=sweep"
+    )
+    jobs = [["hsd3", "0"], ["hsd3", "0.2"], ["random", "0"], ["random", "0.2"]]
+    assert code == 0
+    assert [line.split()[:2] for line in output.splitlines() if line.split()[:2] in jobs][
+        :4
+    ] == jobs
+    assert len(configs(tmp_path / "sweep")) == 4
+
+
+def test_the_protocol_is_courses_0_to_49(cli, tmp_path):
+    cli("experiment=hsd3_protocol max_steps=1 logger=none hydra.run.dir=run")
+    assert pd.read_csv(tmp_path / "run/episodes.csv")["seed"].tolist() == list(range(50))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("agent=hsd", "did you mean 'hsd3'"),
+        ("agent=hsd3,randm -m", "did you mean 'random'"),
+        ("episods=3", "did you mean 'episodes'"),
+        ("agent.determinstic=false", "did you mean 'deterministic'"),
+        ("agent.checkpoint=nothing.pt", "'nothing.pt' does not exist"),
+        ("agent.checkpoint=nothing.pt -m", "'nothing.pt' does not exist"),
+        ("episodes=0", "episodes=0: input should be greater than 0"),
+        ("episodes=many", "valid integer"),
+        ("num_envs=1000000", "less than or equal to 65536"),
+        ("perturbation=obs_noise perturbation.std=nan", "finite"),
+        ("perturbation=[obs_noise,action_noise]", "+perturbation@also.a"),
+        ("env.task=hurdle", "'hurdles'"),
+        ("device=gpu", "not auto, cpu or cuda"),
+        ("seed=1,2", "add -m"),
+        ("seed=(", "cannot read 'seed=('"),
+        ("seed=range(1000000) -m", "more than 100,000 jobs"),
+        ("hsd3", "not of the form key=value"),
+        ("episode_seeds=[4,4]", "repeats 4"),
+        ("shard=0/4", "i from 1 to n"),
+        ("metric=retrun", "did you mean 'return'"),
+        ("resume=true", "hydra.run.dir=DIR"),
+        ("command=train agent=random", "cannot be trained"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(cli, tmp_path, line, message):
+    code, output, error = cli(line)
+    assert (code, output) == (1, "")
+    assert message in error
+    assert error.count("\n") == 1
+    assert not list(tmp_path.glob("outputs/*"))
+
+
+@pytest.mark.parametrize("folder", ["2027_01", "mes résultats/a=b (1), [x]", "it's"])
+def test_paths_are_taken_as_typed(cli, tmp_path, folder):
+    assert cli(f"{TOYS} agent=constant -m", f"hydra.run.dir={folder}")[0] == 0
+    assert len(configs(tmp_path / folder)) == 1
+
+
+def test_error_rows_make_the_exit_code_non_zero(cli):
+    code, _, error = cli(f"{TOYS} agent=constant episode_seeds=[1,2] env.failing_seeds=[2]")
+    assert code == 1
+    assert "ended in an error" in error
+
+
+def test_the_command_line_replaces_an_experiments_sweep(cli, tmp_path):
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    (tmp_path / "mine/experiment/study.yaml").write_text(
+        "# @package _global_\n"
+        "hydra: {mode: MULTIRUN, sweeper: {params: {seed: '1,2', episodes: '3,4'}}}"
+    )
+    cli("-cd mine experiment=study agent=random logger=none episodes=2 hydra.run.dir=sweep")
+    assert sorted((c["seed"], c["episodes"]) for c in configs(tmp_path / "sweep")) == [
+        (1, 2),
+        (2, 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    "choice", [f"{group}={name}" for group in GROUPS for name in group_choices(CONF, group)]
+)
+def test_every_choice_composes(cli, choice):
+    code, output, _ = cli(f"{choice} --cfg job")
+    assert code == 0
+    assert "_target_: hrleval." in output
+
+
+def test_a_mistake_is_refused_before_anything_heavy_loads(tmp_path):
+    script = "import sys, hrleval.cli; hrleval.cli.main(['episodes=0']); print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "greater than 0" in done.stderr
+    assert not {"torch", "pandas", "mujoco", "scipy", "wandb", "matplotlib"} & set(
+        done.stdout.split()
+    )
