@@ -55,6 +55,14 @@ class Channel:
         return np.minimum(np.maximum(values, self.space.low), self.space.high)
 
 
+def require_continuous(actions: Channel, perturbation: str) -> None:
+    if not actions.is_real:
+        raise UserError(
+            f"{perturbation} needs continuous actions, not {actions.space}; "
+            "use action_random, which takes a random action with probability p"
+        )
+
+
 def by_key(tree: Tree, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
     """The leaves of a dictionary, or of a `Dict` space, under their dotted keys."""
     if isinstance(tree, dict | spaces.Dict):

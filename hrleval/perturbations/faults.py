@@ -4,8 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from hrleval.errors import UserError
-from hrleval.perturbations.channels import Channel
+from hrleval.perturbations.channels import Channel, require_continuous
 from hrleval.perturbations.delays import Hold
 from hrleval.perturbations.signals import Effect, OnAction, OnObservation, Signal
 from hrleval.perturbations.strengths import Fraction
@@ -85,9 +84,5 @@ class ActionWeak(OnAction):
     """The share that is lost; 1 is a dead actuator."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
-        if not channel.is_real:
-            raise UserError(
-                f"action_weak needs continuous actions, not {channel.space}; "
-                "use action_random, or dynamics to weaken the motor itself"
-            )
+        require_continuous(channel, "action_weak")
         return lambda signal: channel.clip((1 - signal.strength) * channel.clip(signal.values))

@@ -10,7 +10,7 @@ from gymnasium import Space
 
 from hrleval.errors import UserError
 from hrleval.perturbations import reference
-from hrleval.perturbations.channels import Channel, by_key
+from hrleval.perturbations.channels import Channel, by_key, require_continuous
 from hrleval.perturbations.signals import Effect, OnAction, OnObservation, OnReward, Signal
 from hrleval.perturbations.strengths import Amount, Signed
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Perturbation, PerturbationContext
@@ -126,11 +126,7 @@ class ActionNoise(OnAction):
     """The standard deviation, in the action's own units."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
-        if not channel.is_real:
-            raise UserError(
-                f"action_noise needs continuous actions, not {channel.space}; "
-                "use action_random, which takes a random action with probability p"
-            )
+        require_continuous(channel, "action_noise")
         clip = channel.clip
         return lambda signal: clip(clip(signal.values) + _noise(signal, streams))
 

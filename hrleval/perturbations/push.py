@@ -1,7 +1,6 @@
 """Timed pushes."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
@@ -21,7 +20,7 @@ class Push(Adjustable):
 
     force: Amount = 50.0
     """Its size, in newtons."""
-    direction: Literal["x", "y", "z", "xy", "xz", "xyz"] | tuple[float, float, float] = "x"
+    direction: str | tuple[float, ...] = "x"
     """A vector in the world's frame, or the axes within which each push draws its direction."""
     body: str | None = None
     """The body that is pushed; by default the robot's root."""
@@ -33,6 +32,9 @@ class Push(Adjustable):
     """The steps from the start of one push to the next; `null` for a single push."""
 
     def __post_init__(self) -> None:
+        is_axes = isinstance(self.direction, str)
+        if not (set(self.direction) <= set("xyz") if is_axes else len(self.direction) == 3):
+            raise UserError("direction takes axes, such as x or xy, or a vector [x,y,z]")
         if not any(self.direction):
             raise UserError("direction is the zero vector; for no push, set force=0")
         if self.every is not None and self.every < self.duration:
@@ -49,9 +51,11 @@ class _Pushes(Running):
         self._streams = Streams(context.key, context.env.num_slots)
         self._force = np.zeros((context.env.num_slots, 3))
         self._env.push(np.zeros(0, np.int64), settings.body, np.zeros((0, 3)))
-        # The forces of all pushes on this body, in one list that they share.
-        same_body = [p for p in world.join(self, context) if p._push.body == settings.body]
-        self._forces: list[Array] = same_body[0]._forces if same_body else []
+        earlier = world.join(self, context)
+        if any(other._push.body != settings.body for other in earlier):
+            raise UserError("one body can be pushed in a run; give all pushes the same body")
+        # The forces of all pushes, in one list that they share.
+        self._forces: list[Array] = earlier[0]._forces if earlier else []
         self._forces.append(self._force)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:

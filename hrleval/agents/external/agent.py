@@ -4,6 +4,7 @@ import dataclasses
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from hrleval.trees import Array, Tree, take
 
 
 def build(settings: External, context: AgentContext) -> Agent:
-    offered = vars(context) | {"context": context, "deterministic": settings.deterministic}
+    offered: dict[str, Any] = vars(context) | {
+        "context": context,
+        "deterministic": settings.deterministic,
+    }
     if settings.checkpoint is not None:
         offered["checkpoint"] = settings.checkpoint.expanduser()
     if settings.policy is None:
