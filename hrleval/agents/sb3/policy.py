@@ -1,0 +1,177 @@
+"""The acting half of each SB3 policy, put together from the names of its weights."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from hrleval.agents.sb3.archive import Archive
+from hrleval.agents.sb3.layers import ACTIVATIONS, Layer, Lstm, Weights, chain, extractor, linear
+
+SAC_LOG_STD_RANGE = (-20, 2)
+
+_EXTRACTORS = ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
+_NOT_FOR_ACTING = (
+    "actor_target.",
+    "critic.",
+    "critic_target.",
+    "features_extractor.",
+    "lstm_critic.",
+    "mlp_extractor.value_net.",
+    "q_net_target.",
+    "quantile_net_target.",
+    "value_net.",
+    "vf_features_extractor.",
+)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """features -> LSTM -> hidden layers -> head: a mean, logits or action values."""
+
+    features: Layer
+    hidden: Layer
+    head: Layer
+    lstm: Lstm | None = None
+    squashed: bool = False
+    """Whether tanh maps the head onto the action bounds, where otherwise it is clipped."""
+    log_std: Layer | None = None
+    """Of Gaussian actions, from the last hidden layer."""
+    sde_std: Tensor | None = None
+    """Of the entries of gSDE's exploration matrix: (last hidden layer, actions or 1)."""
+
+    def __call__(self, inputs: dict[str, Any], sampling: bool) -> dict[str, Tensor]:
+        outputs = {}
+        value = self.features(inputs["observation"])
+        if self.lstm:
+            value, outputs["memory"] = self.lstm(value, inputs["memory"])
+        latent = self.hidden(value)
+        outputs["head"] = self.head(latent)
+        if sampling and self.log_std:
+            outputs["log_std"] = self.log_std(latent)
+        if sampling and self.sde_std is not None:
+            outputs["latent"] = latent
+        return outputs
+
+
+def rebuild(archive: Archive, device: str) -> Policy:
+    """The archive's policy. Any weight that has no known part in it is a reason to refuse."""
+    builder = _Builder(archive, device)
+    policy: Policy = getattr(builder, archive.family)()
+    for name in builder.weights.unused:
+        if not name.startswith(_NOT_FOR_ACTING):
+            raise archive.refusal(f"its policy has the unknown weight '{name}'")
+    return policy
+
+
+class _Builder:
+    """Has a method for each `Family`."""
+
+    def __init__(self, archive: Archive, device: str) -> None:
+        self._archive, self._options = archive, archive.policy_kwargs
+        self._named("features_extractor_class", "stable_baselines3.common", _EXTRACTORS)
+        activation = self._named("activation_fn", "torch.nn", tuple(ACTIVATIONS))
+        default = "Tanh" if archive.family == "actor_critic" else "ReLU"
+        self._activation = ACTIVATIONS[activation or default]
+        self.weights = Weights(archive.weights(), device)
+
+    def actor_critic(self) -> Policy:
+        weights = self.weights
+        own = "pi_features_extractor"
+        # SB3 before 1.8 could share its first layers with the critic.
+        shared, rest = (weights.numbered(f"mlp_extractor.{n}_net") for n in ("shared", "policy"))
+        return Policy(
+            features=self._features(own if weights.has(own) else "features_extractor"),
+            lstm=self._lstm() if weights.has("lstm_actor") else None,
+            hidden=self._hidden(shared + rest),
+            head=weights.linear("action_net"),
+            squashed=bool(self._options.get("squash_output")),
+            **(self._noise("log_std") if weights.has("log_std") else {}),
+        )
+
+    def sac(self) -> Policy:
+        weights = self.weights
+        if weights.has("actor.mu.0"):
+            bound = self._options.get("clip_mean", 2.0)
+            head = chain([weights.linear("actor.mu.0"), lambda mean: mean.clamp(-bound, bound)])
+        else:
+            head = weights.linear("actor.mu")
+        return Policy(
+            features=self._features("actor.features_extractor"),
+            hidden=self._hidden(weights.numbered("actor.latent_pi")),
+            head=head,
+            squashed=True,
+            **self._noise("actor.log_std"),
+        )
+
+    def td3(self) -> Policy:
+        *hidden, last = self.weights.numbered("actor.mu")
+        features = self._features("actor.features_extractor")
+        return Policy(features, self._hidden(hidden), self.weights.linear(last), squashed=True)
+
+    def dqn(self) -> Policy:
+        *hidden, last = self.weights.numbered("q_net.q_net")
+        features = self._features("q_net.features_extractor")
+        return Policy(features, self._hidden(hidden), self.weights.linear(last))
+
+    def qrdqn(self) -> Policy:
+        *hidden, last = self.weights.numbered("quantile_net.quantile_net")
+        actions = spaces.flatdim(self._archive.action_space)
+        # An action's value is the mean of its quantiles, which is linear in their weights.
+        weight, bias = (
+            self.weights.take(f"{last}.{name}").unflatten(0, (-1, actions)).mean(dim=0)
+            for name in ("weight", "bias")
+        )
+        features = self._features("quantile_net.features_extractor")
+        return Policy(features, self._hidden(hidden), linear(weight, bias))
+
+    def ars(self) -> Policy:
+        *hidden, last = self.weights.numbered("action_net") or ["action_net"]
+        is_linear = self._archive.policy_class == "ARSLinearPolicy"
+        return Policy(
+            features=self._features("features_extractor"),
+            hidden=self._hidden(hidden),
+            head=self.weights.linear(last),
+            squashed=bool(self._options.get("squash_output", not is_linear)),
+        )
+
+    def _named(self, option: str, package: str, known: tuple[str, ...]) -> str | None:
+        """The name of the class in a policy argument, which the zip holds as printed text."""
+        if option not in self._options:
+            return None
+        path = str(self._options[option]).removeprefix("<class '").removesuffix("'>")
+        name = path.rpartition(".")[2]
+        if not path.startswith(f"{package}.") or name not in known:
+            raise self._archive.refusal(f"its {option} is {path}")
+        return name
+
+    def _features(self, module: str) -> Layer:
+        normalize_images = self._options.get("normalize_images", True)
+        return extractor(self.weights, module, self._archive.observation_space, normalize_images)
+
+    def _hidden(self, modules: list[str]) -> Layer:
+        return chain(
+            step for name in modules for step in (self.weights.linear(name), self._activation)
+        )
+
+    def _lstm(self) -> Lstm:
+        for key, value in (self._options.get("lstm_kwargs") or {}).items():
+            if value and key not in ("bias", "dropout"):
+                raise self._archive.refusal(f"its LSTM has {key}={value}")
+        return Lstm(self.weights, "lstm_actor")
+
+    def _noise(self, name: str) -> dict[str, Any]:
+        """The `Policy` field for a log standard deviation: a layer, a vector or gSDE's matrix."""
+        if self.weights.has(f"{name}.weight"):
+            low, high = SAC_LOG_STD_RANGE
+            clamp = partial(torch.clamp, min=low, max=high)
+            return {"log_std": chain([self.weights.linear(name), clamp])}
+        log_std = self.weights.take(name)
+        if log_std.ndim == 1:
+            return {"log_std": lambda latent: log_std.expand(len(latent), -1)}
+        if self._options.get("use_expln"):
+            return {"sde_std": torch.where(log_std > 0, log_std.log1p() + 1, log_std.exp())}
+        return {"sde_std": log_std.exp()}

@@ -1,0 +1,145 @@
+"""What RL Zoo's `args.yml` and `config.yml` say about a run."""
+
+import itertools
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import Field
+
+from hrleval.agents.sb3.reading import read_limited, reading
+from hrleval.errors import UserError
+from hrleval.settings import Index, Settings, settings
+
+MAX_MEGABYTES = 1
+MAX_TOKENS = 100_000
+"""In one value, with its YAML aliases written out."""
+
+_ROLES = ("args", "config")
+_USED = {
+    "args": ("algo", "env", "env_kwargs", "seed"),
+    "config": ("env_kwargs", "env_wrapper", "vec_env_wrapper", "frame_stack", "normalize"),
+}
+
+
+@settings
+class ZooRun(Settings):
+    """A training run's record. It is blank for a zip that has none."""
+
+    folder: Path | None = None
+    """Where the record is."""
+    files: dict[str, Path] = Field(default_factory=dict)
+    """Its files, by role."""
+    algo: str | None = None
+    """RL Zoo's name for the algorithm."""
+    env: str | None = None
+    """The Gymnasium id."""
+    env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """The environment's arguments."""
+    seed: Index | None = None
+    """The training seed, which a zip that was saved again may have lost."""
+    wrappers: tuple[Any, ...] = ()
+    """`env_wrapper`, then `vec_env_wrapper`."""
+    frame_stack: Index | None = None
+    """Frames stacked after those and the normaliser."""
+    normalize: bool | None = None
+    """Whether observations were normalised, if the record says."""
+
+    @staticmethod
+    def beside(checkpoint: Path) -> "ZooRun":
+        folder = _find_folder(checkpoint)
+        if folder is None:
+            return ZooRun()
+        files = _files_in(folder)
+        args, config = (_read(files[role], _USED[role]) if role in files else {} for role in _ROLES)
+        with reading(folder, "RL Zoo folder"):
+            return ZooRun(
+                folder=folder,
+                files=files,
+                algo=args.get("algo"),
+                env=args.get("env"),
+                env_kwargs=config.get("env_kwargs", {}) | args.get("env_kwargs", {}),
+                seed=args["seed"] if args.get("seed", -1) >= 0 else None,
+                wrappers=_listed(config, "env_wrapper") + _listed(config, "vec_env_wrapper"),
+                frame_stack=config.get("frame_stack"),
+                normalize=_normalises_observations(config.get("normalize")),
+            )
+
+
+def is_snapshot(checkpoint: Path) -> bool:
+    """Whether `EvalCallback` or `CheckpointCallback` wrote this zip during training."""
+    return bool(re.fullmatch(r"best_model|.*_\d+_steps", checkpoint.stem))
+
+
+def _find_folder(checkpoint: Path) -> Path | None:
+    """RL Zoo keeps the record in a folder named for the environment; the Hub, beside the zip."""
+    parent = checkpoint.parent
+    if (parent / checkpoint.stem).is_dir() and _files_in(parent / checkpoint.stem):
+        return parent / checkpoint.stem
+    records = sorted(
+        folder
+        for folder in {path.parent for role in _ROLES for path in parent.glob(f"*/{role}.yml")}
+        if is_snapshot(checkpoint) or parent.resolve().name.startswith(f"{folder.name}_")
+    )
+    if len(records) > 1:
+        raise UserError(
+            f"both '{records[0]}' and '{records[1]}' could describe '{checkpoint}'; "
+            "keep each run in a folder of its own"
+        )
+    if records:
+        return records[0]
+    return parent if len(_files_in(parent)) == len(_ROLES) else None
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    return {role: path for role in _ROLES if (path := folder / f"{role}.yml").is_file()}
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads the Python tags that stand for plain data, and leaves the others unread."""
+
+    def construct_python(self, tag: str, node: Any) -> Any:
+        if tag == "object/apply:collections.OrderedDict":
+            return dict(*self.construct_sequence(node, deep=True))
+        if tag == "tuple":
+            return self.construct_sequence(node, deep=True)
+        return tag.removeprefix("name:") if tag.startswith("name:") else node
+
+
+_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.construct_python)
+
+
+def _read(path: Path, keys: tuple[str, ...]) -> dict[str, Any]:
+    """Those of these entries that are set."""
+    with reading(path, "RL Zoo file"):
+        entries = yaml.load(read_limited(path, "RL Zoo file", MAX_MEGABYTES), _Loader)
+        used = {key: entries[key] for key in keys if entries.get(key) is not None}
+    for key, value in used.items():
+        if not _is_plain(value):
+            raise UserError(
+                f"'{key}' in '{path}' holds a Python object or over {MAX_TOKENS:,} values, "
+                "which are never loaded; write it as plain YAML"
+            )
+    return used
+
+
+def _is_plain(value: Any) -> bool:
+    tokens = json.JSONEncoder().iterencode(value)
+    try:
+        return next(itertools.islice(tokens, MAX_TOKENS, None), None) is None
+    except (TypeError, ValueError):
+        return False
+
+
+def _listed(config: dict[str, Any], key: str) -> tuple[Any, ...]:
+    value = config.get(key, [])
+    return tuple(value) if isinstance(value, list) else (value,)
+
+
+def _normalises_observations(normalize: Any) -> bool | None:
+    """`normalize` is a flag, or `VecNormalize`'s arguments as a mapping or as Python text."""
+    if normalize is None:
+        return None
+    return bool(normalize) and not re.search(r"norm_obs\W+False", str(normalize))

@@ -1,0 +1,43 @@
+import gc
+
+import gymnasium
+import pytest
+from gymnasium.wrappers import NormalizeObservation
+from sb3_contrib import RecurrentPPO
+from sb3_contrib.common.wrappers import TimeFeatureWrapper
+from stable_baselines3 import PPO
+
+from hrleval import UserError
+from hrleval.agents.sb3.live import from_model, is_model
+from tests.agents.sb3.models import assert_acts_like, build, make, normalised, saved, vec
+
+
+def test_a_live_model_states_its_algorithm_seed_and_environment():
+    env = TimeFeatureWrapper(gymnasium.make("Pendulum-v1", g=5.0, render_mode="rgb_array"))
+    model = make(RecurrentPPO, env, "MlpLstmPolicy")
+    agent = from_model(model)
+    found = agent.provenance("")
+    assert (found.method, found.train_seed) == ("ppo_lstm", 3)
+    assert (found.env_id, found.env_kwargs) == ("Pendulum-v1", {"g": 5.0})
+    build(agent, env.unwrapped.observation_space, env.action_space)
+    assert is_model(model)
+    assert not is_model(model.policy)
+
+
+def test_a_snapshots_files_last_as_long_as_it_does_or_stay_in_a_given_folder(tmp_path):
+    model = make(PPO, normalised(vec()))
+    temporary, kept = from_model(model).checkpoint, from_model(model, tmp_path).checkpoint
+    gc.collect()
+    assert not temporary.parent.exists()
+    assert_acts_like(model, kept)
+
+
+def test_a_loaded_model_that_lost_its_normaliser_is_refused(tmp_path):
+    model = make(PPO, normalised(vec()), arguments={"n_steps": 4, "batch_size": 4}).learn(4)
+    with pytest.raises(UserError, match="was trained with VecNormalize"):
+        build(from_model(PPO.load(saved(model, tmp_path), vec())))
+
+
+def test_a_live_models_unknown_wrapper_is_refused_by_name():
+    with pytest.raises(UserError, match="'NormalizeObservation'"):
+        build(from_model(make(PPO, vec(wrap=NormalizeObservation))))
