@@ -47,7 +47,7 @@ def files_of(config: Mapping[str, Any]) -> dict[str, Path]:
     while name not in sys.modules:
         name = name.rpartition(".")[0]
     file = getattr(sys.modules[name], "__file__", None)
-    return {"policy": Path(file)} if file else {}
+    return {"source": Path(file)} if file else {}
 
 
 def make(config: Mapping[str, Any], offered: Mapping[str, Any]) -> tuple[Any, set[str]]:
