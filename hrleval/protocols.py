@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from gymnasium import Space
 
@@ -137,6 +137,11 @@ class EnvSettings(Part, ABC):
         """The batch size past which this environment gets no faster: `num_envs=auto`."""
         return 256
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether a step is mostly physics that releases the GIL, so two batches can overlap."""
+        return False
+
     def for_agent(self, provenance: Provenance) -> Self:
         """These settings, with what the user left open taken from the agent's checkpoint."""
         return self
@@ -206,6 +211,9 @@ class Agent(ABC):
 
 class AgentSettings(Part, ABC):
     """Chooses an agent."""
+
+    batch_independent: ClassVar[bool] = False
+    """Whether, on a CPU, copies built from these settings act alike in any batch and thread."""
 
     @abstractmethod
     def provenance(self, env_name: str) -> Provenance:

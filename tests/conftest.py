@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from hrleval.cli import main
+from hrleval.envs.physics.cpu import silence_mujoco_log
 
 SHARED = Path(os.environ.get("HRLEVAL_SHARED", Path(__file__).parents[2] / "shared"))
 
@@ -15,6 +16,7 @@ def private_home(tmp_path_factory):
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.delenv("WANDB_API_KEY", raising=False)
+        silence_mujoco_log()
         yield
 
 

@@ -12,6 +12,8 @@ from hrleval.trees import Array, Tree
 class Random(AgentSettings):
     """Uniform over a bounded Box, Discrete, MultiDiscrete or MultiBinary action space."""
 
+    batch_independent = True
+
     deterministic: bool = False
     """Ignored, so that a sweep can set it for every agent: random actions are always sampled."""
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from hrleval.errors import UserError
 from hrleval.evaluation.journal import MemoryJournal
+from hrleval.evaluation.lanes import open_lanes
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.files import sha256
 from hrleval.networks import resolve_device
@@ -61,8 +61,8 @@ def play_again(evaluation: Evaluation, indices: pd.Series) -> pd.DataFrame:
     wanted, journal = set(indices), MemoryJournal()
     last = max(wanted)
     listed = itertools.takewhile(lambda episode: episode.index <= last, evaluation.episode_list())
-    with open_session(evaluation) as session, progress_bar(len(wanted), "episode") as bar:
-        for rows in session.rows(episode for episode in listed if episode.index in wanted):
+    with open_lanes(evaluation) as lanes, progress_bar(len(wanted), "episode") as bar:
+        for rows in lanes.rows(episode for episode in listed if episode.index in wanted):
             journal.append(rows)
             bar.update(len(rows))
     return journal.rows()

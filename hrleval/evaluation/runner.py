@@ -3,7 +3,8 @@
 import dataclasses
 import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from hrleval.errors import UserError
 from hrleval.evaluation import precision, video
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
+from hrleval.evaluation.lanes import Lanes, open_lanes
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
 from hrleval.evaluation.observers import Observer
-from hrleval.evaluation.session import Session, open_session
+from hrleval.evaluation.session import Session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import summarise
 from hrleval.evaluation.trajectories import Trajectories
@@ -67,10 +69,10 @@ def describe(
 def run_in_memory(evaluation: Evaluation, manifest: Manifest, progress: bool = True) -> Result:
     if evaluation.video or evaluation.trajectories:
         raise UserError("video and trajectories are files, so they need a folder")
-    with open_session(evaluation) as session:
-        rows, summary = _play(evaluation, session, MemoryJournal(), [], progress)
+    with open_lanes(evaluation) as lanes:
+        rows, summary = _play(evaluation, lanes, MemoryJournal(), lambda _: (), progress)
     _check_reported(evaluation, rows)
-    return Result(rows, summary, _ended(_placed(manifest, session), summary))
+    return Result(rows, summary, _ended(_placed(manifest, lanes), summary))
 
 
 def run_in_folder(
@@ -94,14 +96,15 @@ def run_in_folder(
 def _play_into(
     folder: Path, evaluation: Evaluation, manifest: Manifest, resume: bool, progress: bool
 ) -> Result:
-    with open_session(evaluation) as session:
-        manifest = _placed(manifest, session)
+    def observers(session: Session) -> list[Observer]:
+        wanted = evaluation.trajectories
+        return [Trajectories(folder / "trajectories", session.env.num_slots)] if wanted else []
+
+    with open_lanes(evaluation) as lanes:
+        manifest = _placed(manifest, lanes)
         with claim(folder, manifest, resume):
-            observers: list[Observer] = []
-            if evaluation.trajectories:
-                observers.append(Trajectories(folder / "trajectories", session.env.num_slots))
             journal = Journal(folder / EPISODES)
-            rows, summary = _play(evaluation, session, journal, observers, progress)
+            rows, summary = _play(evaluation, lanes, journal, observers, progress)
             journal.sort()
             write_json(folder / SUMMARY, summary)
             manifest = _ended(manifest, summary)
@@ -111,9 +114,9 @@ def _play_into(
 
 def _play(
     evaluation: Evaluation,
-    session: Session,
+    lanes: Lanes,
     journal: Journal | MemoryJournal,
-    observers: Sequence[Observer],
+    observers: Callable[[Session], Sequence[Observer]],
     progress: bool,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Add the missing episodes to the journal; return all of its rows and their summary."""
@@ -124,11 +127,14 @@ def _play(
         for start, planned in _rounds(evaluation, journal):
             wanted = itertools.islice(evaluation.episode_list(), start, planned)
             began = time.perf_counter()
-            for rows in session.rows((e for e in wanted if e.index not in played), observers):
-                if rows:
-                    journal.append(rows)
-                    steps += sum(row["length"] for row in rows if row["outcome"] != "error")
-                bar.update(len(rows))
+            with closing(
+                lanes.rows((e for e in wanted if e.index not in played), observers)
+            ) as run:
+                for rows in run:
+                    if rows:
+                        journal.append(rows)
+                        steps += sum(row["length"] for row in rows if row["outcome"] != "error")
+                    bar.update(len(rows))
             seconds += time.perf_counter() - began
     table = journal.rows()
     summary = summarise(table, planned) | {"seconds": seconds, "steps_per_second": steps / seconds}
@@ -156,8 +162,8 @@ def _check_reported(evaluation: Evaluation, rows: pd.DataFrame) -> None:
         raise UserError(f"{evaluation.env.name} never reported a number '{missing[0]}' in its info")
 
 
-def _placed(manifest: Manifest, session: Session) -> Manifest:
-    return dataclasses.replace(manifest, device=session.device, num_envs=session.env.num_slots)
+def _placed(manifest: Manifest, lanes: Lanes) -> Manifest:
+    return dataclasses.replace(manifest, device=lanes.sessions[0].device, num_envs=lanes.num_slots)
 
 
 def _ended(manifest: Manifest, summary: Mapping[str, Any]) -> Manifest:

@@ -22,7 +22,6 @@ from hrleval.protocols import (
     PerturbationContext,
     Provenance,
     Reduction,
-    available_cores,
 )
 
 E = TypeVar("E", bound=Evaluation)
@@ -68,13 +67,7 @@ class Session:
 def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Session]:
     """Build the parts of a resolved evaluation; a bad pairing is refused here, before any step."""
     device = resolve_device(evaluation.device)
-    threads = available_cores() if evaluation.threads == "auto" else evaluation.threads
-    wanted = (
-        evaluation.env.preferred_slots if evaluation.num_envs == "auto" else evaluation.num_envs
-    )
-    context = EnvContext(
-        min(wanted, evaluation.planned), threads, tuple(evaluation.metrics), render
-    )
+    context = EnvContext(evaluation.slots(), evaluation.cores, tuple(evaluation.metrics), render)
     # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
     with closing(evaluation.env.build(context)) as env, torch_threads(1):
         name, max_steps = evaluation.env.name, evaluation.max_steps or env.max_steps

@@ -11,7 +11,14 @@ from pydantic import AfterValidator, Field, InstanceOf
 from hrleval.errors import UserError
 from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.observers import COLUMNS
-from hrleval.protocols import AgentSettings, EnvSettings, Episode, PerturbationSettings, Reduction
+from hrleval.protocols import (
+    AgentSettings,
+    EnvSettings,
+    Episode,
+    PerturbationSettings,
+    Reduction,
+    available_cores,
+)
 from hrleval.settings import Count, Index, Positive, Settings, Target, settings
 
 LABELS = ("method", "train_seed", "train_step")
@@ -119,6 +126,15 @@ class Evaluation(Settings):
     def planned(self) -> int:
         """The number of episodes, or with `precision` the most."""
         return len(self._indices())
+
+    @property
+    def cores(self) -> int:
+        return available_cores() if self.threads == "auto" else self.threads
+
+    def slots(self, lanes: int = 1) -> int:
+        """What `num_envs` comes to, over this many lanes together."""
+        wanted = lanes * self.env.preferred_slots if self.num_envs == "auto" else self.num_envs
+        return min(wanted, self.planned)
 
     def episode_list(self) -> Iterator[Episode]:
         seeds, indices = self.episode_seeds, self._indices()

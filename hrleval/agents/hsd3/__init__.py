@@ -22,6 +22,8 @@ class Hsd3(AgentSettings, Trainable):
     original's experiments.
     """
 
+    batch_independent = True
+
     checkpoint: Path | None = None
     """Ours, or the original's `checkpoint.pt`; by default the one shipped for the environment."""
     skill: Path | None = None

@@ -29,6 +29,10 @@ class Bipedal(EnvSettings):
     def name(self) -> str:
         return "".join(word.capitalize() for word in [self.robot, *self.task.split("_")])
 
+    @property
+    def overlaps(self) -> bool:
+        return True
+
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.bipedal.batch import BipedalBatch
 

@@ -1,0 +1,109 @@
+"""Keeps every core busy: the one loop, run twice side by side over one list of episodes.
+
+MuJoCo releases Python's lock while it steps, so one lane's networks and bookkeeping run while the
+other's physics does. No row depends on which lane plays it.
+"""
+
+import dataclasses
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from hrleval.evaluation.observers import Observer, Row
+from hrleval.evaluation.session import Session, open_session
+from hrleval.evaluation.settings import Evaluation
+from hrleval.networks import resolve_device
+from hrleval.protocols import Episode
+
+_FEWEST_SLOTS = 24
+"""In a smaller lane, the fixed cost of a second set of calls outweighs the overlap."""
+_PATIENCE = 0.1
+"""Seconds between signs of life for a progress bar."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Lanes:
+    """One session, or two that share the episodes."""
+
+    sessions: Sequence[Session]
+
+    @property
+    def num_slots(self) -> int:
+        return sum(session.env.num_slots for session in self.sessions)
+
+    def rows(
+        self,
+        episodes: Iterable[Episode],
+        observers: Callable[[Session], Sequence[Observer]] = lambda session: (),
+    ) -> Generator[list[Row], None, None]:
+        """As `Session.rows`, with `observers` made for each lane."""
+        source = episodes if len(self.sessions) == 1 else _Shared(episodes)
+        streams = [session.rows(source, observers(session)) for session in self.sessions]
+        yield from streams[0] if len(streams) == 1 else _merged(streams)
+
+
+@contextmanager
+def open_lanes(evaluation: Evaluation) -> Iterator[Lanes]:
+    with ExitStack() as stack:
+        parts = [dataclasses.replace(evaluation, num_envs=slots) for slots in _split(evaluation)]
+        yield Lanes([stack.enter_context(open_session(part)) for part in parts])
+
+
+def _split(evaluation: Evaluation) -> list[int]:
+    """The slots of each lane. Only on a CPU are rows the same in any batch."""
+    overlap = (
+        evaluation.cores > 1
+        and evaluation.env.overlaps
+        and evaluation.agent.batch_independent
+        and resolve_device(evaluation.device) == "cpu"
+    )
+    slots = evaluation.slots(lanes=2)
+    if overlap and slots >= 2 * _FEWEST_SLOTS:
+        return [slots - slots // 2, slots // 2]
+    return [evaluation.slots()]
+
+
+class _Shared(Iterator[Episode]):
+    """An iterator that several threads can draw from."""
+
+    def __init__(self, episodes: Iterable[Episode]) -> None:
+        self._episodes, self._lock = iter(episodes), threading.Lock()
+
+    def __next__(self) -> Episode:
+        with self._lock:
+            return next(self._episodes)
+
+
+def _merged(streams: Sequence[Iterator[list[Row]]]) -> Iterator[list[Row]]:
+    """Run each stream in a thread. An exception in one, or in the consumer, stops them all."""
+    news: queue.SimpleQueue[list[Row] | Future[None]] = queue.SimpleQueue()
+    stop = threading.Event()
+
+    def drain(stream: Iterator[list[Row]]) -> None:
+        for rows in stream:
+            if rows:
+                news.put(rows)
+            if stop.is_set():
+                return
+
+    with ThreadPoolExecutor(len(streams), initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        try:
+            for stream in streams:
+                pool.submit(drain, stream).add_done_callback(news.put)
+            running = len(streams)
+            while running:
+                try:
+                    item = news.get(timeout=_PATIENCE)
+                except queue.Empty:
+                    item = []
+                if isinstance(item, Future):
+                    item.result()
+                    running -= 1
+                else:
+                    yield item
+        finally:
+            stop.set()
