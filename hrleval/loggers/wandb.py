@@ -65,8 +65,10 @@ class Wandb(LoggerSettings):
         except UserError as error:
             if not trained:
                 raise
+            with layout.open_run(folder, self.link(folder), online=False):
+                pass  # Leaves the artifacts, curves.csv among them, for `wandb sync`.
             # Raising would record a finished training as a failed one.
-            print(f"warning: {error}\n{_advice(folder, '--include-online')}", file=sys.stderr)
+            print(f"warning: {error}\n{_advice(folder)}", file=sys.stderr)
 
     def link(self, folder: Path) -> Link:
         """The folder's run. It follows these settings until it is on the server."""
@@ -107,8 +109,8 @@ class _TrainingLogger(Logger):
         layout.log_result(self._run, folder)
 
 
-def _advice(folder: Path, *flags: str) -> str:
-    command = shlex.join(["wandb", "sync", *flags, str(folder / "wandb")])
+def _advice(folder: Path) -> str:
+    command = shlex.join(["wandb", "sync", str(folder / "wandb")])
     return f"The results are safe; upload them with: {command}"
 
 

@@ -10,7 +10,7 @@ from hrleval.analysis.wandb_runs import download
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.wandb_layout import Link
-from tests.loggers.runs import WEIGHTS, add_video, evaluated, log, saved_agent, wandb_sync
+from tests.loggers.runs import TOYS, WEIGHTS, add_video, evaluated, log, saved_agent, wandb_sync
 from tests.toys import Constant, Countdown
 from tests.wandb_server import server as server
 
@@ -120,3 +120,20 @@ def test_a_missing_key_or_extra_is_named(server, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="'wandb-reports' extra"):
         publish(results, "No extra", [], [])
     assert server.requests == []
+
+
+def test_from_an_offline_sweep_to_a_report_and_back_on_the_command_line(server, cli):
+    noise = "perturbation=action_noise perturbation.std=0,0.5"
+    assert cli(f"{TOYS} {noise} episodes=4 hydra.run.dir=sweep -m")[0] == 0
+    code, said, _ = cli("command=report runs=sweep report.wandb=true")
+    assert code == 0
+    assert f"{server.url}/ada/hrleval/reports/" in said
+    lines, sets = grid_with(server, "Run History Line Plot")
+    assert lines["xAxis"] == "setting/perturbation_std"
+    assert [sorted(ids) for ids in sets.values()] == [sorted(server.runs)]
+    assert cli("command=report runs=wandb://ada/hrleval")[0] == 0
+    code, said, errors = cli(
+        f"command=reproduce trust=true runs=wandb://ada/hrleval/{min(server.runs)}"
+    )
+    assert code == 0, said + errors
+    assert "identical" in said

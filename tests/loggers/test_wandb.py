@@ -201,11 +201,15 @@ def test_a_training_without_a_key_is_refused_before_it_starts(server, tmp_path, 
 
 
 def test_a_failed_upload_does_not_fail_a_finished_training(server, tmp_path, capsys):
-    with Wandb(mode="online").open(training(tmp_path / "run")):
+    with Wandb(mode="online").open(training(tmp_path / "run")) as logger:
+        logger.log({"train/return": 1.5}, 100)
         server.refusals["CreateArtifact"] = 403
     server.refusals.clear()
     wandb_sync(*shlex.split(capsys.readouterr().err.partition("with: wandb sync")[2]))
     assert "manifest.json" in server.artifact_files("folder-")
+    (run,) = server.runs.values()
+    assert [row["train/return"] for row in run["history"]] == [1.5]
+    assert run["summary"]["train/return"] == 1.5
 
 
 def test_a_bad_project_name_is_refused_before_any_episode(cli, tmp_path):
