@@ -61,4 +61,6 @@ class Ladder:
         logs = np.log([self.distance(value) for value in self.values[1:]])
         count = math.ceil((logs[-1] - logs[0]) / math.log(_COARSE_RATIO))
         wanted = np.linspace(logs[0], logs[-1], count + 1)
+        if self.unit == "factor":  # Or the last step would leap from x2.5 to x10.
+            wanted = np.append(wanted, (wanted[-1] + wanted[-2:][0]) / 2)
         return set((1 + np.abs(logs - wanted[:, None]).argmin(axis=1)).tolist())
