@@ -60,13 +60,14 @@ class Wandb(LoggerSettings):
         trained = False
         try:
             with layout.open_run(folder, self.link(folder), online) as run:
-                yield _TrainingLogger(run)
+                yield (logger := _TrainingLogger(run))
                 trained = True
         except UserError as error:
             if not trained:
                 raise
-            with layout.open_run(folder, self.link(folder), online=False):
-                pass  # Leaves the artifacts, curves.csv among them, for `wandb sync`.
+            # An online log holds no artifacts; this leaves them for `wandb sync`.
+            with layout.open_run(folder, self.link(folder), online=False) as run:
+                run.summary.update(logger.latest)
             # Raising would record a finished training as a failed one.
             print(f"warning: {error}\n{_advice(folder)}", file=sys.stderr)
 
@@ -99,10 +100,12 @@ class _EvaluationLogger(Logger):
 class _TrainingLogger(Logger):
     def __init__(self, run: wandb.Run) -> None:
         self._run = run
+        self.latest: dict[str, float] = {}
         run.define_metric(STEP_KEY, hidden=True)
         run.define_metric("*", step_metric=STEP_KEY)
 
     def log(self, values: Mapping[str, float], step: int) -> None:
+        self.latest |= values
         self._run.log({**values, STEP_KEY: step})
 
     def log_run(self, folder: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import hrleval
@@ -62,7 +63,8 @@ def add_video(folder):
 
 def wandb_sync(*paths):
     command = [sys.executable, "-m", "wandb", "sync", *paths]
-    subprocess.run(command, check=True, capture_output=True, timeout=60)
+    with tempfile.TemporaryDirectory() as scratch:  # It leaves logs in the current folder.
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True, timeout=60)
 
 
 def episode_table(server, run):
