@@ -259,10 +259,16 @@ class PerturbationContext:
     env_name: str
     env: EnvBatch
     agent: Agent
+    earlier: Sequence[Perturbation] = ()
+    """Those that apply before it. An environment keeps only its last dynamics or push."""
 
 
 class PerturbationSettings(Part, ABC):
     """Chooses a perturbation."""
+
+    def for_env(self, env: EnvSettings) -> Self:
+        """These settings, with what they measure on the environment written out for the record."""
+        return self
 
     @abstractmethod
     def build(self, context: PerturbationContext) -> Perturbation: ...

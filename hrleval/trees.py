@@ -24,7 +24,7 @@ def take(tree: Tree, rows: Any) -> Tree:
     return tree_map(lambda array: array[rows], tree)
 
 
-def put(tree: Tree, rows: Array, values: Tree) -> None:
+def put(tree: Tree, rows: Any, values: Tree) -> None:
     """Overwrite the chosen rows of every array."""
     tree_map(lambda array, new: array.__setitem__(rows, new), tree, values)
 

@@ -99,7 +99,7 @@ def timers(name: str, episodes: int, scratch: Path) -> Iterator[tuple[str, Timer
         yield "physics", bare_physics(job)
         disturbed = dataclasses.replace(
             job,
-            perturbation=Dynamics(scale={"mass": [0.9, 1.1], "friction": [0.9, 1.1]}),
+            perturbation=Dynamics(scale={"mass": (0.9, 1.1), "friction": (0.9, 1.1)}),
             also={"a": ObservationNoise(std=0.01), "b": ActionNoise(std=0.05)},
         )
         yield "perturbed", partial(through_hrleval, disturbed)

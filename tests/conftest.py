@@ -15,6 +15,7 @@ def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
         patch.delenv("WANDB_API_KEY", raising=False)
         silence_mujoco_log()
         yield

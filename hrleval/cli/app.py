@@ -121,7 +121,7 @@ def _remove_if_unused(output: Path) -> None:
 
 def _conclude(outcomes: Sequence[Outcome]) -> int:
     succeeded = [outcome.command for outcome in outcomes if outcome.command]
-    failed = len(outcomes) - len(succeeded)
+    failed = sum(outcome.error is not None for outcome in outcomes)
     if succeeded:
         succeeded[0].conclude(outcomes)
     if failed and len(outcomes) > 1:

@@ -8,12 +8,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from hrleval.analysis.spreadsheets import Sheet, read_sheet, simplified
 from hrleval.errors import UserError
+from hrleval.evaluation.settings import LABELS
 
 _WHOLE_NUMBERS = ("train_seed", "train_step")
 _SUFFIXES = (".safetensors", ".zip", ".onnx", ".pt2", ".pt")
 _TOKEN = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*)", re.ASCII)
 _EXAMPLES = 4
+_TABLES = (".csv", ".tsv", ".txt")
+_PATH_COLUMNS = ("path", "checkpoint", "file")
+_LABELS = {simplified(label): label for label in LABELS}
 
 
 class LabelledFile(NamedTuple):
@@ -26,11 +31,49 @@ def find_checkpoints(source: str) -> list[LabelledFile]:
     path = Path(source).expanduser()
     if path.is_dir():
         found = [LabelledFile(p, {}) for p in sorted(path.rglob("*")) if p.suffix in _SUFFIXES]
+    elif path.suffix.lower() in _TABLES:
+        found = _listed(path)
     else:
         found = _matching(path.as_posix())
     if not found:
         raise UserError(f"checkpoints='{source}' matches no file; {_what_is_there(path)}")
     return found
+
+
+def _listed(table: Path) -> list[LabelledFile]:
+    """A row per file. Paths start from the table's folder, or else from the current one."""
+    sheet = read_sheet(
+        table,
+        is_heading=lambda cell: simplified(cell) in _PATH_COLUMNS,
+        expected="a column 'path', and one for each label",
+        stands_alone=lambda cell: Path(cell).suffix in _SUFFIXES,
+    )
+    at = sheet.column(_PATH_COLUMNS) or 0
+    names = [
+        _LABELS.get(simplified(c)) or re.sub(r"\W+", "_", c.lower(), flags=re.A)
+        for c in sheet.header
+    ]
+    found = []
+    for line, row in sheet.rows.items():
+        written = Path(row[at].replace("\\", "/")).expanduser()
+        path = next((p for p in (table.parent / written, written) if p.is_file()), None)
+        if path is None:
+            raise sheet.error(line, f"there is no file '{row[at]}'")
+        cells = {names[i]: cell for i, cell in enumerate(row) if i != at and cell and names[i]}
+        for name in cells.keys() & {*_WHOLE_NUMBERS}:
+            cells[name] = _whole(sheet, line, name, cells[name])
+        found.append(LabelledFile(path, {name: _typed(name, cell) for name, cell in cells.items()}))
+    return found
+
+
+def _whole(sheet: Sheet, line: int, name: str, text: str) -> str:
+    """10,000 and 1e4 can only be one whole number, whatever the decimal mark."""
+    if re.fullmatch(r"[1-9][0-9]{0,2}([,. '][0-9]{3})+", text):
+        return re.sub(r"\D", "", text)
+    value = sheet.numbers([(line, text)])[text]
+    if value < 0 or value % 1:
+        raise sheet.error(line, f"{name} '{text}' is not a whole number")
+    return str(int(value))
 
 
 def _matching(pattern: str) -> list[LabelledFile]:

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hrleval.cli.arguments import USER_CONFIGS, key_of
-from hrleval.commands import Launch, Outcome
+from hrleval.commands import Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError
 from hrleval.settings import from_config
 
@@ -21,16 +21,19 @@ def run_job(swept_keys: Collection[str], neighbours: int, config: DictConfig) ->
     """A failure is reported at once and returned, so that the rest of a sweep goes on."""
     launch = _launch(swept_keys, neighbours)
     use_current_folder()
+    saved: tuple[Any, Any] = (None, None)
     try:
         command = from_config(_plain(config))
         return Outcome(launch, command, folder=command.run(launch))
+    except SavedAnywayError as error:
+        cause, saved = str(error), (command, error.folder)
     except (UserError, OSError, OmegaConfBaseException) as error:
         cause = str(error).partition("\n    full_key")[0]
     except Exception as error:
         traceback.print_exc()
         cause = f"{type(error).__name__}: {error}"
     print(": ".join(filter(None, ["error", launch.label, cause])), file=sys.stderr)
-    return Outcome(launch, error=cause)
+    return Outcome(launch, *saved, cause)
 
 
 def use_current_folder() -> None:

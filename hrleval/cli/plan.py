@@ -1,6 +1,7 @@
 """From one command line to its jobs, each a command line that would run it alone."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ def plan_jobs(overrides: Sequence[str], checkpoints: str | None, parser: Overrid
     """Cross every swept value with every other, and with each file of `checkpoints`."""
     latest = {key_of(override): override for override in overrides}
     latest.pop("checkpoints", None)
+    _check_nesting(latest)
     choices = {key: _values(parser.parse_override(text)) for key, text in latest.items()}
     swept = [key for key, values in choices.items() if len(values) > 1]
     files: list[list[str]] = [[]]
@@ -46,6 +48,16 @@ def plan_jobs(overrides: Sequence[str], checkpoints: str | None, parser: Overrid
     if len(jobs) > MAX_JOBS:
         raise UserError(f"the sweep over {', '.join(swept)} has more than {MAX_JOBS:,} jobs")
     return Plan([[*_implied(job, parser), *job] for job in jobs], swept)
+
+
+def _check_nesting(overrides: Mapping[str, str]) -> None:
+    """Given both `scale.mass=3` and `scale.mass.torso=2`, Hydra would silently drop one."""
+    for outer, inner in itertools.permutations(overrides, 2):
+        is_parameter = re.search(r"\.(scale|set)\.", outer) and "={" not in overrides[outer]
+        if is_parameter and inner.startswith(f"{outer}."):
+            raise UserError(
+                f"{outer} and {inner} need a perturbation each: add +perturbation@also.a=dynamics"
+            )
 
 
 def _values(override: Override) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import InstanceOf
 
+from hrleval.errors import UserError
 from hrleval.protocols import LoggerSettings, available_cores
 from hrleval.settings import Settings, Target
 
@@ -63,12 +64,20 @@ class Launch:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one job ended: with its settings and run folder, or with the reason why it failed."""
+    """How one job ended: with its settings and run folder, the reason why it failed, or both."""
 
     launch: Launch
     command: "Command | None" = None
     folder: Path | None = None
     error: str | None = None
+
+
+class SavedAnywayError(UserError):
+    """The job failed after its results were safe, so they still count in the closing table."""
+
+    def __init__(self, cause: Exception, folder: Path) -> None:
+        super().__init__(str(cause))
+        self.folder = folder
 
 
 class Command(Settings, ABC):

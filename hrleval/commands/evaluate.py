@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hrleval.analysis.settings import ReportSettings
-from hrleval.commands import AnyLogger, Command, Launch, Outcome
+from hrleval.commands import AnyLogger, Command, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import Evaluation
 from hrleval.settings import settings
@@ -36,8 +36,11 @@ class Evaluate(Evaluation, Command):
         folder = launch.folder(launch.choices["agent"], manifest.fingerprint[:10], *suffixes)
         # A used sweep folder has been refused already, so whatever is there is this job's own.
         runner.run_in_folder(job, manifest, folder, resume=self.resume or launch.in_sweep)
-        with self.logger.open(folder) as logger:
-            logger.log_run(folder)
+        try:
+            with self.logger.open(folder) as logger:
+                logger.log_run(folder)
+        except UserError as error:
+            raise SavedAnywayError(error, folder) from error
         return folder
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:

@@ -28,6 +28,33 @@ Status = Literal["running", "complete", "incomplete", "interrupted", "failed"]
 _PACKAGES = ("hrleval", "torch", "numpy", "gymnasium", "mujoco-core")
 
 
+@cache
+def _versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        if installed := next(iter(metadata.distributions(name=package)), None):
+            found[package] = installed.version
+    return found
+
+
+@cache
+def _commit() -> str | None:
+    return _git("rev-parse", "HEAD")
+
+
+@cache
+def _is_dirty() -> bool | None:
+    changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    return None if changes is None else bool(changes)
+
+
+def _git(*arguments: str) -> str | None:
+    if shutil.which("git") is None:
+        return None
+    git = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
+    return git.stdout.strip() if git.returncode == 0 else None
+
+
 @settings
 class Manifest(Settings):
     """The only record of a run's settings."""
@@ -57,11 +84,11 @@ class Manifest(Settings):
     num_envs: int | None = None
     """The batch size that `num_envs` resolved to."""
     started: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
-    versions: dict[str, str] = Field(default_factory=lambda: _versions())
+    versions: dict[str, str] = Field(default_factory=_versions)
     machine: str = Field(default_factory=platform.platform)
-    commit: str | None = Field(default_factory=lambda: _commit())
+    commit: str | None = Field(default_factory=_commit)
     """The commit of the repository that the command was run in."""
-    dirty: bool | None = Field(default_factory=lambda: _is_dirty())
+    dirty: bool | None = Field(default_factory=_is_dirty)
     """Whether its tracked files differed from that commit."""
 
     def write(self, folder: Path) -> None:
@@ -88,30 +115,3 @@ def describe_files(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
     return {
         role: {"path": str(path.resolve()), "sha256": sha256(path)} for role, path in files.items()
     }
-
-
-@cache
-def _versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        if installed := next(iter(metadata.distributions(name=package)), None):
-            found[package] = installed.version
-    return found
-
-
-@cache
-def _commit() -> str | None:
-    return _git("rev-parse", "HEAD")
-
-
-@cache
-def _is_dirty() -> bool | None:
-    changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
-    return None if changes is None else bool(changes)
-
-
-def _git(*arguments: str) -> str | None:
-    if shutil.which("git") is None:
-        return None
-    git = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
-    return git.stdout.strip() if git.returncode == 0 else None

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation import observers
@@ -28,11 +28,14 @@ E = TypeVar("E", bound=Evaluation)
 
 
 def resolve(evaluation: E) -> tuple[E, Provenance]:
-    """Fill in what the user left to the checkpoint: the labels, and perhaps the environment."""
+    """Fill in what the user left open: labels, perhaps the environment, and measured scales."""
     provenance = evaluation.agent.provenance(evaluation.env.name)
     labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
     env = evaluation.env.for_agent(provenance)
-    return dataclasses.replace(evaluation, env=env, **labels), provenance
+    perturbation = evaluation.perturbation and evaluation.perturbation.for_env(env)
+    also = {key: settings.for_env(env) for key, settings in evaluation.also.items()}
+    parts: dict[str, Any] = {"env": env, "perturbation": perturbation, "also": also}
+    return dataclasses.replace(evaluation, **parts, **labels), provenance
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,8 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
         agent = evaluation.agent.build(
             AgentContext(name, *spaces, env.num_slots, env.max_steps, device, evaluation.trust)
         )
-        perturbations = [
-            settings.build(PerturbationContext(key, name, env, agent))
-            for key, settings in evaluation.perturbations().items()
-        ]
+        perturbations: tuple[Perturbation, ...] = ()
+        for key, settings in evaluation.perturbations().items():
+            place = PerturbationContext(key, name, env, agent, perturbations)
+            perturbations += (settings.build(place),)
         yield Session(env, agent, perturbations, max_steps, device, evaluation.metrics)

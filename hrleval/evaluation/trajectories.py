@@ -35,7 +35,7 @@ class Trajectories(Observer):
         elif transition.length.max() > self._steps["rewards"].shape[1]:
             self._steps = tree_map(_doubled, self._steps)
         put(self._steps, (transition.slots, transition.length - 1), step)
-        for row in np.flatnonzero(transition.done):
+        for row in np.flatnonzero(transition.done).tolist():
             if transition.slots[row] not in transition.errors:
                 self._save(transition, row)
 

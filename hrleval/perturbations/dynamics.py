@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from hrleval.errors import UserError, unknown
-from hrleval.perturbations import world
 from hrleval.perturbations.channels import by_key
 from hrleval.perturbations.strengths import Adjustable, Strength
 from hrleval.protocols import Columns, Episode, Perturbation, PerturbationContext
@@ -84,7 +83,7 @@ class _ChangedDynamics(Perturbation):
         self._drawn = {name: np.full(context.env.num_slots, None) for name in self._ranges}
         self._requests: list[dict[str, float]] = []
         self._request(np.zeros(0, np.int64), {name: np.zeros(0) for name in values})
-        self._earlier = world.join(self, context)[-1:]
+        self._earlier = [p for p in context.earlier if isinstance(p, _ChangedDynamics)][-1:]
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         for name, (low, high, streams) in self._ranges.items():

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from hrleval.errors import UserError
-from hrleval.perturbations import world
 from hrleval.perturbations.signals import Running
 from hrleval.perturbations.strengths import Adjustable, Amount
 from hrleval.protocols import Episode, Perturbation, PerturbationContext
@@ -51,7 +50,7 @@ class _Pushes(Running):
         self._streams = Streams(context.key, context.env.num_slots)
         self._force = np.zeros((context.env.num_slots, 3))
         self._env.push(np.zeros(0, np.int64), settings.body, np.zeros((0, 3)))
-        earlier = world.join(self, context)
+        earlier = [other for other in context.earlier if isinstance(other, _Pushes)]
         if any(other._push.body != settings.body for other in earlier):
             raise UserError("one body can be pushed in a run; give all pushes the same body")
         # The forces of all pushes, in one list that they share.

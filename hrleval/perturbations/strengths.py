@@ -4,12 +4,12 @@ import math
 from abc import ABC
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Self, get_type_hints
+from typing import Annotated, get_type_hints
 
 from pydantic import Field
 
 from hrleval.errors import UserError, unknown
-from hrleval.protocols import EnvSettings, Episode, PerturbationSettings
+from hrleval.protocols import Episode, PerturbationSettings
 from hrleval.settings import Index, NonNegative, Share
 
 MAX_STEPS = 1000
@@ -60,10 +60,6 @@ class Adjustable(PerturbationSettings, ABC):
             if (name := full.removeprefix(f"{key}.")) != full:
                 own[name] = self.strength(name).check(full, value)
         return own
-
-    def for_env(self, env: EnvSettings) -> Self:
-        """These settings, with what they measure on the environment written out for the record."""
-        return self
 
 
 @cache

@@ -61,6 +61,7 @@ def test_the_protocol_is_courses_0_to_49(cli, tmp_path):
         ("perturbation=obs_noise perturbation.std=nan", "finite"),
         ("perturbation=[obs_noise,action_noise]", "+perturbation@also.a"),
         ("env.task=hurdle", "'hurdles'"),
+        ("perturbation=dynamics perturbation.scale.mass=3 perturbation.scale.mass.a=2", "each"),
         ("device=gpu", "not auto, cpu or cuda"),
         ("seed=1,2", "add -m"),
         ("seed=(", "cannot read 'seed=('"),

@@ -99,10 +99,9 @@ def play(*perturbations, seeds=(5,), parameters=None, slots=2, script=tenths, sc
     env = Clock(slots, **spaces)
     agent = Scripted(env, script)
     agent.observation_scale = scale
-    running = [
-        settings.build(PerturbationContext(key, "Clock", env, agent))
-        for key, settings in zip(["perturbation", "also.a", "also.b"], perturbations, strict=False)
-    ]
+    running = ()
+    for key, settings in zip(["perturbation", "also.a", "also.b"], perturbations, strict=False):
+        running += (settings.build(PerturbationContext(key, "Clock", env, agent, running)),)
     env.log.clear()
     own = parameters or [{}] * len(seeds)
     episodes = [Episode(i, seed, parameters=own[i]) for i, seed in enumerate(seeds)]

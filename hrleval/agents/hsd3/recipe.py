@@ -5,6 +5,22 @@ from hrleval.settings import Count, NonNegative, Positive, Settings, Share, sett
 
 
 @settings
+class SkillSac(SacSettings):
+    """SAC, with the skill's defaults."""
+
+    steps: Count = 6_000_000
+    final_learning_rate: Share = 0.3
+
+
+@settings
+class HighLevelPpo(PpoSettings):
+    """PPO, with the high level's defaults."""
+
+    steps: Count = 4_000_000
+    discount: Share = 0.98
+
+
+@settings
 class SkillRecipe(Settings):
     """Pre-training the skill on random goals, on an empty floor."""
 
@@ -20,7 +36,7 @@ class SkillRecipe(Settings):
     """Between goals the robot carries on, until it falls or has had this many."""
     top_speed: Positive = 3.5
     """Speed towards a displacement goal is paid up to this, in the feature's units a second."""
-    sac: SacSettings = SacSettings(steps=6_000_000, final_learning_rate=0.3)
+    sac: SkillSac = SkillSac()
     """The learner."""
 
 
@@ -38,7 +54,7 @@ class HighLevelRecipe(Settings):
     """Shaping, in training only: taken when the robot falls, on top of the task's own penalty."""
     validation_episodes: Count = 128
     """The best of the periodic checkpoints is chosen on this many episodes kept for that alone."""
-    ppo: PpoSettings = PpoSettings(steps=4_000_000, discount=0.98)
+    ppo: HighLevelPpo = HighLevelPpo()
     """The learner; one of its steps is a decision."""
 
 

@@ -41,8 +41,8 @@ class GoalReaching(EnvBatch):
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
-        restarting = np.flatnonzero(self._goals_left[slots] == 0)
-        if len(restarting):
+        restarting = np.flatnonzero(self._goals_left[slots] == 0).tolist()
+        if restarting:
             fresh = self._world.reset(slots[restarting], [episodes[i] for i in restarting])
             put(self._observation, slots[restarting], fresh)
             self._goals_left[slots[restarting]] = self._recipe.goals_per_reset
