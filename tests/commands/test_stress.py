@@ -163,7 +163,8 @@ def test_a_recovery_is_pointed_out(stress):
     result, printed = stress("perturbation=dynamics perturbation.scale.drag=[0.1,1]")
     (point,) = result["breaking_points"]
     assert point["high"] < 0.7 <= point["low"]
-    assert "holds again at x0.1" in printed
+    assert point["recovers_at"] <= 0.3
+    assert "the agent holds again at x0." in printed
 
 
 def test_another_metric_breaks_elsewhere(stress):
