@@ -57,7 +57,7 @@ class Gym(EnvSettings):
     workers: Annotated[int, Field(ge=0, le=MAX_WORKERS)] | Literal["auto"] = "auto"
     """Worker processes; 0 stays in this one, and `auto` goes by what a step costs."""
     fresh: bool | Literal["auto"] = "auto"
-    """A new instance for each episode; `auto` if a trial shows that reused ones remember."""
+    """A new instance for each episode; `auto` if used ones remember, or new ones are cheap."""
     native: bool = True
     """Whether to use hrleval's batched form of the environment, if it has one."""
 
@@ -80,6 +80,11 @@ class Gym(EnvSettings):
         if self._native_path():
             return super().preferred_slots
         return self._profile.preferred_slots
+
+    @property
+    def overlaps(self) -> bool:
+        own = self._own_settings()
+        return own.overlaps if own else self._native_path() is locomotion
 
     def for_agent(self, provenance: Provenance) -> Self:
         env_id, kwargs = self.id, self.kwargs
@@ -110,10 +115,10 @@ class Gym(EnvSettings):
         from hrleval.envs.external.workers import CannotStart
 
         profile = self._profile
-        info = {key: (key,) for key in context.info_keys}
+        info: dict[str, tuple[str, ...]] = {key: (key,) for key in context.info_keys}
         info["success"] = (self.success_key,) if self.success_key else _SUCCESS_KEYS
         metrics: dict[str, Reduction] = {"success": "max" if self.success_when == "any" else "last"}
-        fresh = profile.remembers if self.fresh == "auto" else self.fresh
+        fresh = profile.wants_fresh if self.fresh == "auto" else self.fresh
         recipe = dataclasses.replace(self._recipe(), render=context.render, fresh=fresh, info=info)
         slots = context.num_slots
         if self.workers != "auto":

@@ -77,7 +77,7 @@ class AtariPreprocessing(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _hold(self, action: int, frames: int) -> None:
         """Play these frames, or as many as the game still lasts."""
-        screens = []
+        screens: list[Array] = []
         sticky = self.options.action_repeat_probability
         while len(screens) < frames and not (self._terminated or self._truncated):
             if not sticky or self.np_random.random() >= sticky:

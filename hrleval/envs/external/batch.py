@@ -66,7 +66,7 @@ class GymBatch(EnvBatch):
         if not self.workers:
             return self._ask(0, "step", slots.tolist(), action)
         whole = blank_step(self.observation_space, len(slots), self._info)
-        errors = {}
+        errors: dict[int, str] = {}
         for rows, part in self._share_out("step", slots, action):
             put(_arrays(whole), rows, _arrays(part))
             errors |= part.errors

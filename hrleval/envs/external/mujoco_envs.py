@@ -1,10 +1,8 @@
 """Environments with a MuJoCo `model` and `data`, such as every `MujocoEnv`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
-from unittest import mock
 
 import mujoco
 import numpy as np
@@ -76,18 +74,15 @@ class MujocoSimulator(Simulator):
         self._pushed = pushed_body(self._base.model, body)
         self._base.data.xfrc_applied[self._pushed, :3] = force
 
-    def render(self) -> Array:
-        if self._take_over_opengl():
-            return super().render()
-        opengl.open_context(1, 1).free()  # Says what to install, if anything is missing.
-        # Left to itself, Gymnasium's renderer would first try to open a window.
-        with mock.patch.dict(os.environ, MUJOCO_GL=opengl.backend().replace("cgl", "glfw")):
-            return super().render()
-
     def close(self) -> None:
         if viewer := self._take_over_opengl():
             viewer.con.free()  # Freed later, it would delete the buffers of another instance.
         super().close()
+
+    def _off_screen(self) -> dict[str, str]:
+        if not self._take_over_opengl():
+            opengl.open_context(1, 1).free()  # Says what to install, if anything is missing.
+        return {"MUJOCO_GL": opengl.backend().replace("cgl", "glfw")}  # Gymnasium has no cgl.
 
     def _release(self) -> None:
         if self._pushed is not None:

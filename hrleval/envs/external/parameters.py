@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from types import CodeType, FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -24,7 +24,7 @@ class Parameters:
     """
 
     def __init__(self, env: Env) -> None:
-        self._env: Any = env.unwrapped
+        self._env = cast(Any, env.unwrapped)
         self._nominal: dict[str, float] = {}
         self._modules: dict[str, dict[str, Any]] = {}
         """The globals that hold each constant."""

@@ -3,10 +3,11 @@
 import copy
 import dataclasses
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import psutil
@@ -20,6 +21,8 @@ from hrleval.errors import UserError
 from hrleval.protocols import EnvContext, available_cores
 from hrleval.trees import Tree
 
+T = TypeVar("T")
+
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ARRAY_NAMES = "Box, Discrete, MultiDiscrete or MultiBinary"
 _MOST_STEPS = 64
@@ -28,7 +31,9 @@ _FIRST_TRIAL_SECONDS = 0.2
 _MEMORY_BUDGET = 2 * 2**30
 _SLOTS_PER_CORE, _SLOW_SLOTS_PER_CORE = 64, 4
 _SLOW_STEP_SECONDS, _SLOW_MAKE_SECONDS = 2e-3, 20e-3
-_CHEAP_STEP_SECONDS = 15e-6
+_SLOW_WAIT_SECONDS = 0.2
+_CHEAP_STEP_SECONDS, _CHEAP_MAKE_SECONDS = 15e-6, 300e-6
+_CHEAP_MAKE_STEPS = 20
 _LEAST_SHARE_SECONDS = 300e-6
 
 _DEFAULT_FPS = 30.0
@@ -45,6 +50,7 @@ class Profile:
     max_steps: int | None
     fps: float
     make_seconds: float = 0.0
+    """What a new instance costs beyond the reset of a used one."""
     step_seconds: float = 0.0
     memory: int = 0
     """Bytes for each instance."""
@@ -63,6 +69,12 @@ class Profile:
         # A power of two, so that noise in the measurement seldom changes the batch size.
         affordable = 2 ** int(np.log2(max(_MEMORY_BUDGET / max(self.memory, 1), 1)))
         return min(wanted, affordable)
+
+    @property
+    def wants_fresh(self) -> bool:
+        """A trial can miss what an instance remembers, so it is reused only if that saves time."""
+        cheap = max(_CHEAP_MAKE_SECONDS, _CHEAP_MAKE_STEPS * self.step_seconds)
+        return self.remembers or self.make_seconds < cheap
 
     def workers_for(self, context: EnvContext) -> int:
         """As many as have enough to do between two messages; 0 unless that is two or more."""
@@ -91,6 +103,7 @@ class _Trace(NamedTuple):
     """The start of an episode."""
 
     signals: list[bytes]
+    reset_seconds: float
     step_seconds: float
 
 
@@ -142,37 +155,53 @@ class _Probe:
         reused = self._play(first, seed)
 
         # The first instance also paid for imports and caches, so it is the second that is measured.
-        memory, start = psutil.Process().memory_info().rss, time.perf_counter()
-        second = self._open.enter_context(closing(simulator_of(self._recipe.make()[0])))
-        make_seconds = time.perf_counter() - start
-        if second.env.unwrapped is first.env.unwrapped:
+        memory = psutil.Process().memory_info().rss
+        env, making = _timed(lambda: self._recipe.make()[0])
+        second = self._open.enter_context(closing(simulator_of(env)))
+        if env.unwrapped is first.env.unwrapped:
             raise UserError("the function gave the same environment twice; it must make a new one")
         anew = self._play(second, seed)
         repeats = anew.signals == original.signals
         return {
-            "make_seconds": make_seconds,
+            "make_seconds": making + max(anew.reset_seconds - reused.reset_seconds, 0),
             "step_seconds": min(trace.step_seconds for trace in (original, reused, anew)),
             "memory": psutil.Process().memory_info().rss - memory,
             "repeats": repeats,
             "varies": varies,
-            "remembers": repeats and reused.signals != original.signals,
+            "remembers": (repeats and reused.signals != original.signals)
+            or _keeps_box2d_world(env),
         }
 
     def _play(self, simulator: Simulator, seed: int, seconds: float = np.inf) -> _Trace:
         """Play fixed random actions. Running out of `seconds` shortens all later trials too."""
         space, actions = simulator.env.observation_space, copy.deepcopy(simulator.env.action_space)
         actions.seed(0)
-        signals, spent, steps = [_signal(space, simulator.reset(Start(seed)))], 0.0, 0
-        while steps < self._steps:
+        observation, reset_seconds = _timed(lambda: simulator.reset(Start(seed)))
+        signals = [_signal(space, observation)]
+        times: list[float] = []
+        while len(times) < self._steps:
             action, start = actions.sample(), time.perf_counter()
             observation, reward, terminated, truncated, _ = simulator.step(action)
-            spent, steps = spent + time.perf_counter() - start, steps + 1
+            times.append(time.perf_counter() - start)
             signals += [_signal(space, observation), np.asarray(reward, float).tobytes()]
-            if spent > seconds:
-                self._steps = steps
+            if sum(times) > seconds:
+                self._steps = len(times)
             if terminated or truncated:
                 break
-        return _Trace(signals, spent / steps)
+        return _Trace(signals, reset_seconds, float(np.median(times)))
+
+
+def _timed(work: Callable[[], T]) -> tuple[T, float]:
+    """The result and its cost. Short waits are left out, as they come from a busy machine."""
+    wall, cpu = time.perf_counter(), time.thread_time()
+    result = work()
+    wall, cpu = time.perf_counter() - wall, time.thread_time() - cpu
+    return result, wall if wall > _SLOW_WAIT_SECONDS else cpu
+
+
+def _keeps_box2d_world(env: Env) -> bool:
+    """Such a world's history orders its contacts, which a trial is too short to show."""
+    return type(getattr(env.unwrapped, "world", None)).__name__ == "b2World"
 
 
 def _signal(space: Space[Any], observation: Tree) -> bytes:

@@ -1,6 +1,7 @@
 """Instances of a Gymnasium environment, one to a slot, in the process that steps them."""
 
 import contextlib
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -67,8 +68,11 @@ class Simulator:
         raise UserError("this environment has no bodies to push: only MuJoCo ones do")
 
     def render(self) -> Array:
+        from unittest import mock  # It imports asyncio, which would slow each worker's start.
+
         draw = self._parameters.around(self.env.render) if self._changed else self.env.render
-        picture = draw()
+        with mock.patch.dict(os.environ, self._off_screen()):
+            picture = draw()
         if not isinstance(picture, np.ndarray):
             raise UserError("this environment cannot be drawn: it has no rgb_array render mode")
         return picture.copy()
@@ -76,6 +80,10 @@ class Simulator:
     def close(self) -> None:
         with contextlib.suppress(Exception):  # It may be broken, and its results are in.
             self.env.close()
+
+    def _off_screen(self) -> dict[str, str]:
+        """Get ready to draw; gives the variables that keep a renderer from opening a window."""
+        return {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 
 
 def new_simulator(recipe: Recipe) -> Simulator:
@@ -109,7 +117,7 @@ class Simulators:
             try:
                 if slot not in self._playing:
                     self._playing[slot] = new_simulator(self._recipe)
-                put(observations, row, self._playing[slot].reset(start))
+                put(observations, np.array(row), self._playing[slot].reset(start))
             except UserError:
                 raise
             except Exception as error:
@@ -136,7 +144,7 @@ class Simulators:
                     action
                 )
                 if is_dict:
-                    put(observations, row, seen)
+                    put(observations, np.array(row), seen)
                 else:
                     observations[row] = seen
                 rewards[row] = reward if isinstance(reward, float) else _number(reward)

@@ -143,7 +143,7 @@ def serve() -> None:
         while True:
             method, arguments = pickle.loads(connection.recv_bytes())
             try:
-                reply = None, getattr(target, method)(*arguments)
+                reply: tuple[Any, Any] = None, getattr(target, method)(*arguments)
             except UserError as error:
                 reply = error, None
             # Spaces may be of classes from the user's script.

@@ -7,7 +7,7 @@ from gymnasium import spaces, wrappers
 from hrleval import UserError
 from hrleval.envs.external import Gym, probe
 from hrleval.trees import take
-from tests.envs.external.toy_envs import MODULE, Sampling, Walk, context, rows, start, toy
+from tests.envs.external.toy_envs import Sampling, Walk, context, rows, start, toy
 
 NESTED = spaces.Dict(
     camera=spaces.Box(0, 255, (4, 4, 3), np.uint8),
@@ -37,7 +37,7 @@ def test_lunar_lander_plays_as_in_a_plain_gymnasium_loop():
             assert step.reward[slot] == reward
 
 
-@pytest.mark.parametrize("env_id", ["LunarLander-v3", "BipedalWalker-v3"])
+@pytest.mark.parametrize("env_id", ["LunarLander-v3", "BipedalWalkerHardcore-v3"])
 def test_rows_depend_neither_on_slots_nor_on_workers(env_id):
     alone = rows(Gym(id=env_id, workers=0), range(6), num_envs=1, max_steps=150)
     spread = rows(Gym(id=env_id, workers=2), range(6), num_envs=5, max_steps=150)
@@ -88,7 +88,8 @@ def test_an_observation_that_does_not_fit_its_space_is_refused():
 
 @pytest.mark.parametrize(("max_steps", "length"), [(None, 20), (7, 7), (30, 30)])
 @pytest.mark.parametrize(
-    "env", [toy(length=99), Gym(make=lambda: wrappers.ClipAction(wrappers.TimeLimit(Walk(99), 20)))]
+    "env",
+    [toy(length=99), Gym(make=lambda: wrappers.ClipReward(wrappers.TimeLimit(Walk(99), 20), 0, 1))],
 )
 def test_the_jobs_step_limit_replaces_the_registered_one(env, max_steps, length):
     row = rows(env, [0], max_steps=max_steps).iloc[0]
@@ -137,9 +138,11 @@ def test_entries_that_were_asked_for_are_passed_on(workers):
 
 
 def test_an_environment_that_remembers_is_made_anew_for_each_episode():
-    assert rows(toy("Tiring", length=2), range(4), num_envs=1)["return"].tolist() == [1.0] * 4
-    reused = Gym(id=f"{MODULE}:Tiring-v0", kwargs={"length": 2}, fresh=False)
-    assert rows(reused, range(2), num_envs=1)["return"].tolist() == [1.0, 0.5]
+    assert toy("Tiring")._profile.remembers
+    assert not toy()._profile.remembers
+    for fresh, returns in [("auto", [1.0, 1.0]), (False, [1.0, 0.5])]:
+        env = toy("Tiring", fresh=fresh, length=2)
+        assert rows(env, range(2), num_envs=1)["return"].tolist() == returns
 
 
 def test_a_wrapper_that_remembers_does_not_make_rows_depend_on_slots():

@@ -139,8 +139,8 @@ for kind in (Walk, Tiring, Unseeded, Unvarying, Hanging, Heavy, Slider):
     gymnasium.register(f"{kind.__name__}-v0", f"{MODULE}:{kind.__name__}", max_episode_steps=20)
 
 
-def toy(name="Walk", workers=0, **kwargs):
-    return Gym(id=f"{MODULE}:{name}-v0", kwargs=kwargs, workers=workers)
+def toy(name="Walk", workers=0, fresh=False, **kwargs):
+    return Gym(id=f"{MODULE}:{name}-v0", kwargs=kwargs, workers=workers, fresh=fresh)
 
 
 def rows(env, seeds=range(10), **settings):
