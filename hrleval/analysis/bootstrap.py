@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from hrleval.intervals import CONFIDENCE, Estimate
+from hrleval.intervals import CONFIDENCE, Estimate, rate_interval
 from hrleval.trees import Array
 
 RESAMPLES = 2000
@@ -51,7 +51,10 @@ class Resampled:
             np.sum(our_weights @ (np.sign(ours[:, None] - theirs) + 1) / 2 * their_weights, axis=1)
             for ours, our_weights, theirs, their_weights in tasks
         ]
-        return self._estimate(np.mean(chances, axis=0), min(self._freedom, other._freedom))
+        chance = self._estimate(np.mean(chances, axis=0), min(self._freedom, other._freedom))
+        # Every resample of a clean sweep is one too, but n wins out of n are no certainty.
+        doubt = rate_interval(0, min(len(self._scores), len(other._scores))).high
+        return chance._replace(low=min(chance.low, 1 - doubt), high=max(chance.high, doubt))
 
     def _estimate(self, values: Array, freedom: int) -> Estimate:
         low = high = math.nan

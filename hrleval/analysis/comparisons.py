@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hrleval.analysis import factors, statistics
-from hrleval.analysis.robustness import nominals
+from hrleval.analysis.robustness import nominals, unperturbed_first
 from hrleval.analysis.statistics import Difference
 from hrleval.analysis.study import Group, Study
 from hrleval.analysis.tables import cell_text, counted
@@ -97,7 +97,7 @@ def compare(study: Study) -> Verdicts:
     """Contenders against each other, then each against itself without the perturbation."""
     baseline = baseline_of(study)
     pairs, family = [], 0
-    for ranked in study.rankings.values():
+    for ranked in unperturbed_first(study).values():
         base = next((group for group in ranked if group.contender == baseline), None)
         shown, possible = pairs_of(ranked, base)
         pairs, family = pairs + shown, family + possible

@@ -21,7 +21,7 @@ SAMPLING = ("episodes", "seed", "episode_seeds", "precision", "metric", "metrics
 HASH = "agent.sha256"
 """Stands for the content of all of the agent's files."""
 
-_ORDER = ("agent", "method", "env", "perturbation", "also")
+_ORDER = ("agent", "method", "labels", "env", "perturbation", "also")
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Flat:
@@ -64,7 +64,8 @@ def factors_of(manifests: Sequence[Manifest]) -> tuple[list[Flat], list[str]]:
 
 def _forget_implied_paths(runs: list[Flat], manifests: Sequence[Manifest]) -> None:
     """Where the labels already say which files were read, their paths add nothing."""
-    labels = ("agent", "method", "env", *TRAINING)
+    own = {key for run in runs for key in run if root(key) == "labels"}
+    labels = ("agent", "method", "env", *TRAINING, *own)
     for alike in grouped(range(len(runs)), lambda i: values(runs[i], labels)).values():
         if len({runs[i].get(HASH) for i in alike}) > 1:
             continue
@@ -81,7 +82,7 @@ def _follows_its_part(key: str, runs: Sequence[Flat]) -> bool:
     """Whether a setting differs only because another agent, environment or perturbation has it."""
     if key == "method":
         return all(run["method"] == run["agent"] for run in runs)
-    part = part_of(key)
+    part = "env" if root(key) == "labels" else part_of(key)
     if part == key or varies_within(runs, key, [part]):
         return False
     return not is_perturbation(key) or len({run[key] for run in runs if key in run}) == 1

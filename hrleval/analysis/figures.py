@@ -12,7 +12,7 @@ from hrleval.analysis import factors
 from hrleval.analysis.canvas import MAX_LINES, Chart, Palette, band, cut_note, grid, short
 from hrleval.analysis.factors import grouped
 from hrleval.analysis.learning import learning_curve
-from hrleval.analysis.robustness import Curve
+from hrleval.analysis.robustness import Curve, unperturbed_first
 from hrleval.analysis.study import Group, Study
 from hrleval.analysis.suite import Suite
 from hrleval.analysis.tables import Table
@@ -27,11 +27,12 @@ Line = tuple[str, Sequence[float], Sequence[Estimate]]
 
 
 def ranking(study: Study, palette: Palette, table: Table) -> Chart | None:
-    panels = {name: ranked for name, ranked in study.rankings.items() if len(ranked) > 1}
+    panels = {name: ranked for name, ranked in unperturbed_first(study).items() if len(ranked) > 1}
     if not panels:
         return None
     most = max(map(len, panels.values()))
-    figure, placed = grid(panels, height=0.85 + 0.26 * min(most, _MAX_BARS), across=2)
+    brief = all(len(group.contender) < 14 for group in study.groups)
+    figure, placed = grid(panels, 0.85 + 0.26 * min(most, _MAX_BARS), across=3 if brief else 2)
     _share_x(placed)
     for axes, ranked in placed:
         shown = ranked[:_MAX_BARS]
@@ -41,7 +42,7 @@ def ranking(study: Study, palette: Palette, table: Table) -> Chart | None:
         axes.set(ylim=(len(shown) - 0.4, -0.6), xlabel=study.metric)
         axes.grid(False, axis="y")
     caption = "Means with 95% intervals. Where a method has several training runs, a tick is one."
-    return Chart("Ranking", caption + cut_note(panels, most, _MAX_BARS), figure, table)
+    return Chart(f"Mean {study.metric}", caption + cut_note(panels, most, _MAX_BARS), figure, table)
 
 
 def _interval(axes: Axes, y: int, group: Group, palette: Palette) -> None:
@@ -65,11 +66,11 @@ def robustness(study: Study, palette: Palette, curves: Sequence[Curve]) -> Chart
     panels: dict[str, tuple[str, list[Line]]] = {}
     for (key, setting), own in grouped(curves, lambda c: (c.key, c.setting)).items():
         own.sort(key=lambda curve: -study.sign * np.mean([g.estimate.value for g in curve.groups]))
-        title = " ".join(filter(None, [setting, factors.short_key(key, study.condition_keys)]))
+        title = ", ".join(filter(None, [setting, factors.short_key(key, study.condition_keys)]))
         lines: list[Line] = [
             (c.groups[0].contender, c.strengths, [g.estimate for g in c.groups]) for c in own
         ]
-        panels[f"{study.metric} against {title}" if not setting else title] = key, lines
+        panels[title] = key, lines
     rows = [
         {"contender": group.contender, "setting": curve.setting, "key": curve.key}
         | {"strength": x, study.metric: group.estimate, "over": group.unit, "retained": share}
@@ -77,7 +78,9 @@ def robustness(study: Study, palette: Palette, curves: Sequence[Curve]) -> Chart
         for x, group, share in zip(curve.strengths, curve.groups, curve.retained, strict=True)
     ]
     caption = "Bands are the ranking's 95% intervals."
-    return _lines("Robustness", caption, panels, study.metric, palette, rows)
+    return _lines(
+        f"Mean {study.metric} against strength", caption, panels, study.metric, palette, rows
+    )
 
 
 def learning(study: Study, palette: Palette) -> Chart | None:
@@ -142,7 +145,9 @@ def _lines(
 def distributions(study: Study, palette: Palette) -> Chart | None:
     if not study.groups or any(group.is_rate for group in study.groups):
         return None
-    panels = {name: [g for g in ranked if g.chosen] for name, ranked in study.rankings.items()}
+    panels = {
+        name: [g for g in ranked if g.chosen] for name, ranked in unperturbed_first(study).items()
+    }
     panels = {name: groups for name, groups in panels.items() if groups}
     pooled = {g: np.concatenate(list(g.runs.values())) for g in itertools.chain(*panels.values())}
     by_env = grouped(pooled, lambda group: group.settings["env"])
@@ -168,7 +173,7 @@ def distributions(study: Study, palette: Palette) -> Chart | None:
     ]
     caption = "The episodes behind the ranking, with a method's training runs pooled."
     caption += cut_note(panels, max(map(len, panels.values())))
-    return Chart("Distributions", caption, figure, Table("Distributions", rows))
+    return Chart(f"Distribution of {study.metric}", caption, figure, Table("Distributions", rows))
 
 
 def _edges(scores: Array) -> Array:

@@ -35,7 +35,9 @@ def ranking(study: Study) -> Table:
         notes.append("An interval over episodes is about one checkpoint, not about its method.")
     if any(len(group.entries) > len(group.chosen) for group in study.groups):
         notes.append(_CHOICES[study.settings.checkpoint])
-    return Table("Ranking", rows, ["condition", "rank", "contender"], " ".join(notes))
+    return Table(
+        f"Ranking by {study.metric}", rows, ["condition", "rank", "contender"], " ".join(notes)
+    )
 
 
 _CHOICES = {
@@ -83,7 +85,7 @@ def robustness(curves: Sequence[Curve]) -> Table:
     rows = [
         {
             "contender": curve.groups[0].contender,
-            "strength": " ".join(filter(None, [curve.setting, curve.key])),
+            "strength": ", ".join(filter(None, [curve.setting, curve.key])),
             "range": " to ".join(factors.value_text(curve.strengths[i]) for i in (0, -1)),
             "least retained": _least(curve.retained),
             "area under curve": curve.area,
@@ -101,7 +103,7 @@ def robustness(curves: Sequence[Curve]) -> Table:
             " A share needs an unperturbed score that is clearly above the floor, which is 0"
             " unless report.references gives one."
         )
-    return Table("Robustness", rows, ["contender", "strength"], note)
+    return Table("Share retained", rows, ["contender", "strength"], note)
 
 
 def _least(shares: Sequence[Estimate]) -> Estimate:
@@ -155,9 +157,13 @@ def improvement(study: Study, suites: Sequence[Suite]) -> Table:
 def checkpoints(study: Study) -> Table:
     entries = [(group, entry) for group in study.groups for entry in group.entries]
     labels = [key for key in factors.TRAINING if any(key in e.settings for _, e in entries)]
+    counts = {"n": "episodes"}
+    if not all(entry.result.summary["complete"] for _, entry in entries):
+        counts |= {"planned": "planned", "errors": "errors"}
     rows = [
         {"contender": group.contender, "condition": group.condition}
         | {key: entry.settings.get(key) for key in labels}
+        | {name: entry.result.summary[key] for name, key in counts.items()}
         | _described(study, entry)
         for group, entry in entries
     ]
@@ -167,10 +173,8 @@ def checkpoints(study: Study) -> Table:
 
 def _described(study: Study, entry: Entry) -> dict[str, Any]:
     result, scores = entry.result, entry.scores.to_numpy()
-    summary, rates = result.summary, rates_of(result)
-    row: dict[str, Any] = {"n": summary["episodes"]}
-    if not summary["complete"]:
-        row |= {"planned": summary["planned"], "errors": summary["errors"]}
+    rates = rates_of(result)
+    row: dict[str, Any] = {}
     if study.metric not in rates:
         row |= {
             study.metric: mean_of(result, study.metric),

@@ -13,6 +13,7 @@ _METHOD = ("method", "algorithm", "algo", "agent", "model")
 _SCORE = ("score", "mean", "mean_return", "return_mean", "mean_reward", "reward")
 _RUN = ("train_seed", "seed", "run")
 _SPREAD = ("std", "sd", "return_std", "std_reward", "stderr", "se", "sem")
+_SUMMARIES = ("total", "mean", "average", "median")
 _LOW = ("low", "random", "min")
 _HIGH = ("high", "expert", "human", "max")
 
@@ -41,6 +42,11 @@ class _Cell(NamedTuple):
     run: str
     text: str
 
+    @property
+    def is_score(self) -> bool:
+        sums_up = any(simplified(name) in _SUMMARIES for name in (self.method, self.env, self.run))
+        return not (sums_up or is_blank(self.text))
+
 
 def read_scores(path: Path, envs: Collection[str], metric: str) -> list[Published]:
     """Reads a row per score, or a grid of methods and tasks either way round.
@@ -50,7 +56,9 @@ def read_scores(path: Path, envs: Collection[str], metric: str) -> list[Publishe
     known = {simplified(name) for name in (*_ENV, *_METHOD, *envs)}
     expected = "the columns method, env and score, or methods against environments"
     sheet = read_sheet(path, lambda cell: simplified(cell) in known, expected)
-    cells = [cell for cell in _cells(sheet, envs, metric) if not is_blank(cell.text)]
+    cells = [cell for cell in _cells(sheet, envs, metric) if cell.is_score]
+    methods = {cell.method.casefold(): cell.method for cell in reversed(cells)}
+    cells = [cell._replace(method=methods[cell.method.casefold()]) for cell in cells]
     _refuse_repeats(sheet, cells)
     parts = [match.groups() for cell in cells if (match := _VALUE_AND_SPREAD.fullmatch(cell.text))]
     pairs = list(zip(cells, parts, strict=True))
@@ -62,25 +70,43 @@ def read_scores(path: Path, envs: Collection[str], metric: str) -> list[Publishe
 
 
 def _cells(sheet: Sheet, envs: Collection[str], metric: str) -> Iterator[_Cell]:
-    method, env, run, spread = map(sheet.column, (_METHOD, _ENV, _RUN, _SPREAD))
-    score = sheet.column([metric, *_SCORE])
+    method, env, score = map(sheet.column, (_METHOD, _ENV, [metric, *_SCORE]))
     tasks_across = any(_spelling(name, envs) in envs for name in sheet.header)
-    if method is not None and not tasks_across and (env is not None or len(envs) == 1):
-        if score is None:
-            raise UserError(f"'{sheet.path}' needs a column named score or {metric}")
-        for line, row in sheet.rows.items():
-            text = row[score]
-            if spread is not None and not is_blank(text) and not is_blank(row[spread]):
-                text += f" ± {row[spread]}"
-            task = min(envs) if env is None else row[env]
-            yield _Cell(line, row[method], task, "" if run is None else row[run], text)
-        return
-    side = (method if tasks_across else env) or 0
+    own = {env, score, sheet.column(_RUN), sheet.column(_SPREAD)} - {None}
+    if tasks_across or (method is None and (score is None or len(own) < len(sheet.header))):
+        return _grid(sheet, (method if tasks_across else env) or 0, tasks_across)
+    if score is None:
+        raise UserError(f"'{sheet.path}' needs a column named score or {metric}")
+    if env is None and len(envs) > 1:
+        raise UserError(f"'{sheet.path}' needs a column named env")
+    return _listed(sheet, method, env, score, min(envs))
+
+
+def _listed(
+    sheet: Sheet, method: int | None, env: int | None, score: int, only_env: str
+) -> Iterator[_Cell]:
+    run, spread = sheet.column(_RUN), sheet.column(_SPREAD)
     for line, row in sheet.rows.items():
-        for i, heading in enumerate(sheet.header):
-            if i not in (side, run) and heading:
+        text, error = row[score], _at(row, spread)
+        text += "" if is_blank(text) or is_blank(error) else f" ± {error}"
+        yield _Cell(
+            line, _at(row, method, "published"), _at(row, env, only_env), _at(row, run), text
+        )
+
+
+def _grid(sheet: Sheet, side: int, tasks_across: bool) -> Iterator[_Cell]:
+    """A column with no digit in it holds remarks."""
+    run = sheet.column(_RUN)
+    for i, heading in enumerate(sheet.header):
+        has_digits = any(re.search(r"\d", row[i]) for row in sheet.rows.values())
+        if heading and has_digits and i not in (side, run):
+            for line, row in sheet.rows.items():
                 names = (row[side], heading) if tasks_across else (heading, row[side])
-                yield _Cell(line, *names, "" if run is None else row[run], row[i])
+                yield _Cell(line, *names, _at(row, run), row[i])
+
+
+def _at(row: list[str], column: int | None, default: str = "") -> str:
+    return default if column is None else row[column]
 
 
 def _refuse_repeats(sheet: Sheet, cells: list[_Cell]) -> None:

@@ -187,7 +187,7 @@ def _facts(study: Study, results: Sequence[Result]) -> list[str]:
 
 def _nothing_compared(study: Study) -> str:
     if len(study.groups) != 1:
-        return "No two contenders faced the same conditions; report.group_by says what to compare."
+        return "Nothing is compared, as no two contenders share a condition; see report.group_by."
     [group] = study.groups
     score = f"{study.metric} of {cell_text(group.estimate)}"
     return f"{group.contender} has a mean {score} on {group.settings['env']} (95%, {group.basis})."

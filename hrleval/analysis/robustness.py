@@ -48,6 +48,11 @@ def _strength(study: Study, group: Group, but: str = "") -> float:
     return sum(abs(strengths[key] - neutral(key)) for key in keys)
 
 
+def unperturbed_first(study: Study) -> dict[str, list[Group]]:
+    """The rankings, in the order in which to show them where there is not room for all."""
+    return dict(sorted(study.rankings.items(), key=lambda item: distance(study, item[1][0]) > 0))
+
+
 def nominals(study: Study) -> dict[Group, Group]:
     """For each group, the same contender's in the same setting under the least perturbation."""
     fixed = [key for key in study.condition_keys if not factors.is_perturbation(key)]

@@ -8,11 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from hrleval.analysis.factors import grouped
-from hrleval.analysis.tables import counted
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
-from hrleval.evaluation.folder import EPISODES, Result
-from hrleval.evaluation.manifest import Manifest
+from hrleval.evaluation.folder import EPISODES, Result, is_evaluation
 from hrleval.evaluation.summary import summarise
 from hrleval.progress import progress_bar
 
@@ -52,7 +50,7 @@ def load_runs(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
     results, notes = [], []
     for folder in progress_bar(len(folders), "run", iterable=folders, delay=2):
         try:
-            if Manifest.read(folder).command == "evaluate":
+            if is_evaluation(folder):
                 results.append(_load(folder))
         except (OSError, ValueError, TypeError, KeyError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -80,18 +78,21 @@ def join(results: Sequence[Result]) -> Result:
     rows = rows[source == source.groupby(rows["seed"].to_numpy()).transform("first")]
     rows = rows.sort_values("episode", kind="stable", ignore_index=True).infer_objects()
     return dataclasses.replace(
-        newest[0], episodes=rows, summary=summarise(rows, _planned(results, rows))
+        newest[0], episodes=rows, summary=summarise(rows, len(rows) + _unplayed(results))
     )
 
 
-def _planned(results: Sequence[Result], rows: pd.DataFrame) -> int:
+def _unplayed(results: Sequence[Result]) -> int:
     """Of runs with the same list of episodes, the longest plan holds; other lists add to it."""
     lists = grouped(results, lambda r: str([r.manifest.config.get(k) for k in _LIST_KEYS]))
-    planned = 0
-    for alike in lists.values():
-        seeds = pd.concat([result.episodes["seed"] for result in alike])
-        planned += max(0, max(map(_whole_plan, alike)) - int(rows["seed"].isin(seeds).sum()))
-    return len(rows) + planned
+    return sum(
+        max(
+            0,
+            max(map(_whole_plan, alike))
+            - pd.concat(r.episodes["episode"] for r in alike).nunique(),
+        )
+        for alike in lists.values()
+    )
 
 
 def _whole_plan(result: Result) -> int:
@@ -119,9 +120,7 @@ def join_shards(results: Sequence[Result]) -> tuple[list[Result], list[str]]:
 
 
 def _missing_shards(parts: Sequence[Result]) -> list[str]:
-    found = sorted({str(part.manifest.config["shard"]) for part in parts})
-    total = found[0].rpartition("/")[2]
-    if not total.isdigit() or len(found) >= int(total):
-        return []
-    lacking = counted(int(total) - len(found), "shard")
-    return [f"Missing {lacking} of the run in '{parts[0].folder}': found {', '.join(found)}."]
+    found = {part.manifest.config["shard"] for part in parts}
+    total = int(min(found).rpartition("/")[2])
+    lacking = [name for i in range(total) if (name := f"{i + 1}/{total}") not in found]
+    return [f"Missing shards of '{parts[0].folder}': {', '.join(lacking)}."] * bool(lacking)

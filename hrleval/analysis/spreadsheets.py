@@ -2,10 +2,12 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import charset_normalizer
 
@@ -14,6 +16,7 @@ from hrleval.files import require_file
 
 MAX_BYTES = 20_000_000
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _BLANK = re.compile(r"[-\u2013\u2014?]*|#?n/?a|n\.a\.|nan|null|none", re.IGNORECASE)
 _GROUPING = {".": ",", ",": "."}
@@ -64,11 +67,12 @@ def read_sheet(path: Path, is_heading: Callable[[str], bool], expected: str) -> 
     path = require_file(path, "table")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"'{path}' is larger than {MAX_BYTES // 10**6} MB")
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not readings:
         raise UserError(f"'{path}' is not text; save it as CSV UTF-8")
+    text = normalize("NFC", str(min(readings, key=lambda r: _ENCODINGS.index(r.encoding))))
     for separator in _SEPARATORS:
-        rows = _rows(path, str(text), separator)
+        rows = _rows(path, text, separator)
         if (start := _header_line(rows, is_heading)) is not None:
             return _sheet(path, {n: row for n, row in rows.items() if n >= start}, separator)
     raise UserError(f"'{path}' has no header row; expected {expected}")

@@ -125,6 +125,10 @@ def arrange(results: Sequence[Result], settings: ReportSettings) -> Study:
     for same in grouped(range(len(runs)), lambda i: values(runs[i], identity)).values():
         sources = [results[i] for i in same]
         entry = Entry(runs[same[0]], joined := join(sources), sources, _scores(joined, metric))
+        if len(joined.episodes) < sum(len(source.episodes) for source in sources):
+            notes.append(
+                "Some runs repeat the episodes of others; each counts once, as last played."
+            )
         if len(entry.scores):
             entries.append(entry)
         else:
@@ -145,7 +149,7 @@ def _split(
                 raise unknown("report.group_by key", key, known)
         rest = [key for key in keys if key == "env" or factors.varies_within(runs, key, group_by)]
         return list(group_by), [key for key in rest if key == "env" or key not in group_by]
-    contenders = [key for key in keys if factors.root(key) in ("agent", "method")]
+    contenders = [key for key in keys if factors.root(key) in ("agent", "method", "labels")]
     if not contenders and not any(map(factors.is_perturbation, keys)):
         contenders = [key for key in keys if key != "env"]
     return contenders, [key for key in keys if key not in contenders]
