@@ -142,6 +142,11 @@ class EnvSettings(Part, ABC):
         """Whether a step is mostly physics that releases the GIL, so two batches can overlap."""
         return False
 
+    @property
+    def expected_columns(self) -> tuple[str, ...]:
+        """Columns that these settings ask for by name, so that their absence is a mistake."""
+        return ()
+
     def for_agent(self, provenance: Provenance) -> Self:
         """These settings, with what the user left open taken from the agent's checkpoint."""
         return self

@@ -10,6 +10,7 @@ import pandas as pd
 
 from hrleval.errors import UserError
 from hrleval.evaluation.observers import COLUMNS, Row
+from hrleval.evaluation.summary import with_failures
 from hrleval.files import write_whole
 
 _FORMULA_STARTS = tuple("=+-@")
@@ -42,7 +43,13 @@ class Journal:
 
     def sort(self) -> None:
         """Put the rows in episode order, so that the file is the same at any batch size."""
-        self._rewrite(sorted(self._cells(), key=lambda cells: int(cells[0])))
+        rows = sorted(self._cells(), key=lambda cells: int(cells[0]))
+        if "success" in self._columns:  # As `with_failures`, for those who read the file.
+            success, outcome = self._columns.index("success"), self._columns.index("outcome")
+            for cells in rows:
+                if not cells[success] and cells[outcome] != "error":
+                    cells[success] = "False"
+        self._rewrite(rows)
 
     def _cells(self) -> list[list[str]]:
         return list(csv.reader(io.StringIO(_whole_lines(self._path))))[1:]
@@ -78,7 +85,8 @@ def read_rows(path: Path) -> pd.DataFrame:
 
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.astype({"return": float}).sort_values("episode", ignore_index=True)
+    rows = with_failures(rows.astype({"return": float}))
+    return rows.sort_values("episode", ignore_index=True)
 
 
 def _whole_lines(path: Path) -> str:

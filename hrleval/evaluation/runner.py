@@ -157,9 +157,10 @@ def _rounds(evaluation: Evaluation, journal: Journal | MemoryJournal) -> Iterato
 
 
 def _check_reported(evaluation: Evaluation, rows: pd.DataFrame) -> None:
-    missing = [name for name in (*evaluation.metrics, evaluation.metric) if name not in rows]
+    wanted = (*evaluation.metrics, evaluation.metric, *evaluation.env.expected_columns)
+    missing = [name for name in wanted if name not in rows]
     if missing and rows["return"].notna().any():
-        raise UserError(f"{evaluation.env.name} never reported a number '{missing[0]}' in its info")
+        raise UserError(f"{evaluation.env.name} never reported '{missing[0]}'; check its info keys")
 
 
 def _placed(manifest: Manifest, lanes: Lanes) -> Manifest:

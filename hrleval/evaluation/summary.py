@@ -11,7 +11,15 @@ from hrleval.intervals import Estimate, mean_interval, rate_interval
 
 def scored(rows: pd.DataFrame) -> pd.DataFrame:
     """The episodes that have a score: all but the errors."""
-    return rows[rows["outcome"] != "error"]
+    return with_failures(rows[rows["outcome"] != "error"])
+
+
+def with_failures(rows: pd.DataFrame) -> pd.DataFrame:
+    """Some environments mention success only when they win. Silence then counts as failure."""
+    if "success" not in rows or rows["success"].dtype == bool:
+        return rows
+    silent = rows["success"].isna() & (rows["outcome"] != "error")
+    return rows.assign(success=rows["success"].astype(object).mask(silent, False).infer_objects())
 
 
 def estimate(column: pd.Series) -> Estimate | None:

@@ -38,7 +38,14 @@ SETTING_PREFIX = "setting/"
 """Numeric settings are also logged as metrics, because only those can be a line's x axis."""
 
 _LINK = "wandb/run.json"
-_RECORDS = ("manifest.json", "summary.json", "episodes.csv", "curves.csv")
+_RECORDS = (
+    "manifest.json",
+    "summary.json",
+    "episodes.csv",
+    "curves.csv",
+    "stress.json",
+    "stress.png",
+)
 _VIDEOS = "videos/*.mp4"
 
 

@@ -57,7 +57,8 @@ def test_no_match_says_what_is_there(make):
     "text",
     [
         "path,method,train_step,lr\nm/a  1.zip,ppo,10000,0.5\nm/b.zip,,,\n",
-        "\ufeffMy runs\r\n\r\nMethod;Train Step;LR;Path\r\nppo;10.000;0,5;m\\a  1.zip\r\n;;;m\\b.zip\r\n",
+        "\ufeffMy runs\r\n\r\nMethod;Train Step;LR;Path\r\n"
+        "ppo;10.000;0,5;m\\a  1.zip\r\n;;;m\\b.zip\r\n",
         'checkpoint\tmethod\ttrain_step\tlr\n"study/m/a  1.zip"\t ppo \t1e4\t.5\nm/b.zip\n',
     ],
 )

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import math
 
@@ -104,6 +105,16 @@ def test_shards_share_out_the_episodes_of_the_whole_run():
     joined = pd.concat(shard.episodes for shard in shards).sort_values("episode", ignore_index=True)
     assert joined.equals(run(None).episodes)
     assert len({shard.manifest.fingerprint for shard in shards}) == 1
+
+
+def test_an_episode_that_never_mentions_success_counts_as_a_failure(tmp_path, monkeypatch):
+    def step(self, slots, action, step=CountdownBatch.step):
+        result = step(self, slots, action)
+        return dataclasses.replace(result, info={"success": np.where(result.terminated, 1, np.nan)})
+
+    monkeypatch.setattr(CountdownBatch, "step", step)
+    assert run(tmp_path, episode_seeds=[6, 0, 5, 4], max_steps=2).summary["success_rate"] == 0.25
+    assert pd.read_csv(tmp_path / "episodes.csv")["success"].mean() == 0.25
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_WORKERS = 1024
 
 _NATIVE_PATHS = (classic, locomotion)
+_CLASSIC_SLOTS = 1024
 _OWN_PREFIX = "hrleval/"
 _SUCCESS_KEYS = ("is_success", "success")
 
@@ -77,14 +78,18 @@ class Gym(EnvSettings):
     def preferred_slots(self) -> int:
         if own := self._own_settings():
             return own.preferred_slots
-        if self._native_path():
-            return super().preferred_slots
+        if path := self._native_path():
+            return _CLASSIC_SLOTS if path is classic else super().preferred_slots
         return self._profile.preferred_slots
 
     @property
     def overlaps(self) -> bool:
         own = self._own_settings()
         return own.overlaps if own else self._native_path() is locomotion
+
+    @property
+    def expected_columns(self) -> tuple[str, ...]:
+        return ("success",) if self.success_key else ()
 
     def for_agent(self, provenance: Provenance) -> Self:
         env_id, kwargs = self.id, self.kwargs
