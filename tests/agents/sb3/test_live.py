@@ -6,7 +6,11 @@ from gymnasium.wrappers import NormalizeObservation
 from sb3_contrib import RecurrentPPO
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecFrameStack
 
+import hrleval
 from hrleval import UserError
 from hrleval.agents.sb3.live import from_model, is_model
 from tests.agents.sb3.models import assert_acts_like, build, make, normalised, saved, vec
@@ -41,3 +45,11 @@ def test_a_loaded_model_that_lost_its_normaliser_is_refused(tmp_path):
 def test_a_live_models_unknown_wrapper_is_refused_by_name():
     with pytest.raises(UserError, match="'NormalizeObservation'"):
         build(from_model(make(PPO, vec(wrap=NormalizeObservation))))
+
+
+def test_evaluate_takes_a_live_model_and_scores_it_as_sb3_does():
+    model = make(PPO, VecFrameStack(normalised(make_vec_env("Pendulum-v1")), 2))
+    rows = hrleval.evaluate(model, episode_seeds=[4], progress=False).episodes
+    model.get_env().seed(4)
+    expected, _ = evaluate_policy(model, model.get_env(), n_eval_episodes=1)
+    assert rows["return"][0] == pytest.approx(expected, rel=1e-3)
