@@ -179,7 +179,8 @@ def distributions(study: Study, palette: Palette) -> Chart | None:
 def _edges(scores: Array) -> Array:
     """Whole numbers get whole bins, so that none looks more common for where an edge fell."""
     low, high = scores.min(), scores.max()
+    bins = int(np.clip(np.sqrt(len(scores)) + 4, 8, _BINS))
     if np.all(scores == scores.round()) and high - low < 1e9:
         width = (high - low) // _BINS + 1
         return np.arange(low - width - 0.5, high + 2 * width, width)
-    return np.linspace(low, high, _BINS + 1) if low < high else low + np.array([-0.5, 0.5])
+    return np.linspace(low, high, bins + 1) if low < high else low + np.array([-0.5, 0.5])

@@ -81,33 +81,34 @@ def comparisons(study: Study, verdicts: Verdicts) -> Table:
     return Table("Comparisons", rows, ["contender", "condition", "against"], verdicts.note)
 
 
-def robustness(curves: Sequence[Curve]) -> Table:
+def robustness(study: Study, curves: Sequence[Curve]) -> Table:
+    has_shares = any(math.isfinite(s.value) for curve in curves for s in curve.retained)
     rows = [
         {
             "contender": curve.groups[0].contender,
             "strength": ", ".join(filter(None, [curve.setting, curve.key])),
             "range": " to ".join(factors.value_text(curve.strengths[i]) for i in (0, -1)),
-            "least retained": _least(curve.retained),
-            "area under curve": curve.area,
-            "95% interval": f"Fieller, {counted(curve.area.n, curve.groups[0].unit)}"
-            if math.isfinite(curve.area.value)
-            else "",
+            f"mean {study.metric}": curve.mean,
+            **(
+                {"least retained": _least(curve.retained), "area": curve.area} if has_shares else {}
+            ),
+            "n": counted(curve.mean.n, curve.groups[0].unit),
         }
         for curve in curves
     ]
-    note = (
-        "Shares of the unperturbed score: the area is their mean over the range, and 1 is no loss."
-    )
+    note = "The mean is over the range of strengths (95%, Student t)."
+    if has_shares:
+        note += " The area is that mean as a share of the unperturbed score (95%, Fieller)."
     if any(math.isnan(curve.area.value) for curve in curves):
         note += (
-            " A share needs an unperturbed score that is clearly above the floor, which is 0"
+            " A share retained needs an unperturbed score clearly above the floor, which is 0"
             " unless report.references gives one."
         )
-    return Table("Share retained", rows, ["contender", "strength"], note)
+    return Table("Area under the curve", rows, ["contender", "strength"], note)
 
 
 def _least(shares: Sequence[Estimate]) -> Estimate:
-    return min(shares, key=lambda share: share.value)
+    return min(shares, key=lambda share: (math.isnan(share.value), share.value))
 
 
 def across_tasks(study: Study, suites: Sequence[Suite]) -> Table:

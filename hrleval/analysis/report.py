@@ -89,7 +89,7 @@ def _contents(
         "ranking": findings.ranking(study),
         "across_tasks": findings.across_tasks(study, tasks),
         "improvement": findings.improvement(study, tasks),
-        "robustness": findings.robustness(robust),
+        "robustness": findings.robustness(study, robust),
         "checkpoints": findings.checkpoints(study),
         "settings": findings.settings(results),
     }

@@ -11,7 +11,7 @@ from hrleval.analysis import factors
 from hrleval.analysis.factors import grouped, neutral, values
 from hrleval.analysis.statistics import paired_ratio
 from hrleval.analysis.study import Group, Study
-from hrleval.intervals import Estimate
+from hrleval.intervals import Estimate, mean_interval
 from hrleval.trees import Array
 
 _UNDEFINED = Estimate(math.nan, math.nan, math.nan, 0, "Fieller")
@@ -30,6 +30,8 @@ class Curve:
     """Each score as a share of the unperturbed one."""
     area: Estimate
     """The mean of that share over the range of strengths, by the trapezoid rule."""
+    mean: Estimate
+    """The same of the score itself, which needs no floor."""
 
 
 def distance(study: Study, group: Group) -> float:
@@ -37,7 +39,7 @@ def distance(study: Study, group: Group) -> float:
     run = group.settings
     varied = {k: v for k, v in factors.strengths(run).items() if k in study.condition_keys}
     parts = {factors.part_of(key) for key in run if factors.is_perturbation(key)}
-    if any(run[part] != "none" for part in parts - set(map(factors.part_of, varied))):
+    if any(run.get(part, "none") != "none" for part in parts - set(map(factors.part_of, varied))):
         return math.inf
     return _strength(study, group)
 
@@ -99,15 +101,24 @@ def _curve(study: Study, key: str, setting: str, points: dict[float, Group], bas
     strengths, groups = list(points), list(points.values())
     retained = [_share(study, [group], np.ones(1), base) for group in groups]
     weights = np.trapezoid(np.eye(len(points)), strengths) / (strengths[-1] - strengths[0])
-    return Curve(key, setting, strengths, groups, retained, _share(study, groups, weights, base))
+    area, mean = (
+        _share(study, groups, weights, base),
+        mean_interval(_shared_units(groups) @ weights),
+    )
+    return Curve(key, setting, strengths, groups, retained, area, mean)
+
+
+def _shared_units(groups: Sequence[Group]) -> Array:
+    """A column for each group, and a row for each episode or training run that they all have."""
+    samples = pd.concat([group.sample for group in groups], axis=1, join="inner").to_numpy()
+    return samples if len({group.unit for group in groups}) == 1 else samples[:0]
 
 
 def _share(study: Study, groups: Sequence[Group], weights: Array, base: Group) -> Estimate:
     """A weighted mean of scores over the unperturbed score, both measured from the floor."""
     low, high = study.references.get(base.settings["env"], (0.0, 1.0))
     sign = np.sign(high - low)
-    if _strength(study, base) or sign != study.sign or any(g.unit != base.unit for g in groups):
+    if _strength(study, base) or sign != study.sign:
         return _UNDEFINED
-    samples = pd.concat([group.sample for group in (base, *groups)], axis=1, join="inner")
-    above = sign * (samples.to_numpy() - low)
+    above = sign * (_shared_units([base, *groups]) - low)
     return paired_ratio(above[:, 1:] @ weights, above[:, 0])

@@ -46,6 +46,12 @@ def with_outside_data(study: Study) -> Study:
     return study
 
 
+def _faced(study: Study, group: Group) -> factors.Flat:
+    """The settings of a group's condition."""
+    keys = [*study.condition_keys, *filter(factors.is_perturbation, group.settings)]
+    return {key: group.settings.get(key) for key in keys if key not in study.contender_keys}
+
+
 def _published_groups(study: Study, path: Path) -> list[Group]:
     """Each stands in its environment's unperturbed condition, named after the file."""
     envs = study.envs
@@ -60,7 +66,7 @@ def _published_groups(study: Study, path: Path) -> list[Group]:
     for (method, env), runs in grouped(kept, lambda score: (score.method, score.env)).items():
         hosts = [g for g in study.groups if g.settings["env"] == env and not distance(study, g)]
         condition = hosts[0].condition if hosts else f"{env} as published"
-        settings = {key: hosts[0].settings.get(key) for key in study.condition_keys if hosts}
+        settings = _faced(study, hosts[0]) if hosts else {}
         values = {i: pd.Series([run.score]) for i, run in enumerate(runs)}
         settings |= {"env": env, "method": method}
         name = f"{method} ({path.stem})"

@@ -17,6 +17,7 @@ from hrleval.analysis.settings import ReportSettings
 from hrleval.analysis.tables import Table
 from hrleval.intervals import Estimate
 from tests.analysis.synthetic import run, save, study_of
+from tests.wandb_server import server as server
 
 CHROMIUM_FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
@@ -164,3 +165,13 @@ def test_mistakes_are_named(cli, tmp_path, line, message):
     code, _, err = cli(f"command=report {line}")
     assert code == 1
     assert message in err
+
+
+def test_a_sweep_ends_with_the_page_and_with_a_wandb_report_if_asked(cli, tmp_path, server):
+    sweep = "agent=random env=walker episodes=3 max_steps=2,3 hydra.run.dir=runs logger=none -m"
+    assert cli(sweep)[0] == 0
+    assert "max_steps=3" in (tmp_path / "runs" / "report.html").read_text("utf-8")
+    code, out, _ = cli("command=report runs=runs report.wandb=true")
+    assert code == 0
+    assert f"W&B report: {server.url}" in out
+    assert "Cannot tell" in str(server.reports[-1])

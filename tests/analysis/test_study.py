@@ -130,6 +130,7 @@ def test_retained_share_and_its_area_match_a_hand_calculation():
     assert curve.strengths == [0, 0.1, 0.4]
     assert [share.value for share in curve.retained] == pytest.approx([1, 0.8, 0.2])
     assert curve.area.value == pytest.approx((0.1 * 0.9 + 0.3 * 0.5) / 0.4)
+    assert curve.mean.value == pytest.approx(20 * 0.6)
     assert claims(study)[0] == "ppo is worse at noise std=0.1 than at unperturbed"
 
 
@@ -162,6 +163,14 @@ def test_published_scores_are_ranked_across_tasks_but_one_figure_gets_no_verdict
     assert iqms == pytest.approx({"ppo": 0.75, "TD3 (paper)": 0.5})
     assert {one.remarks[0] for one in compare(study).comparisons} == {"too few scores to test"}
     assert "Swimmer" in study.notes[0]
+
+
+def test_published_runs_are_compared_with_the_unperturbed_condition_only(tmp_path):
+    (tmp_path / "paper.csv").write_text("method,seed,score\nTD3,1,90\nTD3,2,91\nTD3,3,92\n")
+    runs = [trained(HARD + seed, seed, noise=std) for seed in range(3) for std in (0, 0.1)]
+    study = with_outside_data(study_of(runs, scores=tmp_path / "paper.csv"))
+    published = [claim for claim in claims(study) if "TD3" in claim]
+    assert published == ["TD3 (paper) is better than ppo at std=0"]
 
 
 def test_shards_are_joined_and_missing_ones_named():
