@@ -1,7 +1,9 @@
 """The one way to describe, build and run a network."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +16,9 @@ from hrleval.trees import Array, Tree, tree_map
 
 ROW_MULTIPLE = 16
 """BLAS picks other kernels for leftover rows, so unpadded batches differ in their last bits."""
+
+_WIDE = 128
+"""From this many inputs and outputs, oneDNN with packed weights beats BLAS on a full batch."""
 
 LOG_STD_RANGE = (-5.0, 2.0)
 
@@ -123,6 +128,37 @@ def restore(architecture: Architecture, weights: Mapping[str, Tensor]) -> Networ
             raise UserError(f"weight '{name}' should be {tuple(expected.shape)}, but is {found}")
     network.load_state_dict({k: weights[k].float() for k in network.state_dict()}, assign=True)
     return network
+
+
+def linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """A linear layer for acting, in which no row's last bits depend on its place in the batch."""
+    if min(weight.shape) >= _WIDE and weight.is_cpu and _has_fast_onednn():
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous())
+        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+    # For few outputs BLAS picks kernels whose sums follow each row's alignment in memory.
+    width, extra = len(weight), -len(weight) % ROW_MULTIPLE
+    weight = nn.functional.pad(weight, (0, 0, 0, extra))
+    bias = None if bias is None else nn.functional.pad(bias, (0, extra))
+    padded = partial(nn.functional.linear, weight=weight, bias=bias)
+    return (lambda x: padded(x)[:, :width]) if extra else padded
+
+
+def _has_fast_onednn() -> bool:
+    backends = torch.backends
+    return bool(backends.mkldnn.is_available()) and backends.cpu.get_cpu_capability() == "AVX512"
+
+
+class _Frozen(nn.Module):
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.forward = linear(layer.weight.detach(), layer.bias.detach())
+
+
+def for_acting(network: Network, device: str) -> Network:
+    """A copy on `device` whose layers are `linear`'s, to be run by `infer`."""
+    acting: Any = copy.deepcopy(network).to(device)
+    acting.layers, acting.head = nn.ModuleList(map(_Frozen, acting.layers)), _Frozen(acting.head)
+    return acting
 
 
 def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:

@@ -3,15 +3,26 @@ import pytest
 import torch
 
 from hrleval import UserError
-from hrleval.networks import Architecture, Input, Network, infer, resolve_device, torch_threads
+from hrleval.networks import (
+    Architecture,
+    Input,
+    Network,
+    for_acting,
+    infer,
+    resolve_device,
+    torch_threads,
+)
 
 
 @pytest.mark.parametrize("activation", ["relu", "elu", "tanh"])
-def test_a_rows_bits_do_not_depend_on_the_batch(activation):
-    network = Network(Architecture(inputs=73, hidden=[256, 128], outputs=12, activation=activation))
+@pytest.mark.parametrize("hidden", [[256, 128], [17], []])
+def test_a_rows_bits_do_not_depend_on_the_batch(activation, hidden):
+    plain = Network(Architecture(inputs=73, hidden=hidden, outputs=3, activation=activation))
+    network = for_acting(plain, "cpu")
     inputs = np.random.default_rng(0).normal(size=(600, 73))
     with torch_threads(1):
         whole = infer(network, inputs, "cpu")
+        np.testing.assert_allclose(whole, infer(plain, inputs, "cpu"), atol=1e-5)
         for rows in [1, 2, 15, 16, 17, 33, 100, 257]:
             assert (infer(network, inputs[-rows:], "cpu") == whole[-rows:]).all()
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hrleval.agents.hsd3.hierarchy import Hierarchy
-from hrleval.networks import LOG_STD_RANGE, infer
+from hrleval.networks import LOG_STD_RANGE, for_acting, infer
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.streams import Streams
 from hrleval.trees import Array, Tree, take
@@ -16,7 +16,7 @@ class Skill:
 
     def __init__(self, hierarchy: Hierarchy, num_slots: int, device: str) -> None:
         self._interface = hierarchy.wiring.interface
-        self._network, self._device = hierarchy.networks["skill"].to(device), device
+        self._network, self._device = for_acting(hierarchy.networks["skill"], device), device
         self.subset = np.zeros(num_slots, np.int64)
         self.target = np.zeros((num_slots, len(self._interface.ids)))
 
@@ -38,8 +38,8 @@ class Hsd3Agent(Agent):
         self.options = hierarchy.wiring.subsets
         self._interface, self._interval = hierarchy.wiring.interface, hierarchy.wiring.interval
         self._device, self._deterministic = context.device, deterministic
-        self._subset_network = hierarchy.networks["subset"].to(context.device)
-        self._goal_network = hierarchy.networks["goal"].to(context.device)
+        self._subset_network = for_acting(hierarchy.networks["subset"], context.device)
+        self._goal_network = for_acting(hierarchy.networks["goal"], context.device)
         self._skill = Skill(hierarchy, context.num_slots, context.device)
         self._streams = Streams("policy", context.num_slots)
         self._steps = np.zeros(context.num_slots, np.int64)

@@ -17,6 +17,8 @@ __all__ = ["Sb3", "recognises"]
 class Sb3(AgentSettings):
     """A zip saved by SB3 or sb3-contrib. A setting left at `None` comes from the files near it."""
 
+    batch_independent = True
+
     checkpoint: Path
     """The zip."""
     deterministic: bool = True

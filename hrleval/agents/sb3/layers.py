@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hrleval.agents.sb3.stages import is_image
-from hrleval.networks import ROW_MULTIPLE
+from hrleval.networks import linear
 
 Layer: TypeAlias = Callable[[Any], Tensor]
 
@@ -30,8 +30,6 @@ ACTIVATIONS: dict[str, Layer] = {
     "Tanh": torch.tanh_,
 }
 NATURE_CNN_STRIDES = {"cnn.0": 4, "cnn.2": 2, "cnn.4": 1}
-WIDE = 128
-"""From this many inputs and outputs, oneDNN with packed weights beats BLAS on a full batch."""
 
 
 class Weights:
@@ -59,24 +57,6 @@ class Weights:
     def numbered(self, module: str) -> list[str]:
         """The linear layers of a `Sequential` in which they alternate with activations."""
         return list(itertools.takewhile(self.has, (f"{module}.{i}" for i in itertools.count(0, 2))))
-
-
-def linear(weight: Tensor, bias: Tensor | None) -> Layer:
-    """A linear layer in which no row's last bits depend on its place in the batch."""
-    if min(weight.shape) >= WIDE and weight.is_cpu and _has_fast_onednn():
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous())
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
-    # For few outputs BLAS picks kernels whose sums follow each row's alignment in memory.
-    width, extra = len(weight), -len(weight) % ROW_MULTIPLE
-    weight = functional.pad(weight, (0, 0, 0, extra))
-    bias = None if bias is None else functional.pad(bias, (0, extra))
-    padded = partial(functional.linear, weight=weight, bias=bias)
-    return (lambda x: padded(x)[:, :width]) if extra else padded
-
-
-def _has_fast_onednn() -> bool:
-    backends = torch.backends
-    return bool(backends.mkldnn.is_available()) and backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def chain(layers: Iterable[Layer]) -> Layer:
