@@ -63,3 +63,11 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def as_cell(value: Any) -> Any:
+    """Text goes on one line, and cannot be taken for a formula by a spreadsheet."""
+    if not isinstance(value, str):
+        return value
+    text = " ".join(value.split())
+    return f"'{text}" if text.startswith(tuple("=+-@")) else text

@@ -9,8 +9,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from hrleval.analysis import factors
-from hrleval.analysis.factors import Flat
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.factors import Flat
 from hrleval.analysis.tables import Table, cell_parts, cell_text, mean_of, rates_of, shortfall
 from hrleval.evaluation.folder import Result
 

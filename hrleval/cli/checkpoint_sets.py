@@ -8,14 +8,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from hrleval.analysis.spreadsheets import Sheet, read_sheet, simplified
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import LABELS
+from hrleval.spreadsheets import Sheet, read_sheet, simplified
 
 _WHOLE_NUMBERS = ("train_seed", "train_step")
 _SUFFIXES = (".safetensors", ".zip", ".onnx", ".pt2", ".pt")
 _TOKEN = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*)", re.ASCII)
 _EXAMPLES = 4
+_FILE_NAME = re.compile(r"\.[A-Za-z]\w*$")
 _TABLES = (".csv", ".tsv", ".txt")
 _PATH_COLUMNS = ("path", "checkpoint", "file")
 _LABELS = {simplified(label): label for label in LABELS}
@@ -46,7 +47,7 @@ def _listed(table: Path) -> list[LabelledFile]:
         table,
         is_heading=lambda cell: simplified(cell) in _PATH_COLUMNS,
         expected="a column 'path', and one for each label",
-        stands_alone=lambda cell: Path(cell).suffix in _SUFFIXES,
+        is_verbatim=lambda cell: _FILE_NAME.search(cell) or simplified(cell) in _PATH_COLUMNS,
     )
     at = sheet.column(_PATH_COLUMNS) or 0
     names = [
@@ -60,20 +61,21 @@ def _listed(table: Path) -> list[LabelledFile]:
         if path is None:
             raise sheet.error(line, f"there is no file '{row[at]}'")
         cells = {names[i]: cell for i, cell in enumerate(row) if i != at and cell and names[i]}
-        for name in cells.keys() & {*_WHOLE_NUMBERS}:
-            cells[name] = _whole(sheet, line, name, cells[name])
-        found.append(LabelledFile(path, {name: _typed(name, cell) for name, cell in cells.items()}))
+        labels = {name: _cell_value(sheet, line, name, cell) for name, cell in cells.items()}
+        found.append(LabelledFile(path, labels))
     return found
 
 
-def _whole(sheet: Sheet, line: int, name: str, text: str) -> str:
-    """10,000 and 1e4 can only be one whole number, whatever the decimal mark."""
-    if re.fullmatch(r"[1-9][0-9]{0,2}([,. '][0-9]{3})+", text):
-        return re.sub(r"\D", "", text)
+def _cell_value(sheet: Sheet, line: int, name: str, text: str) -> str | int | float:
+    if name not in _WHOLE_NUMBERS:
+        has_decimal_comma = name != "method" and re.fullmatch(r"-?[0-9]+,[0-9]+", text)
+        return sheet.numbers([(line, text)])[text] if has_decimal_comma else _typed(name, text)
+    if re.fullmatch(r"[1-9][0-9]{0,2}([,. '][0-9]{3})+", text):  # Whole, so these are thousands.
+        return int(re.sub(r"\D", "", text))
     value = sheet.numbers([(line, text)])[text]
     if value < 0 or value % 1:
         raise sheet.error(line, f"{name} '{text}' is not a whole number")
-    return str(int(value))
+    return int(value)
 
 
 def _matching(pattern: str) -> list[LabelledFile]:
@@ -111,7 +113,9 @@ def _typed(name: str, text: str) -> str | int | float:
     """Numbers become numbers, so that they sort and plot as such."""
     if name in _WHOLE_NUMBERS or (name != "method" and re.fullmatch(r"-?(0|[1-9][0-9]*)", text)):
         return int(text)
-    is_number = name != "method" and re.fullmatch(r"-?[0-9]*\.[0-9]+|[0-9.]+e-[0-9]+", text)
+    is_number = name != "method" and re.fullmatch(
+        r"-?[0-9]*\.[0-9]+|[0-9]+(\.[0-9]+)?e-[0-9]+", text
+    )
     return float(text) if is_number else text
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from hrleval.analysis.settings import ReportSettings
+from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import AnyLogger, Command, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError
-from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
 from hrleval.settings import settings
 
 
@@ -30,7 +30,7 @@ class Evaluate(Evaluation, Command):
         job, provenance = session.resolve(launch.with_its_share(self))
         manifest = runner.describe(job, provenance, launch.choices, launch.overrides, launch.sweep)
         # Jobs that differ only in how they are run, such as num_envs=1,16, share a fingerprint.
-        how = {k: v for k, v in launch.swept.items() if k in runner.NOT_EVALUATED}
+        how = {k: v for k, v in launch.swept.items() if k in NOT_EVALUATED}
         how |= {"shard": self.shard.replace("/", "of")} if self.shard else {}
         suffixes = [re.sub(r"\W", "", key + value) for key, value in sorted(how.items())]
         folder = launch.folder(launch.choices["agent"], manifest.fingerprint[:10], *suffixes)
@@ -51,7 +51,7 @@ class Evaluate(Evaluation, Command):
         launch = outcomes[0].launch
         folders = list(dict.fromkeys(outcome.folder for outcome in outcomes if outcome.folder))
         if launch.in_sweep or self.report != ReportSettings():
-            from hrleval.analysis.report import write_report
+            from hrleval.analysis.report.writing import write_report
 
             failures = [(o.launch.label, o.error) for o in outcomes if o.error is not None]
             results = write_report(folders, failures, self.report, launch.output)

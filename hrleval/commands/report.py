@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import ClassVar
 
-from hrleval.analysis.settings import ReportSettings
+from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import Command, Launch
 from hrleval.errors import UserError
 from hrleval.settings import settings
@@ -25,7 +25,7 @@ class Report(Command):
     """What to compare, and how."""
 
     def run(self, launch: Launch) -> None:
-        from hrleval.analysis.wandb_runs import download, is_wandb
+        from hrleval.analysis.wandb.downloads import download, is_wandb
 
         sources = self._sources()
         addresses = [source for source in sources if is_wandb(source)]
@@ -34,8 +34,8 @@ class Report(Command):
         output = (self.output or (fresh if addresses or len(roots) > 1 else roots[0])).expanduser()
         roots += [run for address in addresses for run in download(address, output / "runs")]
 
-        from hrleval.analysis.report import write_report
-        from hrleval.analysis.runs import find_runs
+        from hrleval.analysis.report.writing import write_report
+        from hrleval.analysis.study.runs import find_runs
 
         if not (folders := find_runs(roots)):
             raise UserError(

@@ -41,8 +41,8 @@ class Reproduce(Command):
             raise UserError("video records one episode; add episode=N")
 
     def run(self, launch: Launch) -> None:
-        from hrleval.analysis.reproduction import Request, reproduce_all
-        from hrleval.analysis.wandb_runs import is_wandb
+        from hrleval.analysis.reproduction.verdicts import Request, reproduce_all
+        from hrleval.analysis.wandb.downloads import is_wandb
 
         checkpoint = self.agent.checkpoint and require_file(self.agent.checkpoint)
         request = Request(
@@ -52,12 +52,12 @@ class Reproduce(Command):
             raise UserError("the recorded results were not reproduced")
 
     def _folders(self) -> list[Path]:
-        from hrleval.analysis import wandb_runs
-        from hrleval.analysis.runs import find_runs
+        from hrleval.analysis.study.runs import find_runs
+        from hrleval.analysis.wandb import downloads
         from hrleval.evaluation.folder import is_evaluation
 
-        if wandb_runs.is_wandb(self.runs):
-            folders = wandb_runs.download(self.runs, Path("outputs", "downloaded"))
+        if downloads.is_wandb(self.runs):
+            folders = downloads.download(self.runs, Path("outputs", "downloaded"))
         elif (root := Path(self.runs).expanduser()).is_dir():
             folders = [folder for folder in find_runs([root]) if is_evaluation(folder)]
         else:

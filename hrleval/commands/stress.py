@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from hrleval.analysis.stress_settings import Breaking
+from hrleval.analysis.stress.settings import Breaking
 from hrleval.commands import AnyLogger, Command, Launch, Outcome
 from hrleval.errors import UserError
 from hrleval.evaluation.manifest import Manifest, fingerprint
@@ -47,7 +47,7 @@ class Stress(Evaluation, Command):
         self.stress.plan(self.perturbations())
 
     def run(self, launch: Launch) -> Path:
-        from hrleval.analysis.stress_run import run_stress
+        from hrleval.analysis.stress.running import run_stress
         from hrleval.evaluation import runner, session
 
         job, provenance = session.resolve(launch.with_its_share(self))
@@ -67,8 +67,8 @@ class Stress(Evaluation, Command):
         return folder
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
-        from hrleval.analysis.stress import Stressed
-        from hrleval.analysis.stress_text import print_stressed, title_of
+        from hrleval.analysis.stress.result import Stressed
+        from hrleval.analysis.stress.text import print_stressed, title_of
         from hrleval.evaluation.folder import SUMMARY
 
         swept = {outcome.folder: outcome.launch.swept for outcome in outcomes if outcome.folder}

@@ -11,9 +11,7 @@ import pandas as pd
 from hrleval.errors import UserError
 from hrleval.evaluation.observers import COLUMNS, Row
 from hrleval.evaluation.summary import with_failures
-from hrleval.files import write_whole
-
-_FORMULA_STARTS = tuple("=+-@")
+from hrleval.files import as_cell, write_whole
 
 
 class Journal:
@@ -31,7 +29,7 @@ class Journal:
         if added:
             self._columns += added
             self._rewrite([*cells, *("" for _ in added)] for cells in self._cells())
-        lines = _lines([_cell(row.get(name)) for name in self._columns] for row in rows)
+        lines = _lines([as_cell(row.get(name)) for name in self._columns] for row in rows)
         with self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(lines)
 
@@ -99,11 +97,3 @@ def _lines(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
-
-
-def _cell(value: Any) -> Any:
-    """Text goes on one line, and cannot be taken for a formula by a spreadsheet."""
-    if not isinstance(value, str):
-        return value
-    text = " ".join(value.split())
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text

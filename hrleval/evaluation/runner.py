@@ -18,25 +18,13 @@ from hrleval.evaluation.lanes import Lanes, open_lanes
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
 from hrleval.evaluation.observers import Observer
 from hrleval.evaluation.session import Session
-from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
 from hrleval.evaluation.summary import summarise
 from hrleval.evaluation.trajectories import Trajectories
 from hrleval.files import write_json
 from hrleval.progress import progress_bar
 from hrleval.protocols import Provenance
 from hrleval.settings import to_config
-
-NOT_EVALUATED = (
-    "name",
-    "num_envs",
-    "threads",
-    "device",
-    "trust",
-    "shard",
-    "video",
-    "video_seconds",
-)
-"""Settings that change how an evaluation is run or shown, but not what it is."""
 
 
 def describe(

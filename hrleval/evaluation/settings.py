@@ -22,6 +22,17 @@ from hrleval.protocols import (
 from hrleval.settings import Count, Index, Positive, Settings, Target, settings
 
 LABELS = ("method", "train_seed", "train_step")
+NOT_EVALUATED = (
+    "name",
+    "num_envs",
+    "threads",
+    "device",
+    "trust",
+    "shard",
+    "video",
+    "video_seconds",
+)
+"""Settings that change how an evaluation is run or shown, but not what it is."""
 
 MAX_EPISODES = 100_000_000
 MAX_SLOTS = 65_536
@@ -81,7 +92,7 @@ class Evaluation(Settings):
     metrics: dict[str, Reduction] = Field(default_factory=dict)
     """Entries of the environment's `info` to keep as columns, each by `last`, `sum` or `max`."""
     metric: str = "return"
-    """The column that summaries rank by; higher is better."""
+    """The column that summaries rank by; higher is better unless the report is told not."""
     video: Annotated[int, Field(ge=0, le=MAX_VIDEOS)] | Literal["worst", "best"] = 0
     """Record the first so many episodes, or the worst or the best one."""
     video_seconds: Positive = 30

@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis.settings import ReportSettings
-from hrleval.analysis.study import arrange
+from hrleval.analysis.study.arrangement import arrange
+from hrleval.analysis.study.settings import ReportSettings
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.summary import summarise

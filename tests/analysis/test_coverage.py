@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hrleval.analysis import statistics
-from hrleval.analysis.bootstrap import Resampled
-from hrleval.analysis.comparisons import compare
-from hrleval.analysis.settings import ReportSettings
-from hrleval.analysis.study import Group, Study
+from hrleval.analysis.statistics import samples
+from hrleval.analysis.statistics.bootstrap import Resampled
+from hrleval.analysis.statistics.comparisons import compare
+from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.settings import ReportSettings
 from hrleval.intervals import mean_interval, rate_interval
 
 
@@ -17,23 +17,23 @@ def methods(rng, runs, favour):
     """Runs differ, episodes are easy or hard for all, and some favour one method."""
     hard = rng.normal(0, 3, 20)
     a, b = (rng.normal(size=(n, 1)) * (n > 1) + rng.normal(size=(n, 20)) + hard for n in runs)
-    return statistics.paired_difference(a + rng.normal(0, favour, 20), b).estimate, 0
+    return samples.paired_difference(a + rng.normal(0, favour, 20), b).estimate, 0
 
 
 def skewed_pair(rng):
     hard = rng.exponential(3, 50)
     a, b = rng.exponential(1, (2, 1, 50)) + hard
-    return statistics.paired_difference(a + 1, b).estimate, 1
+    return samples.paired_difference(a + 1, b).estimate, 1
 
 
 def flags(rng):
     a, b = (rng.random(30) < chance for chance in (0.95, 0.85))
-    return statistics.paired_rate_difference(a * 1.0, b * 1.0).estimate, 0.1
+    return samples.paired_rate_difference(a * 1.0, b * 1.0).estimate, 0.1
 
 
 def retained(rng):
     nominal = rng.normal(10, 4, 30)
-    return statistics.paired_ratio(0.6 * nominal + rng.normal(0, 2, 30), nominal), 0.6
+    return samples.paired_ratio(0.6 * nominal + rng.normal(0, 2, 30), nominal), 0.6
 
 
 def suite(rng, runs, shift=0.0):

@@ -1,6 +1,6 @@
 import pytest
 
-from hrleval.analysis.published import Published, read_references, read_scores
+from hrleval.analysis.study.published import Published, read_references, read_scores
 from hrleval.errors import UserError
 
 ENVS = ["Hopper-v5", "Ant-v5"]

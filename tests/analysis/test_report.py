@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hrleval.analysis import exports, page
-from hrleval.analysis.report import write_report
-from hrleval.analysis.settings import ReportSettings
+from hrleval.analysis.report import exports, page
+from hrleval.analysis.report.writing import write_report
+from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import Table
 from hrleval.intervals import Estimate
 from tests.analysis.synthetic import run, save, study_of

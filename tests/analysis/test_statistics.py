@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hrleval.analysis import statistics
-from hrleval.analysis.bootstrap import Resampled
+from hrleval.analysis.statistics import samples
+from hrleval.analysis.statistics.bootstrap import Resampled
 
 
 @pytest.fixture
@@ -13,14 +13,14 @@ def rng():
 
 def test_iqm_and_worst_tenth_match_scipy_and_a_hand_calculation(rng):
     sample = rng.normal(size=50)
-    assert statistics.interquartile_mean(sample) == pytest.approx(stats.trim_mean(sample, 0.25))
-    assert statistics.worst_mean(np.arange(30.0)) == 1
-    assert statistics.worst_mean(np.arange(11.0), higher_is_better=False) == 9.5
+    assert samples.interquartile_mean(sample) == pytest.approx(stats.trim_mean(sample, 0.25))
+    assert samples.worst_mean(np.arange(30.0)) == 1
+    assert samples.worst_mean(np.arange(11.0), higher_is_better=False) == 9.5
 
 
 def test_two_checkpoints_get_scipys_paired_interval(rng):
     a, b = rng.normal(size=(2, 1, 20))
-    found = statistics.paired_difference(a, b, 0.99).estimate
+    found = samples.paired_difference(a, b, 0.99).estimate
     assert found[1:3] == pytest.approx(stats.ttest_rel(a[0], b[0]).confidence_interval(0.99))
 
 
@@ -28,19 +28,19 @@ def test_runs_get_scipys_welch_interval_where_no_episode_favours_a_side(rng):
     a, b = rng.normal(size=5), rng.normal(scale=3, size=3)
     welch = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
     hard = rng.normal(scale=10, size=20)
-    paired = statistics.paired_difference(a[:, None] + hard, b[:, None] + hard).estimate
-    unpaired = statistics.unpaired_difference(a, b, ("training run", "training run")).estimate
+    paired = samples.paired_difference(a[:, None] + hard, b[:, None] + hard).estimate
+    unpaired = samples.unpaired_difference(a, b, ("training run", "training run")).estimate
     assert paired[1:3] == pytest.approx(welch)
     assert unpaired[1:3] == pytest.approx(welch)
 
 
 def test_flags_that_never_differ_still_leave_doubt():
-    found = statistics.paired_rate_difference(np.ones(18), np.ones(18)).estimate
+    found = samples.paired_rate_difference(np.ones(18), np.ones(18)).estimate
     assert found[:3] == pytest.approx((0, -0.13859, 0.13859), abs=1e-5)  # 1.96 * sqrt(0.1 / 20)
 
 
 def test_a_constant_difference_counts_once_the_sign_test_agrees():
-    five, six = (statistics.paired_difference(np.ones((1, n)), np.zeros((1, n))) for n in (5, 6))
+    five, six = (samples.paired_difference(np.ones((1, n)), np.zeros((1, n))) for n in (5, 6))
     assert np.isnan(five.estimate.low)
     assert five.more == 1
     assert six.estimate[:3] == (1, 1, 1)
@@ -48,7 +48,7 @@ def test_a_constant_difference_counts_once_the_sign_test_agrees():
 
 def test_the_episodes_asked_for_give_a_verdict_four_times_in_five(rng):
     pilot = stats.zscore(rng.normal(size=20), ddof=1) + 0.3
-    total = 20 + statistics.paired_difference(pilot[None], np.zeros((1, 20))).more
+    total = 20 + samples.paired_difference(pilot[None], np.zeros((1, 20))).more
     critical = stats.t.ppf(0.975, total - 1)
     assert stats.nct.sf(critical, total - 1, 0.3 * total**0.5) == pytest.approx(0.8, abs=0.01)
 
@@ -56,14 +56,14 @@ def test_the_episodes_asked_for_give_a_verdict_four_times_in_five(rng):
 def test_fiellers_ends_are_the_ratios_that_a_paired_t_test_just_rejects(rng):
     bottom = rng.normal(10, 2, 15)
     top = bottom / 2 + rng.normal(size=15)
-    found = statistics.paired_ratio(top, bottom)
+    found = samples.paired_ratio(top, bottom)
     for end in found[1:3]:
         assert stats.ttest_rel(top, end * bottom).pvalue == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize("bottom", [[-5, -6, -7], [-1, 0, 2]])
 def test_there_is_no_share_of_a_score_that_may_not_be_positive(bottom):
-    assert np.isnan(statistics.paired_ratio(np.ones(3), np.array(bottom, float)).value)
+    assert np.isnan(samples.paired_ratio(np.ones(3), np.array(bottom, float)).value)
 
 
 def test_scores_across_tasks_match_scipy(rng):

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hrleval.analysis import findings
-from hrleval.analysis.comparisons import compare
-from hrleval.analysis.factors import factors_of
-from hrleval.analysis.learning import learning_curve
-from hrleval.analysis.robustness import curves
-from hrleval.analysis.runs import join_shards
-from hrleval.analysis.selection import filtered, with_outside_data
-from hrleval.analysis.suite import suites
+from hrleval.analysis.report import findings
+from hrleval.analysis.statistics.comparisons import compare
+from hrleval.analysis.statistics.learning import learning_curve
+from hrleval.analysis.statistics.robustness import curves
+from hrleval.analysis.statistics.suite import suites
+from hrleval.analysis.study.factors import factors_of
+from hrleval.analysis.study.runs import join_shards
+from hrleval.analysis.study.selection import filtered, with_outside_data
 from hrleval.errors import UserError
 from tests.analysis.synthetic import run, study_of
 

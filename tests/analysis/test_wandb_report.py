@@ -5,8 +5,8 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
-from hrleval.analysis.wandb_report import publish
-from hrleval.analysis.wandb_runs import download
+from hrleval.analysis.wandb.downloads import download
+from hrleval.analysis.wandb.reports import publish
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.wandb_layout import Link

@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 
-from hrleval.analysis.wandb_runs import download, download_files, is_wandb
+from hrleval.analysis.wandb.downloads import download, download_files, is_wandb
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest
@@ -115,7 +115,7 @@ def test_a_checkpoint_that_was_kept_back_must_be_given(server, tmp_path):
 
 def test_telling_a_folder_from_an_address_loads_nothing_heavy():
     check = (
-        "import sys; from hrleval.analysis.wandb_runs import is_wandb;"
+        "import sys; from hrleval.analysis.wandb.downloads import is_wandb;"
         "print(is_wandb('wandb/runs'), {'wandb', 'pandas', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False set()\n"

@@ -9,9 +9,9 @@ from typing import Any
 
 import jinja2
 
-from hrleval.analysis import factors
-from hrleval.analysis.runs import folders_of
-from hrleval.analysis.study import Entry, Group, Study
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Entry, Group, Study
+from hrleval.analysis.study.runs import folders_of
 from hrleval.analysis.tables import cell_parts, counted, number_text
 
 MAX_VIDEOS = 12
@@ -66,7 +66,7 @@ def _recorded(entry: Entry) -> Iterator[tuple[Path, dict[str, Any]]]:
 
 def render(**content: Any) -> str:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("hrleval.analysis"),
+        loader=jinja2.PackageLoader("hrleval.analysis.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -5,12 +5,12 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from hrleval.analysis import factors
-from hrleval.analysis.comparisons import Verdicts, baseline_of, pairs_of
-from hrleval.analysis.robustness import Curve
-from hrleval.analysis.statistics import interquartile_mean, worst_mean
-from hrleval.analysis.study import Entry, Group, Study
-from hrleval.analysis.suite import Suite
+from hrleval.analysis.statistics.comparisons import Verdicts, baseline_of, pairs_of
+from hrleval.analysis.statistics.robustness import Curve
+from hrleval.analysis.statistics.samples import interquartile_mean, worst_mean
+from hrleval.analysis.statistics.suite import Suite
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Entry, Group, Study
 from hrleval.analysis.tables import Table, counted, mean_of, rates_of
 from hrleval.evaluation.folder import Result
 from hrleval.intervals import Estimate

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from hrleval.analysis import agreement, wandb_runs
-from hrleval.analysis.agreement import VERDICTS, Finding
+from hrleval.analysis.reproduction import agreement, replay
+from hrleval.analysis.reproduction.agreement import VERDICTS, Finding
+from hrleval.analysis.wandb import downloads
 from hrleval.errors import UserError
-from hrleval.evaluation import replay, runner, video
+from hrleval.evaluation import runner, video
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import Evaluation
@@ -79,7 +80,7 @@ def _files(
     if given and recorded and (alone or sha256(given) == recorded["sha256"]):
         return files | {"checkpoint": given}
     if request.from_wandb and files:
-        fetched = wandb_runs.download_files(folder, scratch)
+        fetched = downloads.download_files(folder, scratch)
         return {role: fetched[role] for role in files}
     return files
 

@@ -9,9 +9,9 @@ from typing import Literal, TypeAlias
 
 import pydantic
 
-from hrleval.analysis.factors import grouped
-from hrleval.evaluation.search import Baseline, Climb, Probe, Stage, Verdict, mean_of_scored
-from hrleval.evaluation.search_ladder import Ladder, Unit
+from hrleval.analysis.stress.ladder import Ladder, Unit
+from hrleval.analysis.stress.search import Baseline, Climb, Probe, Stage, Verdict, mean_of_scored
+from hrleval.analysis.study.factors import grouped
 from hrleval.files import read_json, write_json
 from hrleval.trees import Array
 

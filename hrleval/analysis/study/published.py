@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hrleval.analysis.spreadsheets import Sheet, is_blank, read_sheet, simplified
 from hrleval.errors import UserError
+from hrleval.spreadsheets import Sheet, is_blank, read_sheet, simplified
 
 _ENV = ("env", "environment", "env_id", "env_name", "task", "game")
 _METHOD = ("method", "algorithm", "algo", "agent", "model")

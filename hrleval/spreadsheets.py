@@ -2,21 +2,19 @@
 
 import csv
 import io
-import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from hrleval.errors import UserError
 from hrleval.files import require_file
 
 MAX_BYTES = 20_000_000
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _BLANK = re.compile(r"[-\u2013\u2014?]*|#?n/?a|n\.a\.|nan|null|none", re.IGNORECASE)
 _GROUPING = {".": ",", ",": "."}
@@ -62,36 +60,47 @@ class Sheet:
         return UserError(f"'{self.path}', line {line}: {cause}")
 
 
-def read_sheet(path: Path, is_heading: Callable[[str], bool], expected: str) -> Sheet:
-    """The table whose header is the first row with a cell that `is_heading` knows."""
+def read_sheet(
+    path: Path,
+    is_heading: Callable[[str], bool],
+    expected: str,
+    is_verbatim: Callable[[str], object] = lambda cell: False,
+) -> Sheet:
+    """The table whose header is the first row with a cell that `is_heading` knows.
+
+    A cell that `is_verbatim` keeps its inner spacing, and is data even alone in its row.
+    """
     path = require_file(path, "table")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"'{path}' is larger than {MAX_BYTES // 10**6} MB")
-    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not readings:
-        raise UserError(f"'{path}' is not text; save it as CSV UTF-8")
-    text = normalize("NFC", str(min(readings, key=lambda r: _ENCODINGS.index(r.encoding))))
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     for separator in _SEPARATORS:
-        rows = _rows(path, text, separator)
+        rows = _rows(path, text, separator, is_verbatim)
         if (start := _header_line(rows, is_heading)) is not None:
             return _sheet(path, {n: row for n, row in rows.items() if n >= start}, separator)
     raise UserError(f"'{path}' has no header row; expected {expected}")
 
 
-def _rows(path: Path, text: str, separator: str) -> dict[int, list[str]]:
+def _rows(
+    path: Path, text: str, separator: str, is_verbatim: Callable[[str], object]
+) -> dict[int, list[str]]:
     """Without titles, notes and comments, which fill one cell or start with #."""
+
+    def tidied(cell: str) -> str:
+        return cell if is_verbatim(cell) else normalize("NFC", " ".join(cell.split()))
+
+    def is_data(row: list[str]) -> bool:
+        filled = any(not is_blank(cell.strip(":")) for cell in row[1:])
+        return bool(row) and not row[0].startswith("# ") and (filled or bool(is_verbatim(row[0])))
+
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     rows = {}
     try:
         for row in reader:
-            rows[reader.line_num] = [" ".join(cell.split()) for cell in row]
+            rows[reader.line_num] = [tidied(cell.strip()) for cell in row]
     except csv.Error as error:
         raise UserError(f"'{path}', line {reader.line_num}: {error}") from error
-    return {
-        line: row
-        for line, row in rows.items()
-        if any(not is_blank(cell.strip(":")) for cell in row[1:]) and not row[0].startswith("# ")
-    }
+    return {line: row for line, row in rows.items() if is_data(row)}
 
 
 def _header_line(rows: dict[int, list[str]], is_heading: Callable[[str], bool]) -> int | None:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from hrleval.analysis.stress.ladder import Ladder, Unit
 from hrleval.errors import UserError, unknown
-from hrleval.evaluation.search_ladder import Ladder, Unit
 from hrleval.perturbations import Adjustable, Dynamics, Strength
 from hrleval.perturbations.channels import by_key
 from hrleval.protocols import PerturbationSettings

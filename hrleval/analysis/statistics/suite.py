@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hrleval.analysis import factors
-from hrleval.analysis.bootstrap import Resampled
-from hrleval.analysis.factors import grouped
-from hrleval.analysis.published import Reference
-from hrleval.analysis.study import Group, Study
+from hrleval.analysis.statistics.bootstrap import Resampled
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.factors import grouped
+from hrleval.analysis.study.published import Reference
 from hrleval.trees import Array
 
 

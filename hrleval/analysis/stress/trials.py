@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from hrleval.analysis.stress.search import Stage, Trial
 from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.journal import Journal
-from hrleval.evaluation.search import Stage, Trial
 from hrleval.evaluation.session import Session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.progress import progress_bar

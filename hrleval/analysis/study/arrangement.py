@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis import factors
-from hrleval.analysis.factors import Flat, grouped, values
-from hrleval.analysis.published import Reference
-from hrleval.analysis.runs import join
-from hrleval.analysis.settings import ReportSettings
-from hrleval.analysis.statistics import Unit
+from hrleval.analysis.statistics.samples import Unit
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.factors import Flat, grouped, values
+from hrleval.analysis.study.published import Reference
+from hrleval.analysis.study.runs import join
+from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import counted
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from hrleval.analysis import factors
-from hrleval.analysis.factors import grouped, value_text
-from hrleval.analysis.published import read_references, read_scores
-from hrleval.analysis.robustness import distance
-from hrleval.analysis.study import Group, Study
+from hrleval.analysis.statistics.robustness import distance
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.factors import grouped, value_text
+from hrleval.analysis.study.published import read_references, read_scores
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result
 

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from hrleval.agents.random import Random
-from hrleval.analysis.stress import Stressed, breaking_point, mean, ranked
-from hrleval.analysis.stress_plot import draw
-from hrleval.analysis.stress_settings import Breaking, Plan
-from hrleval.analysis.stress_text import title_of
+from hrleval.analysis.stress.plot import draw
+from hrleval.analysis.stress.result import Stressed, breaking_point, mean, ranked
+from hrleval.analysis.stress.search import Findings, search
+from hrleval.analysis.stress.settings import Breaking, Plan
+from hrleval.analysis.stress.text import title_of
+from hrleval.analysis.stress.trials import Trials, stage_episodes
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import EPISODES, SUMMARY, claim
 from hrleval.evaluation.journal import Journal
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.search import Findings, search
-from hrleval.evaluation.search_play import Trials, stage_episodes
 from hrleval.evaluation.session import Session, open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.files import write_json

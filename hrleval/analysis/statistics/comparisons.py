@@ -10,10 +10,11 @@ from typing import Literal, TypeVar
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis import factors, statistics
-from hrleval.analysis.robustness import nominals, unperturbed_first
-from hrleval.analysis.statistics import Difference
-from hrleval.analysis.study import Group, Study
+from hrleval.analysis.statistics import samples
+from hrleval.analysis.statistics.robustness import nominals, unperturbed_first
+from hrleval.analysis.statistics.samples import Difference
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.tables import cell_text, counted
 from hrleval.errors import UserError, unknown
 from hrleval.intervals import CONFIDENCE
@@ -156,13 +157,13 @@ def _paired(a: Group, b: Group, confidence: float) -> tuple[Difference, str] | N
     ours, theirs = _matrix(a, seeds), _matrix(b, seeds)
     n = counted(len(seeds), "episode")
     if len(runs) == 2 and a.is_rate:
-        return statistics.paired_rate_difference(ours[0], theirs[0], confidence), n
+        return samples.paired_rate_difference(ours[0], theirs[0], confidence), n
     if len(runs) > 2 and a.contender == b.contender and list(a.runs) == list(b.runs):
         n = f"{len(ours)} paired runs, {n}"  # The same agents on both sides.
         ours, theirs = ours - theirs, np.zeros((1, len(seeds)))
     elif len(runs) > 2:
         n = f"{len(ours)} and {len(theirs)} runs, {n}"
-    return statistics.paired_difference(ours, theirs, confidence), n
+    return samples.paired_difference(ours, theirs, confidence), n
 
 
 def _matrix(group: Group, seeds: pd.Index) -> Array:
@@ -172,7 +173,7 @@ def _matrix(group: Group, seeds: pd.Index) -> Array:
 def _unpaired(a: Group, b: Group, confidence: float) -> tuple[Difference, str]:
     ours, theirs = a.sample.to_numpy(), b.sample.to_numpy()
     n = f"unpaired, {counted(len(ours), a.unit)} and {counted(len(theirs), b.unit)}"
-    return statistics.unpaired_difference(ours, theirs, (a.unit, b.unit), confidence), n
+    return samples.unpaired_difference(ours, theirs, (a.unit, b.unit), confidence), n
 
 
 def _in_agent_units(run: factors.Flat) -> bool:

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
+from hrleval.analysis.stress.ladder import Ladder
+from hrleval.analysis.stress.search import search
 from hrleval.errors import UserError
-from hrleval.evaluation.search import search
-from hrleval.evaluation.search_ladder import Ladder
 
 NOISE = Ladder.of("std", "own", 0.0, 10.0, 0.1)
 SIZES = {"search": 12, "confirm": 50}

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis import factors
-from hrleval.analysis.factors import grouped, neutral, values
-from hrleval.analysis.statistics import paired_ratio
-from hrleval.analysis.study import Group, Study
+from hrleval.analysis.statistics.samples import paired_ratio
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.factors import grouped, neutral, values
 from hrleval.intervals import Estimate, mean_interval
 from hrleval.trees import Array
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hrleval.analysis.tables import Table, cell_parts, cell_text
-from hrleval.evaluation.journal import _cell as spreadsheet_text
+from hrleval.files import as_cell
 from hrleval.intervals import Estimate
 
 _LATEX = str.maketrans(
@@ -44,7 +44,7 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, str) and not re.fullmatch(r"-[\d.e-]+", value):
-        return spreadsheet_text(value)
+        return as_cell(value)
     return value
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from hrleval.analysis import factors
 from hrleval.analysis.canvas import Chart, cut_note, grid, short
-from hrleval.analysis.factors import grouped, value_text
-from hrleval.analysis.study import Group, Study
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.factors import grouped, value_text
 from hrleval.analysis.tables import Table, cell_parts
 
 _MAX_LEVELS = 12

@@ -16,8 +16,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from hrleval.analysis.stress.ladder import Ladder
 from hrleval.errors import UserError
-from hrleval.evaluation.search_ladder import Ladder
 from hrleval.intervals import Estimate, mean_interval
 from hrleval.trees import Array
 

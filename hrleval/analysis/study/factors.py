@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, TypeAlias, TypeVar
 
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.runner import NOT_EVALUATED
+from hrleval.evaluation.settings import NOT_EVALUATED
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

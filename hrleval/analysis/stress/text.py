@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from hrleval.analysis.factors import is_perturbation, short_key
-from hrleval.analysis.stress import BreakingPoint, Mean, Stressed
+from hrleval.analysis.stress.result import BreakingPoint, Mean, Stressed
+from hrleval.analysis.study.factors import is_perturbation, short_key
 from hrleval.analysis.tables import Table, cell_text, number_text
 from hrleval.analysis.terminal import print_table, print_text
 from hrleval.evaluation.manifest import Manifest

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import matplotlib
 
-from hrleval.analysis import exports, factors, figures, findings, heat_maps, page
 from hrleval.analysis.canvas import STYLE, Chart, Palette
-from hrleval.analysis.comparisons import Comparison, Verdicts, compare
-from hrleval.analysis.robustness import curves
-from hrleval.analysis.runs import folders_of, join_shards, load_runs
-from hrleval.analysis.selection import filtered, with_outside_data
-from hrleval.analysis.settings import ReportSettings
-from hrleval.analysis.study import Study, arrange
-from hrleval.analysis.suite import suites
+from hrleval.analysis.report import exports, figures, findings, heat_maps, page
+from hrleval.analysis.statistics.comparisons import Comparison, Verdicts, compare
+from hrleval.analysis.statistics.robustness import curves
+from hrleval.analysis.statistics.suite import suites
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Study, arrange
+from hrleval.analysis.study.runs import folders_of, join_shards, load_runs
+from hrleval.analysis.study.selection import filtered, with_outside_data
+from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import Table, cell_text, counted, shortfall
 from hrleval.analysis.terminal import print_claim, print_results, print_table, print_text
 from hrleval.errors import UserError
@@ -196,7 +197,7 @@ def _nothing_compared(study: Study) -> str:
 def _publish(
     loaded: Sequence[Result], results: Sequence[Result], title: str, verdicts: Verdicts
 ) -> str:
-    from hrleval.analysis.wandb_report import publish
+    from hrleval.analysis.wandb.reports import publish
 
     shown = {folder for result in results for folder in folders_of(result)}
     jobs = [result for result in loaded if result.folder in shown]

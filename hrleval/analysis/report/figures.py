@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from hrleval.analysis import factors
 from hrleval.analysis.canvas import MAX_LINES, Chart, Palette, band, cut_note, grid, short
-from hrleval.analysis.factors import grouped
-from hrleval.analysis.learning import learning_curve
-from hrleval.analysis.robustness import Curve, unperturbed_first
-from hrleval.analysis.study import Group, Study
-from hrleval.analysis.suite import Suite
+from hrleval.analysis.statistics.learning import learning_curve
+from hrleval.analysis.statistics.robustness import Curve, unperturbed_first
+from hrleval.analysis.statistics.suite import Suite
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.tables import Table
 from hrleval.intervals import Estimate
 from hrleval.trees import Array

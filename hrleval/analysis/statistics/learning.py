@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hrleval.analysis.factors import grouped
-from hrleval.analysis.study import Group
+from hrleval.analysis.study.arrangement import Group
+from hrleval.analysis.study.factors import grouped
 from hrleval.intervals import Estimate, mean_interval
 
 

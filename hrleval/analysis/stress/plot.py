@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from hrleval.analysis.canvas import MAX_PANELS, STYLE, grid
-from hrleval.analysis.stress import BreakingPoint, Stressed
-from hrleval.analysis.stress_text import definition, finding, name_of
+from hrleval.analysis.stress.result import BreakingPoint, Stressed
+from hrleval.analysis.stress.text import definition, finding, name_of
 
 _BLUE, _RED, _GREY = "#0072b2", "#d55e00", "#8c8c8c"
 _STAGES = {

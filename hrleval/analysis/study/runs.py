@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from hrleval.analysis.factors import grouped
+from hrleval.analysis.study.factors import grouped
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.folder import EPISODES, Result, is_evaluation

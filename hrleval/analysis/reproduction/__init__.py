@@ -1,0 +1,1 @@
+"""`command=reproduce`: recorded runs, played again and judged."""

@@ -1,0 +1,1 @@
+"""Estimates, paired comparisons and curves, each with an interval that names its method."""

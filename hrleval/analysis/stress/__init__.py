@@ -1,0 +1,1 @@
+"""`command=stress`: the search for breaking points, and its results."""

@@ -1,0 +1,1 @@
+"""Runs read back from W&B, and Reports built there."""
