@@ -5,13 +5,22 @@ from typing import Literal, get_args
 
 import gymnasium
 
+from hrleval.errors import UserError
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings
-from hrleval.settings import settings, to_config
+from hrleval.settings import NonNegative, settings, to_config
 
-STEP_LIMIT = 1000
+RobotName = Literal["walker", "humanoid", "humanoid_pc"]
+TaskName = Literal[
+    "hurdles", "limbo", "hurdles_limbo", "gaps", "stairs", "goal_wall", "pole_balance", "flat"
+]
 
-RobotName = Literal["walker"]
-TaskName = Literal["hurdles", "flat"]
+_TASKS_OF_OPTION = {
+    "fixed_height": ("hurdles", "limbo", "hurdles_limbo"),
+    "notouch": ("limbo", "hurdles_limbo"),
+    "fixed_size": ("gaps",),
+    "touch_ball_reward": ("goal_wall",),
+    "pole_velocity": ("pole_balance",),
+}
 
 
 @settings
@@ -19,15 +28,37 @@ class Bipedal(EnvSettings):
     """A robot on a task."""
 
     robot: RobotName = "walker"
-    """The planar Walker."""
+    """The planar `walker`; the `humanoid`, by torques; or `humanoid_pc`, by joint positions."""
     task: TaskName = "hurdles"
-    """`hurdles`, or `flat`: an empty floor that pays nothing, on which skills are pre-trained."""
+    """One of the seven, or `flat`: an empty floor that pays nothing, for pre-training skills."""
     goal_features: bool = True
     """Whether the observation has the key `goal_features`, which hierarchical agents steer."""
+    fixed_height: bool = False
+    """Every hurdle is at its highest and every bar at its lowest."""
+    notouch: bool = False
+    """The first touch of each bar costs a point."""
+    fixed_size: bool = False
+    """Every gap is at its shortest and every platform at its longest."""
+    touch_ball_reward: NonNegative = 0.0
+    """Paid for the first touch of the ball, which the key `touched_ball` then shows."""
+    pole_velocity: bool = False
+    """Observe the pole's velocity, where the original reads positions by mistake."""
+
+    def __post_init__(self) -> None:
+        for option, tasks in _TASKS_OF_OPTION.items():
+            # Any task's settings can be moved to the flat floor as they are.
+            if getattr(self, option) and self.task not in (*tasks, "flat"):
+                raise UserError(
+                    f"{option} would change nothing on {self.task}; it is for {', '.join(tasks)}"
+                )
 
     @property
     def name(self) -> str:
-        return "".join(word.capitalize() for word in [self.robot, *self.task.split("_")])
+        return f"{self.robot}_{self.task}".title().replace("_Pc", "PC").replace("_", "")
+
+    @property
+    def step_limit(self) -> int:
+        return 250 if self.task == "goal_wall" else 1000
 
     @property
     def overlaps(self) -> bool:
@@ -48,6 +79,6 @@ def register() -> None:
             f"hrleval/{chosen.name}-v0",
             entry_point="hrleval.envs.views:SingleEnv",
             vector_entry_point="hrleval.envs.views:VectorEnv",
-            max_episode_steps=STEP_LIMIT,
+            max_episode_steps=chosen.step_limit,
             kwargs=to_config(chosen),
         )

@@ -4,57 +4,73 @@ import copy
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 from gymnasium import spaces
 from numpy.random import RandomState
 
-from hrleval.envs.bipedal import STEP_LIMIT, Bipedal
-from hrleval.envs.bipedal.robots import ROBOTS, Body
-from hrleval.envs.bipedal.tasks import TASKS, Outcome
+from hrleval.envs.bipedal import Bipedal
+from hrleval.envs.bipedal.barriers import Hurdles, HurdlesLimbo, Limbo
+from hrleval.envs.bipedal.props import GoalWall, PoleBalance
+from hrleval.envs.bipedal.robots import Body
+from hrleval.envs.bipedal.tasks import FAILURE_REWARD, Courses, Outcome, Scene, Task
+from hrleval.envs.bipedal.terrain import Gaps, Stairs
+from hrleval.envs.bipedal.touches import Touches, watched_entries
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
 from hrleval.protocols import Columns, EnvContext, Episode, Reduction, Step
 from hrleval.trees import Array, Tree
 
-FALL_REWARD = -1.0
-_RESET_NOISE = 0.1
+TASKS: Mapping[str, type[Task]] = {
+    "flat": Task,
+    "hurdles": Hurdles,
+    "limbo": Limbo,
+    "hurdles_limbo": HurdlesLimbo,
+    "gaps": Gaps,
+    "stairs": Stairs,
+    "goal_wall": GoalWall,
+    "pole_balance": PoleBalance,
+}
+
+_ROBOT_NOISE, _PROP_NOISE = 0.1, 0.01
 # Makes body positions current, and leaves contact forces as the last substep solved them.
 _STAGE = mujoco.mjtStage.mjSTAGE_VEL
-# The model holds only the obstacles near the robot. A picture has those that would be near it at
-# each of these distances, which reach past both of its edges.
-_IN_VIEW = np.arange(-12.0, 15.0)
 
 
 class BipedalBatch(MujocoBatch):
-    """Observations are dictionaries: the task's key, `observation`, then `goal_features`."""
+    """Observations are dictionaries: the task's keys, `observation`, then `goal_features`."""
 
-    max_steps = STEP_LIMIT
     metrics: Mapping[str, Reduction] = MappingProxyType({"score": "sum", "fell_over": "last"})
 
     def __init__(self, settings: Bipedal, context: EnvContext) -> None:
-        self._robot, self._task = ROBOTS[settings.robot], TASKS[settings.task]
-        self._with_features = settings.goal_features
-        spec = mujoco.MjSpec.from_file(str(self._robot.model_file))
-        robot_bodies = slice(1, len(spec.bodies))
-        self._task.furnish(spec)
+        self.task = task = TASKS[settings.task](settings)
+        self._robot, self._with_features = task.robot, settings.goal_features
+        spec = self._robot.spec()
+        robot_bodies = [body.name for body in spec.bodies[1:]]
+        task.furnish(spec)
         model = spec.compile()
 
-        self.num_slots = context.num_slots
+        self.num_slots, self.max_steps = context.num_slots, settings.step_limit
         self.physics = CpuPhysics(model, self.num_slots, context.threads)
-        self._xpos = self.physics.batch.bind("xpos")[:, robot_bodies]
-        self._cfrc_ext = self.physics.batch.bind("cfrc_ext")[:, robot_bodies]
-        self._obstacles = self.physics.batch.bind("mocap_pos")
+        self._fields = Body(*map(self.physics.batch.bind, Body._fields))
+        self._robot_part = _Part.of(model, robot_bodies)
+        self._prop_part = _Part.of(model, [task.prop]) if task.prop else None
+        self._watched = watched_entries(model)
+        self._untouched = np.zeros((self.num_slots, 1, *self._watched.shape))
+        self._obstacle_centres = self.physics.batch.bind("mocap_pos")
+        self._obstacle_sizes = (
+            self.physics.batch.expand("geom_size")[:, -model.nmocap :] if task.resizes else None
+        )
         self._scratch = copy.copy(model), mujoco.MjData(model)
         self._kicks = np.tile(_stale_kick(*self._scratch), (self.num_slots, 1))
         self._random = RandomState(0)
-        self._courses = {
-            name: np.zeros((self.num_slots, *values.shape))
-            for name, values in self._task.draw_course(self._random).items()
+        self.courses = {
+            name: values[None].repeat(self.num_slots, axis=0)
+            for name, values in task.draw_course(self._random).items()
         }
-        self.progress = np.zeros(self.num_slots, np.int64)
 
         self.fps = 1 / (model.opt.timestep * self._robot.substeps)
         self.action_space = spaces.Box(-1.0, 1.0, (model.nu,), np.float32)
@@ -62,75 +78,125 @@ class BipedalBatch(MujocoBatch):
         self.observation_space = spaces.Dict(
             [(k, spaces.Box(-np.inf, np.inf, v.shape[1:], np.float32)) for k, v in example.items()]
         )
-        self.camera = _side_camera(spec) if context.render else None
+        self.camera = _camera(spec, task) if context.render else None
+
+    @property
+    def progress(self) -> Array:
+        """On a corridor task, the most markers that each slot has had behind it."""
+        return self.courses["progress"]
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
         self.physics.reset(slots)
-        self.progress[slots] = 0
         for slot, episode in zip(slots.tolist(), episodes, strict=True):
             self._start(slot, episode.seed)
-        self._judge(slots)  # Places the obstacles.
+        self._place_obstacles(
+            Courses(self.courses, slots), self.physics.qpos[slots, self._robot.x_index]
+        )
         self.physics.step(slots, self._robot.substeps - 1, _STAGE)
         return self.observe(slots)
 
     def step(self, slots: Array, action: Array) -> Step:
         self.physics.ctrl[slots] = action
-        self.physics.step(slots, self._robot.substeps, _STAGE)
-        body, outcome = self._body(slots), self._judge(slots)
-        fell_over = self._robot.has_fallen(np, body)
+        scene, outcome = self._judge(slots, self._simulate(slots))
         return Step(
-            self._observation(body, outcome),
-            reward=np.where(fell_over, FALL_REWARD, outcome.score),
-            terminated=fell_over,
-            info={"score": outcome.score, "fell_over": fell_over},
+            self._observation(scene, outcome),
+            reward=np.where(scene.fell_over, FAILURE_REWARD, outcome.reward),
+            terminated=scene.fell_over | outcome.terminated,
+            info={"score": outcome.score, "fell_over": scene.fell_over},
             errors=self.physics.errors(slots),
         )
 
     def observe(self, slots: Array) -> Tree:
         """The observation of these slots as they stand, with the obstacles moved to match."""
-        return self._observation(self._body(slots), self._judge(slots))
+        return self._observation(*self._judge(slots, Touches(self._untouched[: len(slots)])))
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
+        if self._obstacle_sizes is not None:
+            # MuJoCo is about to compute their bounds anew, and those must hold for any course.
+            self._obstacle_sizes[slots] = self.physics.model.geom_size[-self.physics.model.nmocap :]
         super().set_dynamics(slots, scale, values)
         model, data = self._scratch
         for slot in slots.tolist():
             self._kicks[slot] = _stale_kick(self.physics.batch.get_model(slot, model), data)
 
     def placements_in_view(self, slot: int) -> Iterable[Array]:
-        rows = np.full(len(_IN_VIEW), slot)
-        x = self.physics.qpos[slot, self._robot.x_index] + _IN_VIEW
-        seen = self._task.judge(np, self._courses, rows, x, self.progress[rows]).obstacle_positions
-        return () if seen is None else np.unique(seen, axis=0)
+        x, y = self.physics.qpos[slot, self._robot.x_index], self._fields.xpos[slot, 1, 1]
+        return self.task.obstacles_in_view(Courses(self.courses, np.array([slot])), x, y)
 
     def _start(self, slot: int, seed: int) -> None:
         """Draw the pose and the course, and take the first substep of the settling step."""
-        model, random = self.physics.model, self._random
-        random.seed(_legacy_seed(seed))
-        qpos = model.qpos0 + random.uniform(-_RESET_NOISE, _RESET_NOISE, model.nq)
+        model = self.physics.model
+        self._random.seed(_legacy_seed(seed))
+        qpos, qvel = self._draw_state(_ROBOT_NOISE)
         qpos[self._robot.height_index] += self._robot.standing_height
-        qvel = _RESET_NOISE * random.randn(model.nv) + self._kicks[slot]
+        if prop := self._prop_part:
+            fine_qpos, fine_qvel = self._draw_state(_PROP_NOISE)
+            qpos[prop.qpos] = self.task.prop_pose(qpos[prop.qpos], fine_qpos[prop.qpos])
+            qvel[prop.dofs] = fine_qvel[prop.dofs]
+        qvel += self._kicks[slot]
         mujoco.mj_integratePos(model, qpos, qvel, model.opt.timestep)
         self.physics.qpos[slot], self.physics.qvel[slot] = qpos, qvel
-        for name, values in self._task.draw_course(random).items():
-            self._courses[name][slot] = values
+        for name, values in self.task.draw_course(self._random).items():
+            self.courses[name][slot] = values
 
-    def _judge(self, slots: Array) -> Outcome:
-        x = self.physics.qpos[slots, self._robot.x_index]
-        outcome = self._task.judge(np, self._courses, slots, x, self.progress[slots])
-        self.progress[slots] = outcome.progress
-        if outcome.obstacle_positions is not None:
-            self._obstacles[slots] = outcome.obstacle_positions
-        return outcome
+    def _draw_state(self, noise: float) -> tuple[Array, Array]:
+        model, random = self.physics.model, self._random
+        return model.qpos0 + random.uniform(-noise, noise, model.nq), noise * random.randn(model.nv)
 
-    def _body(self, slots: Array) -> Body:
-        qpos, qvel = self.physics.qpos[slots], self.physics.qvel[slots]
-        return Body(qpos, qvel, self._xpos[slots], self._cfrc_ext[slots])
+    def _simulate(self, slots: Array) -> Touches:
+        """Take a control step."""
+        if len(self._watched):
+            readings = self.physics.step_and_sense(slots, self._robot.substeps)
+            return Touches(readings[:, :, self._watched])
+        self.physics.step(slots, self._robot.substeps, _STAGE)
+        return Touches(self._untouched[: len(slots)])
 
-    def _observation(self, body: Body, outcome: Outcome) -> Tree:
-        observation = outcome.observation | {"observation": self._robot.observation(np, body)}
+    def _judge(self, slots: Array, touches: Touches) -> tuple[Scene, Outcome]:
+        """Show the task these slots, and bring their courses and obstacles up to date."""
+        courses, robot = Courses(self.courses, slots), self._robot_part.read(self._fields, slots)
+        x = robot.qpos[:, self._robot.x_index]
+        if (ground := self.task.ground(np, courses, x)) is not None:
+            robot = self._robot.above(np, robot, ground)
+        prop = self._prop_part.read(self._fields, slots) if self._prop_part else robot
+        scene = Scene(robot, prop, self._robot.has_fallen(np, robot), touches)
+        outcome = self.task.judge(np, courses, scene)
+        for name, values in outcome.achieved.items():
+            self.courses[name][slots] = values
+        self._place_obstacles(courses, x)
+        return scene, outcome
+
+    def _place_obstacles(self, courses: Courses, x: Array) -> None:
+        if (obstacles := self.task.obstacles(np, courses, x)) is not None:
+            self._obstacle_centres[courses.slots] = obstacles[..., :3]
+            if self._obstacle_sizes is not None:
+                self._obstacle_sizes[courses.slots] = obstacles[..., 3:]
+
+    def _observation(self, scene: Scene, outcome: Outcome) -> Tree:
+        robot = scene.robot
+        observation = outcome.observation | {"observation": self._robot.observation(np, robot)}
         if self._with_features:
-            observation["goal_features"] = self._robot.goal_features(np, body)
+            observation["goal_features"] = self._robot.goal_features(np, robot)
         return observation
+
+
+class _Part(NamedTuple):
+    """Where the model's arrays have the robot, or the prop. A pole sits amid the robot's joints."""
+
+    qpos: Array | slice
+    dofs: Array | slice
+    bodies: Array | slice
+
+    @classmethod
+    def of(cls, model: mujoco.MjModel, names: Sequence[str]) -> "_Part":
+        bodies = [model.body(name).id for name in names]
+        qpos_bodyid = model.jnt_bodyid.repeat(np.diff(model.jnt_qposadr, append=model.nq))
+        owners = qpos_bodyid, model.dof_bodyid, np.arange(model.nbody)
+        found = [np.flatnonzero(np.isin(owner, bodies)) for owner in owners]
+        return cls(*[slice(i[0], i[-1] + 1) if np.ptp(i) < len(i) else i for i in found])
+
+    def read(self, fields: Body, slots: Array) -> Body:
+        columns = self.qpos, self.dofs, self.bodies, self.bodies, self.bodies
+        return Body(*[field[:, i][slots] for field, i in zip(fields, columns, strict=True)])
 
 
 def _legacy_seed(seed: int) -> Array:
@@ -153,9 +219,14 @@ def _stale_kick(model: mujoco.MjModel, data: mujoco.MjData) -> Array:
     return data.qvel.copy()
 
 
-def _side_camera(spec: mujoco.MjSpec) -> Camera:
-    """Follows the robot from its right, at a steady height, with more room ahead than behind."""
-    spec.worldbody.add_camera(name="track", pos=[1.2, -5.0, 2.0], xyaxes=[1, 0, 0, 0, 0.22, 1])
+def _camera(spec: mujoco.MjSpec, task: Task) -> Camera:
+    """Follows the robot from its right, at a steady height."""
+    task.decorate(spec)
+    forward = np.subtract(task.gaze, task.eye)
+    right = np.cross(forward, [0, 0, 1])
+    spec.worldbody.add_camera(
+        name="track", pos=task.eye, xyaxes=[*right, *np.cross(right, forward)]
+    )
     spec.worldbody.add_light(
         type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
         pos=[0, 0, 4],

@@ -1,19 +1,23 @@
 """What each robot senses and when it has fallen, as pure functions over an array namespace."""
 
+import math
 from abc import ABC, abstractmethod
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+import mujoco
+
 from hrleval.trees import Array
 
 
 class Body(NamedTuple):
-    """The simulator's fields for a batch of robots, under MuJoCo's names."""
+    """The simulator's fields, under MuJoCo's names, for a batch of robots, balls or poles."""
 
     qpos: Array
     qvel: Array
     xpos: Array
+    xquat: Array
     cfrc_ext: Array
 
 
@@ -21,6 +25,7 @@ class Robot(ABC):
     """A model file, and how to read its state."""
 
     model_file: Path
+    planar: bool
     substeps: int
     """Physics steps in a control step."""
     height_index: int
@@ -30,9 +35,13 @@ class Robot(ABC):
     standing_height = 1.3
     lowest_height = 0.9
 
+    def spec(self) -> mujoco.MjSpec:
+        """The robot alone, for a task to furnish."""
+        return mujoco.MjSpec.from_file(str(self.model_file))
+
     def observation(self, xp: ModuleType, body: Body) -> Array:
         """Joint positions and velocities, and each body's clipped contact torque and force."""
-        contact = xp.clip(body.cfrc_ext, -1.0, 1.0).reshape(len(body.qpos), -1)
+        contact = body.cfrc_ext.clip(-1.0, 1.0).reshape(len(body.qpos), -1)
         return xp.concatenate([body.qpos, body.qvel, contact], axis=1, dtype=xp.float32)
 
     @abstractmethod
@@ -42,11 +51,17 @@ class Robot(ABC):
     def has_fallen(self, xp: ModuleType, body: Body) -> Array:
         return body.qpos[:, self.height_index] < self.lowest_height
 
+    def above(self, xp: ModuleType, body: Body, ground: Array) -> Body:
+        """The body with its height measured from `ground`: `bodyfeet` becomes `bodyfeet-relz`."""
+        is_height = xp.arange(body.qpos.shape[1]) == self.height_index
+        return body._replace(qpos=body.qpos - ground[:, None] * is_height)
+
 
 class Walker(Robot):
     """The planar walker: a torso and two legs of three joints."""
 
     model_file = Path(__file__).with_name("walker.xml")
+    planar = True
     substeps = 10
     height_index, x_index = 0, 1
 
@@ -61,10 +76,72 @@ class Walker(Robot):
         for foot in (self._LEFT_FOOT, self._RIGHT_FOOT):
             x, _, z = (body.xpos[:, foot] - body.xpos[:, self._TORSO]).T
             features += [cos * x - sin * z, sin * x + cos * z]
-        return xp.stack(features, axis=1, dtype=xp.float32)
+        return side_by_side(xp, features)
 
     def has_fallen(self, xp: ModuleType, body: Body) -> Array:
         return super().has_fallen(xp, body) | (xp.abs(body.qpos[:, self._PITCH]) > 1.4)
 
 
-ROBOTS: dict[str, Robot] = {"walker": Walker()}
+class Humanoid(Robot):
+    """The humanoid of 21 joints, whose actions are torques."""
+
+    model_file = Path(__file__).with_name("humanoid.xml")
+    planar = False
+    substeps = 5
+    height_index, x_index = 2, 0
+
+    _TORSO, _PELVIS, _RIGHT_FOOT, _LEFT_FOOT = 0, 3, 6, 9
+
+    def goal_features(self, xp: ModuleType, body: Body) -> Array:
+        """The torso's position, twist and two swings; then the left and the right foot."""
+        torso = body.xquat[:, self._TORSO]
+        twist = _twist(xp, torso)
+        features = [*body.qpos[:, :3].T, wrapped(twist), *_swings(xp, torso, twist)]
+        heading = _twist(xp, body.xquat[:, self._PELVIS])
+        cos, sin = xp.cos(heading), xp.sin(heading)
+        for foot in (self._LEFT_FOOT, self._RIGHT_FOOT):
+            x, y, z = (body.xpos[:, foot] - body.xpos[:, self._PELVIS]).T
+            # The original turns by the heading instead of undoing it, and its skills expect that.
+            features += [cos * x - sin * y, sin * x + cos * y, z]
+        return side_by_side(xp, features)
+
+
+class HumanoidPC(Humanoid):
+    """The humanoid under position control: an action picks a point in each joint's range."""
+
+    def spec(self) -> mujoco.MjSpec:
+        spec = super().spec()
+        for motor in spec.actuators:
+            strength = motor.gear[0]
+            low, high = map(math.radians, spec.joint(motor.target).range)
+            motor.gear[0], motor.gainprm[0] = 1, strength * (high - low) / 2
+            motor.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+            motor.biasprm[:2] = strength * (high + low) / 2, -strength
+            motor.forcerange = -strength, strength
+        return spec
+
+
+def side_by_side(xp: ModuleType, columns: list[Array]) -> Array:
+    """An observation (n, columns). For small batches this is several times faster than `stack`."""
+    return xp.asarray(columns, xp.float32).T.copy()
+
+
+def wrapped(angle: Array) -> Array:
+    """The same angle, between -pi and pi."""
+    return (angle + math.pi) % math.tau - math.pi
+
+
+def _twist(xp: ModuleType, quaternion: Array) -> Array:
+    """The angle of the rotation's part about the vertical."""
+    return 2 * xp.arctan2(quaternion[:, 3], quaternion[:, 0])
+
+
+def _swings(xp: ModuleType, quaternion: Array, twist: Array) -> tuple[Array, Array]:
+    """The angles about the world's y and x of what is left of the rotation without its twist."""
+    w, x, y, z = quaternion.T
+    cos, sin = xp.cos(twist / 2), xp.sin(twist / 2)
+    w, x, y = w * cos + z * sin, x * cos - y * sin, y * cos + x * sin
+    return xp.arctan2(w * y, 0.5 - y * y), xp.arctan2(w * x, 0.5 - x * x)
+
+
+ROBOTS: dict[str, Robot] = {"walker": Walker(), "humanoid": Humanoid(), "humanoid_pc": HumanoidPC()}

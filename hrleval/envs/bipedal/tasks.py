@@ -1,117 +1,120 @@
-"""The tasks. A course is drawn on the host; the rest are pure functions over an array namespace."""
+"""What a task is. Its course is drawn on the host; the rest is pure, over an array namespace."""
 
-from types import ModuleType
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType, ModuleType
+from typing import Any, NamedTuple, TypeAlias
 
 import mujoco
-import numpy as np
 from numpy.random import RandomState
 
+from hrleval.envs.bipedal import Bipedal
+from hrleval.envs.bipedal.robots import ROBOTS, Body
+from hrleval.envs.bipedal.touches import Touches
 from hrleval.trees import Array
 
-Course: TypeAlias = dict[str, Array]
-"""What was drawn at reset. In a batch, each array has a leading axis of slots."""
+Course: TypeAlias = Mapping[str, Array]
+"""What was drawn at reset, and what has been achieved on it since."""
 
-HALF_WIDTH = 8.0
-# With contype 0, scenery collides with the robot alone and never with other scenery.
-_SOLID = {"contype": 0, "conaffinity": 1}
+FAILURE_REWARD = -1.0
+# With contype 0, scenery collides with what moves and never with other scenery.
+SOLID: Mapping[str, Any] = MappingProxyType({"contype": 0, "conaffinity": 1})
+
+
+class Courses(NamedTuple):
+    """The courses of some slots, read without copying more of them than is asked for."""
+
+    of_all_slots: Course
+    slots: Array
+
+    def whole(self, name: str) -> Array:
+        return self.of_all_slots[name][self.slots]
+
+    def length(self, name: str) -> int:
+        return self.of_all_slots[name].shape[1]
+
+    def at(self, name: str, index: Array) -> Array:
+        """One entry for each slot, or several if `index` is (n, k)."""
+        return self.of_all_slots[name][
+            self.slots if index.ndim == 1 else self.slots[:, None], index
+        ]
+
+
+class Scene(NamedTuple):
+    """What a task is shown of a control step."""
+
+    robot: Body
+    prop: Body
+    """The ball or the pole; in other tasks, the robot again."""
+    fell_over: Array
+    touches: Touches
 
 
 class Outcome(NamedTuple):
-    """What a task makes of the robot's position."""
+    """What a task makes of a scene. A fall, which ends every task alike, is not its concern."""
 
     observation: dict[str, Array]
     score: Array
-    progress: Array
-    """The most markers ever passed; it comes back at the next step."""
-    obstacle_positions: Array | None = None
-    """Where the model's few movable obstacles now belong, (n, obstacles, 3)."""
+    reward: Array
+    terminated: Array | bool = False
+    achieved: Course = MappingProxyType({})
+    """New values for entries of the courses."""
 
 
 class Task:
     """An empty floor that pays nothing, which the other tasks furnish."""
 
+    prop: str | None = None
+    """The name of a moving body that is no part of the robot."""
+    resizes = False
+    """Whether obstacles change their size as well as their place."""
+    eye, gaze = (1.2, -5.0, 2.0), (1.2, 0.0, 0.9)
+    """Where the camera is and what it looks at, from the floor under the robot."""
+
+    def __init__(self, settings: Bipedal) -> None:
+        self.settings, self.robot = settings, ROBOTS[settings.robot]
+
     def furnish(self, spec: mujoco.MjSpec) -> None:
-        """Add the floor, walls and obstacles to the robot's model."""
-        spec.worldbody.add_geom(
-            name="floor",
-            type=mujoco.mjtGeom.mjGEOM_PLANE,
-            size=[0, 0, 1],
-            material="floor",
-            **_SOLID,
-        )
+        """Add the floor, walls, obstacles and props to the robot's model."""
+        add_floor(spec)
+
+    def decorate(self, spec: mujoco.MjSpec) -> None:
+        """Add what only pictures show to the furnished model."""
 
     def draw_course(self, random: RandomState) -> Course:
         """Draw one course, in the original's order."""
         return {}
 
-    def judge(
-        self, xp: ModuleType, courses: Course, slots: Array, x: Array, progress: Array
-    ) -> Outcome:
-        """Observe and score the torsos at `x`, which are on `courses[slots]`."""
-        return Outcome({}, xp.zeros_like(x), progress)
+    def prop_pose(self, coarse: Array, fine: Array) -> Array:
+        """The prop's first `qpos`, given its nominal one with the robot's noise and with less."""
+        return fine
+
+    def obstacles(self, xp: ModuleType, courses: Courses, x: Array) -> Array | None:
+        """The centre and size (n, mocap bodies, 6) of the obstacles around torsos at `x`."""
+        return None
+
+    def obstacles_in_view(self, courses: Courses, x: float, y: float) -> Iterable[Array]:
+        """Centres and sizes (mocap bodies, 6) that together draw one course around (x, y)."""
+        return ()
+
+    def ground(self, xp: ModuleType, courses: Courses, x: Array) -> Array | None:
+        """The level at `x` from which the robot's height is measured, if that is not 0."""
+        return None
+
+    def judge(self, xp: ModuleType, courses: Courses, scene: Scene) -> Outcome:
+        nothing = xp.zeros(len(scene.fell_over))
+        return Outcome({}, nothing, nothing)
 
 
-class Hurdles(Task):
-    """A point for each hurdle that the torso passes."""
-
-    COUNT = 200
-    _HALF_SIZE = (0.05, HALF_WIDTH, 0.25)
-    """All hurdles are this box, sunk into the floor until its top is right."""
-    _NEARBY = (-1, 0)
-    """Hurdles are 3 m apart or more, so only the last and the next can be touched."""
-
-    def furnish(self, spec: mujoco.MjSpec) -> None:
-        super().furnish(spec)
-        _add_back_wall(spec)
-        for i in range(len(self._NEARBY)):
-            body = spec.worldbody.add_body(name=f"hurdle{i}", mocap=True, pos=[0, 0, -1])
-            body.add_geom(
-                type=mujoco.mjtGeom.mjGEOM_BOX, size=self._HALF_SIZE, material="obstacle", **_SOLID
-            )
-
-    def draw_course(self, random: RandomState) -> Course:
-        markers = 1 + np.cumsum(random.uniform(3, 6, self.COUNT))
-        return {"markers": markers, "h": random.uniform(0.1, 0.3, self.COUNT)}
-
-    def judge(
-        self, xp: ModuleType, courses: Course, slots: Array, x: Array, progress: Array
-    ) -> Outcome:
-        markers, h = courses["markers"], courses["h"]
-        passed = xp.sum(markers[slots] < x[:, None], axis=1)
-        nearby = (
-            slots[:, None],
-            xp.clip(passed[:, None] + xp.asarray(self._NEARBY), 0, self.COUNT - 1),
-        )
-        near_x, near_h = markers[nearby], h[nearby]
-
-        ahead = passed < self.COUNT
-        distance = xp.where(ahead, near_x[:, 1] - x, 10.0)
-        # The original observes 2h, although the top that it builds is at 1.5h + 0.01.
-        height = xp.where(ahead, 2 * near_h[:, 1], 0.1)
-        centre = 1.5 * near_h + 0.01 - self._HALF_SIZE[2]
-        # At either end of the course the two boxes would coincide and double every contact.
-        spare = xp.stack([passed == 0, ~ahead], axis=1)
-        return Outcome(
-            {"next_hurdle": xp.stack([distance, height, passed >= progress], 1, dtype=xp.float32)},
-            score=xp.where(passed > progress, 1.0, 0.0),
-            progress=xp.maximum(passed, progress),
-            obstacle_positions=xp.stack(
-                [near_x, xp.zeros_like(near_x), xp.where(spare, -1.0, centre)], axis=2
-            ),
-        )
+def add_floor(spec: mujoco.MjSpec, height: float = 0.0) -> None:
+    _add_plane(spec, "floor", pos=[0, 0, height], material="floor")
 
 
-def _add_back_wall(spec: mujoco.MjSpec) -> None:
-    spec.worldbody.add_geom(
-        name="back_wall",
-        type=mujoco.mjtGeom.mjGEOM_PLANE,
-        size=[0, 0, 1],
-        pos=[-4, 0, 0],
-        quat=[1, 0, 1, 0],
-        rgba=[0, 0, 0, 0],
-        **_SOLID,
-    )
+def add_wall(spec: mujoco.MjSpec, name: str, x: float = 0.0, y: float = 0.0) -> None:
+    """An endless, invisible wall through (x, y) that faces the origin."""
+    quarter_turn = [abs(x + y), y, -x, 0]
+    _add_plane(spec, name, pos=[x, y, 0], quat=quarter_turn, rgba=[0, 0, 0, 0])
 
 
-TASKS: dict[str, Task] = {"flat": Task(), "hurdles": Hurdles()}
+def _add_plane(spec: mujoco.MjSpec, name: str, **placed: Any) -> None:
+    plane = mujoco.mjtGeom.mjGEOM_PLANE
+    spec.worldbody.add_geom(name=name, type=plane, size=[0, 0, 1], **placed, **SOLID)

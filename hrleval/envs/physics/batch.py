@@ -29,7 +29,7 @@ class MujocoBatch(EnvBatch, ABC):
         return self.camera.picture(qpos, forces, self.placements_in_view(slot))
 
     def placements_in_view(self, slot: int) -> Iterable[Array]:
-        """Positions (mocap bodies, 3) at each of which the picture shows the mocap bodies."""
+        """Positions and sizes (mocap bodies, 6) with each of which the picture shows them."""
         return ()
 
     def close(self) -> None:

@@ -25,6 +25,7 @@ class Camera:
         model.mat_reflectance = 0  # A mirror image doubles the cost of a picture.
         _unbound_floor(model)
         model.geom_group[model.body_mocapid[model.geom_bodyid] >= 0] = _MOVABLE_GROUP
+        self._resized = model.body_geomadr[model.body_mocapid >= 0]
         self._data = mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, _MAX_GEOMS)
         self._view = mujoco.MjvCamera()
@@ -51,7 +52,7 @@ class Camera:
             model, data, mujoco.MjvOption(), untouched, self._view, everything, scene
         )
         for placement in placements:
-            data.mocap_pos = placement
+            data.mocap_pos, model.geom_size[self._resized] = np.hsplit(placement, 2)
             mujoco.mj_kinematics(model, data)
             mujoco.mjv_addGeoms(model, data, self._movable, untouched, everything, scene)
         for body in np.flatnonzero(forces.any(axis=1)):

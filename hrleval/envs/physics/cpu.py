@@ -1,6 +1,8 @@
 """MuJoCo on the CPU: a batch of simulations that reports its silent failures."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -41,10 +43,19 @@ class CpuPhysics:
 
     def step(self, slots: Array, substeps: int, stage: int = mujoco.mjtStage.mjSTAGE_NONE) -> None:
         """Advance these slots. One that fails leaves the others running, and shows in `errors`."""
-        try:
-            self.batch.step(slots, substeps, stage)
-        except SimulationError as error:
-            self._raised |= {slot: self.batch.error(slot) for slot in error.ids.tolist()}
+        self._noting_failures(self.batch.step, slots, substeps, stage)
+
+    def step_and_sense(self, slots: Array, substeps: int) -> Array:
+        """As `step` to `mjSTAGE_VEL`, with `sensordata` after each substep: (n, substeps, entries).
+
+        Only sensors of positions, contacts and velocities are current.
+        """
+        latest = self.batch.bind("sensordata")
+        before = np.zeros((len(slots), substeps, self.model.nsensordata))
+        out = {"sensordata": before}
+        self._noting_failures(self.batch.rollout, substeps, record=[*out], ids=slots, out=out)
+        self._noting_failures(self.batch.forward, slots, mujoco.mjtStage.mjSTAGE_VEL)
+        return np.concatenate([before[:, 1:], latest[slots, None]], axis=1)
 
     def errors(self, slots: Array) -> dict[int, str]:
         """Why each of these slots has failed since its reset, if it has.
@@ -87,6 +98,12 @@ class CpuPhysics:
             mujoco.mj_rnePostConstraint(self.model, self.batch.get_data(slot, data))
             forces[row] = computed
         return forces
+
+    def _noting_failures(self, call: Callable[..., object], *args: Any, **kwargs: Any) -> None:
+        try:
+            call(*args, **kwargs)
+        except SimulationError as error:
+            self._raised |= {slot: self.batch.error(slot) for slot in error.ids.tolist()}
 
     @cached_property
     def _dynamics(self) -> Dynamics:

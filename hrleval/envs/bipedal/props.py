@@ -1,0 +1,133 @@
+"""GoalWall and PoleBalance: an open floor, and a ball to kick or a pole to carry."""
+
+from types import ModuleType
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco import mjtGeom, mjtJoint
+from numpy.random import RandomState
+
+from hrleval.envs.bipedal.robots import side_by_side, wrapped
+from hrleval.envs.bipedal.tasks import Course, Courses, Outcome, Scene, Task, add_wall
+from hrleval.envs.bipedal.touches import watch
+from hrleval.trees import Array
+
+
+class GoalWall(Task):
+    """Kick the ball at a target on the wall, from behind a line. It ends when the ball arrives."""
+
+    prop = "ball"
+    eye, gaze = (-2.0, -4.2, 2.0), (2.4, 0.0, 0.7)
+    _LINE_X, _WALL_X, _TARGET_RADIUS = 4.0, 6.5, 0.4
+    _AT_WALL, _BY_ROBOT = 0, 1
+    """The columns of `Touches`."""
+
+    @property
+    def _targets(self) -> list[tuple[float, float, int]]:
+        """The y, z and points of each."""
+        return [(0, 1, 1)] if self.robot.planar else [(-1, 0.65, 1), (1, 1.35, 2)]
+
+    def furnish(self, spec: mujoco.MjSpec) -> None:
+        super().furnish(spec)
+        add_wall(spec, "wall", x=self._WALL_X)
+        ball = spec.worldbody.add_body(name="ball")
+        if self.robot.planar:
+            ball.add_joint(name="ball_x", type=mjtJoint.mjJNT_SLIDE, axis=[1, 0, 0])
+            ball.add_joint(name="ball_z", type=mjtJoint.mjJNT_SLIDE, axis=[0, 0, 1])
+            ball.add_joint(name="ball_y", axis=[0, 1, 0])
+        else:
+            ball.add_freejoint(name="ball")
+        ball.add_geom(
+            name="ball",
+            size=[0.15, 0, 0],
+            mass=0.1,
+            condim=6,
+            friction=[0.7, 0.005, 0.005],
+            solref=[-10000, -30],
+            priority=1,
+            material="ball",
+        )
+        watch(spec, "wall", by="ball")
+        if self.settings.touch_ball_reward:
+            watch(spec, "ball", by="torso")
+
+    def decorate(self, spec: mujoco.MjSpec) -> None:
+        def add(material: str, shape: mjtGeom, **placed: Any) -> None:
+            spec.worldbody.add_geom(type=shape, material=material, **placed)
+
+        add("obstacle", mjtGeom.mjGEOM_BOX, pos=[self._WALL_X + 0.05, 0, 1], size=[0.05, 3, 1])
+        add("hazard", mjtGeom.mjGEOM_BOX, pos=[self._LINE_X, 0, 0], size=[0.04, 3, 0.005])
+        for y, z, _ in self._targets:
+            for ring, material in enumerate(["paint", "hazard", "paint"]):
+                size = [self._TARGET_RADIUS * (1 - ring / 3), 0.005 * (ring + 1), 0]
+                disc = {"pos": [self._WALL_X, y, z], "size": size, "quat": [1, 0, 1, 0]}
+                add(material, mjtGeom.mjGEOM_CYLINDER, **disc)
+
+    def draw_course(self, random: RandomState) -> Course:
+        return {"touched": np.array(False)}
+
+    def prop_pose(self, coarse: Array, fine: Array) -> Array:
+        spot = [2.5, 0.25, 0] if self.robot.planar else [2.5, 0, 0.25]
+        return np.concatenate([fine[:3] + spot, coarse[3:]])
+
+    def judge(self, xp: ModuleType, courses: Courses, scene: Scene) -> Outcome:
+        happened = scene.touches.happened(xp)
+        arrived = happened[:, self._AT_WALL]
+        _, y, z = scene.touches.last_point(xp, self._AT_WALL).T
+        score = xp.zeros(len(arrived))
+        for target_y, target_z, points in self._targets:
+            hit = arrived & (xp.hypot(y - target_y, z - target_z) <= self._TARGET_RADIUS)
+            score = xp.where(hit, points, score)
+
+        observation, reward, achieved = {"ball": self._ball(xp, scene)}, score, {}
+        if self.settings.touch_ball_reward:
+            before = courses.whole("touched")
+            achieved["touched"] = touched = before | happened[:, self._BY_ROBOT]
+            observation["touched_ball"] = touched[:, None].astype(xp.float32)
+            reward = score + self.settings.touch_ball_reward * (touched & ~before)
+        past_line = scene.robot.qpos[:, self.robot.x_index] > self._LINE_X
+        return Outcome(observation, score, xp.where(past_line, 0.0, reward), arrived, achieved)
+
+    def _ball(self, xp: ModuleType, scene: Scene) -> Array:
+        """Its position, along the floor from the torso, and its velocities."""
+        x, y, z = (scene.prop.xpos[:, 0] - scene.robot.xpos[:, 0] * xp.asarray([1, 1, 0])).T
+        pose = [x, z, wrapped(scene.prop.qpos[:, 2])] if self.robot.planar else [x, y, z]
+        return side_by_side(xp, [*pose, *scene.prop.qvel.T])
+
+
+class PoleBalance(Task):
+    """A point for each step with the robot standing and the pole on top of it upright."""
+
+    prop = "pole"
+    eye, gaze = (0.0, -4.0, 1.8), (0.0, 0.0, 1.05)
+    _LOWEST_COSINE = 0.8
+
+    def furnish(self, spec: mujoco.MjSpec) -> None:
+        """The pole has the robot's defaults: the Walker's passes through it, for instance."""
+        super().furnish(spec)
+        if self.robot.planar:
+            pole, radius = spec.body("torso").add_body(name="pole", pos=[0, 0, 0.3]), 0.05
+            pole.add_joint(name="pole", axis=[0, 1, 0], range=[-180, 180], damping=0.1)
+        else:
+            pole, radius = spec.body("head").add_body(name="pole", pos=[0, 0, 0.09]), 0.02
+            pole.add_joint(name="pole", type=mjtJoint.mjJNT_BALL, range=[0, 90], damping=0.1)
+        pole.add_geom(name="pole", fromto=[0, 0, 0, 0, 0, 0.5], size=[radius, 0, 0], mass=0.5)
+
+    def decorate(self, spec: mujoco.MjSpec) -> None:
+        spec.geom("pole").rgba = spec.material("obstacle").rgba
+
+    def judge(self, xp: ModuleType, courses: Courses, scene: Scene) -> Outcome:
+        _, x, y, _ = scene.prop.xquat[:, 0].T
+        dropped = 1 - 2 * (x * x + y * y) < self._LOWEST_COSINE
+        score = xp.where(dropped | scene.fell_over, 0.0, 1.0)
+        seen = xp.concatenate([scene.prop.qpos, *self._velocity(scene)], axis=1, dtype=xp.float32)
+        return Outcome({"pole": seen}, score, score, dropped)
+
+    def _velocity(self, scene: Scene) -> list[Array]:
+        """The original reads `qpos` at the indices of the pole's velocity, and gets these."""
+        if self.settings.pole_velocity:
+            return [scene.prop.qvel]
+        if self.robot.planar:
+            return [scene.prop.qpos]
+        return [scene.robot.qpos[:, 6:7], scene.prop.qpos[:, :2]]
