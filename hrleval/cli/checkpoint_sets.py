@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import LABELS
@@ -56,14 +57,20 @@ def _listed(table: Path) -> list[LabelledFile]:
     ]
     found = []
     for line, row in sheet.rows.items():
-        written = Path(row[at].replace("\\", "/")).expanduser()
-        path = next((p for p in (table.parent / written, written) if p.is_file()), None)
+        path = _existing(row[at], table.parent)
         if path is None:
             raise sheet.error(line, f"there is no file '{row[at]}'")
         cells = {names[i]: cell for i, cell in enumerate(row) if i != at and cell and names[i]}
         labels = {name: _cell_value(sheet, line, name, cell) for name, cell in cells.items()}
         found.append(LabelledFile(path, labels))
     return found
+
+
+def _existing(cell: str, folder: Path) -> Path | None:
+    """The table may come from Windows, or from a Mac, which spells accents its own way."""
+    spellings = [cell, *(normalize(form, cell) for form in ("NFC", "NFD"))]
+    paths = [Path(spelling.replace("\\", "/")).expanduser() for spelling in spellings]
+    return next((p for path in paths for p in (folder / path, path) if p.is_file()), None)
 
 
 def _cell_value(sheet: Sheet, line: int, name: str, text: str) -> str | int | float:
@@ -110,13 +117,13 @@ def _expression(tokens: list[str], i: int) -> str:
 
 
 def _typed(name: str, text: str) -> str | int | float:
-    """Numbers become numbers, so that they sort and plot as such."""
-    if name in _WHOLE_NUMBERS or (name != "method" and re.fullmatch(r"-?(0|[1-9][0-9]*)", text)):
+    """Numbers become numbers, so that they sort and plot as such. An id such as 007 stays text."""
+    if name == "method":
+        return text
+    if name in _WHOLE_NUMBERS or re.fullmatch(r"-?(0|[1-9]\d*)", text):
         return int(text)
-    is_number = name != "method" and re.fullmatch(
-        r"-?[0-9]*\.[0-9]+|[0-9]+(\.[0-9]+)?e-[0-9]+", text
-    )
-    return float(text) if is_number else text
+    is_real = re.fullmatch(r"-?\d*\.\d+|-?\d+(\.\d+)?[eE][-+]\d\d?", text)
+    return float(text) if is_real else text
 
 
 def _what_is_there(pattern: Path) -> str:
