@@ -4,6 +4,7 @@
   <statistic extent="10" center="0 0 1"/>
   <visual>
     <headlight ambient="0.45 0.45 0.45" diffuse="0.55 0.55 0.55" specular="0 0 0"/>
+    <map zfar="500"/>
   </visual>
   <asset>
     <texture type="skybox" builtin="gradient" rgb1="0.55 0.7 0.87" rgb2="0.95 0.96 0.98" width="32" height="32"/>
