@@ -98,9 +98,7 @@ class _ChangedDynamics(Perturbation):
 
         alike = defaultdict(list)
         for row, request in enumerate(self._requests):
-            alike[tuple(name for name in request if not self._is_neutral(name, request))].append(
-                row
-            )
+            alike[self._changed_by(request)].append(row)
         for names, rows in alike.items():
             columns = {
                 name: np.array([self._requests[row][name] for row in rows]) for name in names
@@ -117,8 +115,9 @@ class _ChangedDynamics(Perturbation):
         drawn = {name: values[slot] for name, values in self._drawn.items()}
         return self._fixed | drawn | {name: float(value) for name, value in own.items()}
 
-    def _is_neutral(self, name: str, request: Mapping[str, float]) -> bool:
-        return request[name] == self._settings.strength(name).neutral
+    def _changed_by(self, request: Mapping[str, float]) -> tuple[str, ...]:
+        strength = self._settings.strength
+        return tuple(name for name, value in request.items() if value != strength(name).neutral)
 
     def _request(self, slots: Array, columns: Columns) -> None:
         by_kind: dict[str, dict[str, Array]] = {kind: {} for kind in _KINDS}

@@ -28,9 +28,9 @@ class ObservationDropout(OnObservation):
 
         def drop(signal: Signal) -> Array:
             kept = streams.uniform(signal.slots, channel.chosen.shape) >= signal.strength
-            return (
-                hold(signal, kept) if self.fill == "last" else np.where(kept, signal.values, blank)
-            )
+            if self.fill == "last":
+                return hold(signal, renew=kept)
+            return np.where(kept, signal.values, blank)
 
         return drop
 
@@ -52,9 +52,8 @@ class ObservationStuck(OnObservation):
             fresh = signal.slots[signal.step.ravel() == 0]
             if len(fresh):
                 luck[fresh] = streams.uniform(fresh, shape)
-            return hold(
-                signal, (luck[signal.slots] >= signal.strength) | (signal.step <= self.start)
-            )
+            spared = luck[signal.slots] >= signal.strength
+            return hold(signal, renew=spared | (signal.step <= self.start))
 
         return freeze
 

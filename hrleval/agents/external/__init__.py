@@ -40,6 +40,8 @@ class External(AgentSettings):
     def __post_init__(self) -> None:
         if self.checkpoint is None and self.policy is None:
             raise UserError("give agent.checkpoint=FILE or agent.policy._target_=my.module.thing")
+        if self.policy is None and self.inputs != "auto":
+            raise UserError("inputs is for Python code; a file gets what its format takes")
         if self.batch_size and not self.batched:
             raise UserError("batch_size means nothing with batched=false; leave one out")
 

@@ -15,6 +15,8 @@ from hrleval.errors import UserError
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.trees import Array, Tree, take
 
+_MIXING_TRIALS = 8
+
 
 def build(settings: External, context: AgentContext) -> Agent:
     offered: dict[str, Any] = vars(context) | {
@@ -35,6 +37,12 @@ def build(settings: External, context: AgentContext) -> Agent:
     decoder = Decoder(context, sample, settings.clip)
     if isinstance(policy, Agent):
         return CheckedAgent(policy, decoder, settings)
+    if callable(getattr(policy, "reset", None)):
+        raise UserError(
+            f"the policy, a {type(policy).__name__}, has a reset method that would never be "
+            "called. To keep a memory, subclass hrleval.protocols.Agent; if it has none, name a "
+            "function that calls it"
+        )
     device = None if isinstance(settings.policy, sources.Live) else context.device
     return FunctionAgent(
         models.from_callable(policy, settings.inputs, device), decoder, settings, context
@@ -47,13 +55,15 @@ class FunctionAgent(Agent):
     def __init__(
         self, model: Model, decoder: Decoder, settings: External, context: AgentContext
     ) -> None:
+        if model.batch_size and settings.batch_size not in (None, model.batch_size):
+            raise UserError(f"the file takes batches of {model.batch_size}; drop agent.batch_size")
         self._model = dataclasses.replace(
             model,
             batched=model.batched and settings.batched,
             batch_size=model.batch_size or settings.batch_size,
         )
         self._decoder, self._output, self._context = decoder, settings.output, context
-        self._has_worked = False
+        self._has_worked = self._rows_checked = False
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         self._decoder.streams.reset(slots, episodes)
@@ -67,7 +77,30 @@ class FunctionAgent(Agent):
         # Padding repeats the last row, since zeros need not be a valid observation.
         batches = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
         outputs = [_with_rows(size, self._run(take(observation, rows))) for rows in batches]
+        if count > 1 and size > 1 and not self._rows_checked:
+            self._refuse_mixed_rows(observation, batches[0])
         return self._decoder(slots, np.concatenate(outputs)[:count])
+
+    def _refuse_mixed_rows(self, observation: Tree, rows: Array) -> None:
+        """A function of one observation may run on a batch, and take its norm over all rows."""
+        self._rows_checked = True
+
+        def first_output(rows: Array) -> Array:
+            return self._run(take(observation, rows))[0].astype(float)
+
+        among_others, among_copies = first_output(rows), first_output(0 * rows)
+        if np.allclose(among_others, among_copies, rtol=1e-3, atol=1e-4, equal_nan=True):
+            return
+        # A policy that samples differs too, but not in the same way each time.
+        if all(
+            np.array_equal(first_output(rows), among_others)
+            and np.array_equal(first_output(0 * rows), among_copies)
+            for _ in range(_MIXING_TRIALS)
+        ):
+            raise UserError(
+                "the policy's action for one episode depends on the others in its batch; if it is "
+                "a function of one observation, set agent.batched=false"
+            )
 
     def _run(self, observation: Tree) -> Array:
         try:
@@ -86,7 +119,8 @@ class FunctionAgent(Agent):
             f"the policy failed on {self._context.env_name}'s observations of shape "
             f"{models.observation_shapes(self._context)}: {models.last_line(error)} "
             f"({Path(place.filename).name}:{place.lineno})\n"
-            "If that shape is right, see agent.inputs, agent.batched and agent.batch_size"
+            "It may need agent.batched=false (one observation at a time), agent.inputs=tensors "
+            "or agent.batch_size=N"
         )
 
 

@@ -96,6 +96,14 @@ class Archive:
             check_size(what, sum(4 * tensor.numel() for tensor in tensors.values()), limit)
             return {name: tensor.float() for name, tensor in tensors.items()}
 
+    def has_weights_of(self, other: Path) -> bool:
+        """Whether that zip holds this very policy, by the checksums that zips keep."""
+        try:
+            with zipfile.ZipFile(self.path) as ours, zipfile.ZipFile(other) as theirs:
+                return ours.getinfo("policy.pth").CRC == theirs.getinfo("policy.pth").CRC
+        except (OSError, KeyError, zipfile.BadZipFile):
+            return False
+
     def was_normalised(self) -> bool | None:
         """What the last observations of training say about `VecNormalize`; `None` if nothing."""
         trained = bool(self.data.get("_last_obs"))

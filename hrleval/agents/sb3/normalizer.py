@@ -56,10 +56,8 @@ class Normalizer:
 
 
 def _moments(running: dict[str, Any], state: dict[str, Any]) -> Moments:
-    mean, variance = (
-        to_array(running["mean"]),
-        to_array(running["var"]) + to_array(state["epsilon"]),
-    )
+    mean = to_array(running["mean"])
+    variance = to_array(running["var"]) + to_array(state["epsilon"])
     if mean.shape != variance.shape or not np.all(np.isfinite(mean) & (variance > 0)):
         raise ValueError("its means and variances are not valid numbers")
     clip, count = float(to_array(state["clip_obs"])), float(to_array(running["count"]))
@@ -69,9 +67,8 @@ def _moments(running: dict[str, Any], state: dict[str, Any]) -> Moments:
 def find_normalizer(archive: Archive, run: ZooRun) -> Normalizer | None:
     """The zip's own statistics, or `None` if nothing suggests that it needs any."""
     checkpoint = archive.path
-    folders = {checkpoint.parent, checkpoint.with_suffix(""), run.folder or checkpoint.parent}
-    nearby = sorted(p for folder in folders for p in folder.glob("*.pkl") if _MARK.search(p.stem))
-    named = [path for path in nearby if _words(path) and _words(path) == _words(checkpoint)]
+    nearby = _statistics_in(checkpoint.parent, checkpoint.with_suffix(""), run.folder)
+    named = _named_after(checkpoint, nearby) or _of_identical_snapshot(archive)
     if len(named) == 1:
         return Normalizer.read(named[0])
 
@@ -86,6 +83,27 @@ def find_normalizer(archive: Archive, run: ZooRun) -> Normalizer | None:
     raise _missing(checkpoint, named or unnamed or nearby)
 
 
+def _statistics_in(*folders: Path | None) -> list[Path]:
+    pickles = {path for folder in folders if folder for path in folder.glob("*.pkl")}
+    return sorted(path for path in pickles if _MARK.search(path.stem))
+
+
+def _named_after(checkpoint: Path, statistics: list[Path]) -> list[Path]:
+    return [path for path in statistics if _words(path) and _words(path) == _words(checkpoint)]
+
+
+def _of_identical_snapshot(archive: Archive) -> list[Path]:
+    """`EvalCallback` saves no statistics, but `CheckpointCallback` may have, at the same step."""
+    if archive.path.stem != "best_model":
+        return []
+    here, name = archive.path.parent, f"*_{archive.steps}_steps.zip"
+    above = here.resolve().parent
+    for twin in [*here.glob(name), *above.glob(name), *above.glob(f"*/{name}")]:
+        if archive.has_weights_of(twin):
+            return _named_after(twin, _statistics_in(twin.parent))
+    return []
+
+
 def _words(path: Path) -> list[str]:
     """What a name says of its run: `rl_model_vecnormalize_8_steps.pkl` gives rl, 8, steps."""
     words = re.findall(r"[^\W_]+", _MARK.sub("_", path.stem).lower())
@@ -95,12 +113,12 @@ def _words(path: Path) -> list[str]:
 def _owns(archive: Archive, normalizer: Normalizer) -> bool:
     """Whether a plain `vecnormalize.pkl` is this zip's, among the zips of its folder."""
     checkpoint = archive.path
-    others = [path for path in checkpoint.parent.glob("*.zip") if path.name != checkpoint.name]
-    if not others or normalizer.path.parent == checkpoint.with_suffix(""):
+    if normalizer.path.parent == checkpoint.with_suffix(""):
         return True
     if is_snapshot(checkpoint):
         return normalizer.is_from_step(archive)
-    return all(map(is_snapshot, others))
+    zips = checkpoint.parent.glob("*.zip")
+    return all(is_snapshot(path) for path in zips if path.name != checkpoint.name)
 
 
 def _missing(checkpoint: Path, candidates: list[Path]) -> UserError:

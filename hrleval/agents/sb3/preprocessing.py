@@ -150,9 +150,13 @@ class Preprocessing:
     def _mismatch(self, wanted: Space[Any]) -> UserError:
         raw, wrapped = describe(self._context.observation_space), describe(self._space)
         through = f" ({wrapped} after its wrappers)" if self._stages and wrapped != raw else ""
+        hint = "check the environment, agent.frame_stack and agent.wrappers"
+        frames, rest = divmod(spaces.flatdim(wanted), max(spaces.flatdim(self._space), 1))
+        if frames > 1 and not rest:
+            hint = f"if it was trained under VecFrameStack, set agent.frame_stack={frames}"
         return UserError(
             f"the agent takes observations {describe(wanted)}, but {self._context.env_name} gives "
-            f"{raw}{through}; check the environment, agent.frame_stack and agent.wrappers"
+            f"{raw}{through}; {hint}"
         )
 
 

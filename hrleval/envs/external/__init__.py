@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -13,7 +12,7 @@ from pydantic import AfterValidator, Field, PlainValidator
 from hrleval.envs import classic, locomotion
 from hrleval.envs.external.atari import Atari
 from hrleval.envs.external.ids import RETIRED, Function, find_spec
-from hrleval.envs.external.recipe import Recipe
+from hrleval.envs.external.recipe import Recipe, say
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
 from hrleval.settings import describe_invalid, from_config, settings
@@ -89,15 +88,17 @@ class Gym(EnvSettings):
 
     @property
     def expected_columns(self) -> tuple[str, ...]:
-        return ("success",) if self.success_key else ()
+        return ("success",) if self.success_key or self.success_when == "any" else ()
 
     def for_agent(self, provenance: Provenance) -> Self:
         env_id, kwargs = self.id, self.kwargs
         if not (env_id or self.make):
             env_id, kwargs = _trained_on(provenance), _unwatched(provenance) | kwargs
+        if dropped := {k: v for k, v in _unwatched(provenance).items() if k not in kwargs}:
+            say(f"note: the agent was trained with {dropped}; to play with those, set env.kwargs")
         if env_id in RETIRED:
             successor = RETIRED[env_id]
-            _say(f"note: {env_id} is retired; using {successor.id}, which has the same model")
+            say(f"note: {env_id} is retired; using {successor.id}, which has the same model")
             env_id, kwargs = successor.id, successor.kwargs | kwargs
         for wrapper in provenance.env_wrappers.keys() - {"atari"}:
             raise unknown("training wrapper", wrapper, ["atari"])
@@ -131,7 +132,7 @@ class Gym(EnvSettings):
         try:
             return GymBatch(recipe, profile, slots, profile.workers_for(context), metrics)
         except CannotStart as error:
-            _say(f"note: staying in one process, as {error}")
+            say(f"note: staying in one process, as {error}")
             return GymBatch(recipe, profile, slots, 0, metrics)
 
     @cached_property
@@ -141,7 +142,7 @@ class Gym(EnvSettings):
         # Whoever asks for workers may have a simulator that must be kept out of this process.
         profile = take_profile(self._recipe(), in_worker=self.workers not in (0, "auto"))
         if profile.seed_fault:
-            _say(f"warning: {profile.name} {profile.seed_fault}")
+            say(f"warning: {profile.name} {profile.seed_fault}")
         return profile
 
     def _recipe(self) -> Recipe:
@@ -153,7 +154,7 @@ class Gym(EnvSettings):
 
     @property
     def _may_be_native(self) -> bool:
-        return self.native and not (self.success_key or self.atari)
+        return self.native and not (self.expected_columns or self.atari)
 
     def _native_path(self) -> Any:
         """The module with a batched form of this environment, if there is one."""
@@ -184,7 +185,3 @@ def _trained_on(provenance: Provenance) -> str:
 def _unwatched(provenance: Provenance) -> dict[str, Any]:
     """The training keywords, but for one that would open a window."""
     return {k: v for k, v in provenance.env_kwargs.items() if (k, v) != ("render_mode", "human")}
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)

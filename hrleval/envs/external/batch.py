@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hrleval.envs.external.probe import Profile
-from hrleval.envs.external.recipe import Recipe
+from hrleval.envs.external.recipe import Recipe, say
 from hrleval.envs.external.simulators import Simulators, Start, blank_step
 from hrleval.envs.external.workers import Local, Worker, WorkerDied, call
 from hrleval.errors import UserError
@@ -75,6 +75,9 @@ class GymBatch(EnvBatch):
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         self._rehearse("changed", "check_names", list(scale), list(values))
+        for name in (*scale, *values):
+            if self._rehearse("changed", "is_idle", name):
+                say(f"warning: '{name}' changed nothing in a short trial; is it switched off?")
         for row, slot in enumerate(slots.tolist()):
             self._dynamics[slot] = _row(scale, row), _row(values, row)
 
@@ -114,11 +117,13 @@ class GymBatch(EnvBatch):
         self._hosts[index] = self._new_host()
         self._hosts[index].wait_until_ready()
 
-    def _rehearse(self, *request: Any) -> None:
-        """Have a spare instance refuse bad names, once."""
-        if repr(request) not in self._rehearsed:
-            self._ask(0, "rehearse", *request)
-            self._rehearsed.add(repr(request))
+    def _rehearse(self, *request: Any) -> Any:
+        """Have a spare instance try a request. Only the first time gives an answer."""
+        if repr(request) in self._rehearsed:
+            return None
+        answer = self._ask(0, "rehearse", *request)
+        self._rehearsed.add(repr(request))
+        return answer
 
     def _ask(self, index: int, method: str, *arguments: Any) -> Any:
         try:

@@ -69,6 +69,9 @@ class MujocoSimulator(Simulator):
             *([n for n in names if not _is_physical(n)] for names in (scale, values))
         )
 
+    def is_idle(self, name: str) -> bool:
+        return not _is_physical(name) and super().is_idle(name)
+
     def push(self, body: str | None, force: Array) -> None:
         self._release()
         self._pushed = pushed_body(self._base.model, body)

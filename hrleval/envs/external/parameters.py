@@ -25,37 +25,37 @@ class Parameters:
 
     def __init__(self, env: Env) -> None:
         self._env = cast(Any, env.unwrapped)
-        self._nominal: dict[str, float] = {}
+        self.nominal: dict[str, float] = {}
         self._modules: dict[str, dict[str, Any]] = {}
         """The globals that hold each constant."""
         self._current: dict[str, float] = {}
         for name, module in _names_in_use(env):
             if _is_number(attribute := inspect.getattr_static(self._env, name, None)):
-                self._nominal[name] = attribute
+                self.nominal[name] = attribute
             elif name.isupper() and _is_number(module.get(name)):
-                self._nominal[name], self._modules[name] = module[name], module
-        self.names = set(self._nominal)
+                self.nominal[name], self._modules[name] = module[name], module
+        self.names = set(self.nominal)
 
         self._system = _system_of(self._env)
         if self._system:
             physical = self._system.positive + self._system.non_negative
             derived = self._system.derive(self._env)
-            self._nominal |= {name: getattr(self._env, name) for name in (*physical, *derived)}
+            self.nominal |= {name: getattr(self._env, name) for name in (*physical, *derived)}
             self.names = self.names - derived.keys() | {*physical}
 
     def check_names(self, scale: Sequence[str], values: Sequence[str]) -> None:
         for name in (*scale, *values):
             if name not in self.names:
                 raise unknown("physical parameter", name, self.names)
-            if name in scale and self._nominal[name] == 0:
+            if name in scale and self.nominal[name] == 0:
                 raise UserError(f"scaling '{name}' would change nothing, as it is 0; set it")
 
     def apply(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:
         """Compute these from their nominal values, and put all others back."""
-        restored = {name: self._nominal[name] for name in self._current}
+        restored = {name: self.nominal[name] for name in self._current}
         self._current = {change.name: self._value(change) for change in changes(1, scale, values)}
         if self._system:
-            self._current |= self._system.derive(SimpleNamespace(**self._nominal | self._current))
+            self._current |= self._system.derive(SimpleNamespace(**self.nominal | self._current))
         for name, value in (restored | self._current).items():
             if name not in self._modules:
                 setattr(self._env, name, value)
@@ -79,14 +79,14 @@ class Parameters:
                 return method(*arguments, **keywords)
             finally:
                 for module, name, _ in constants:
-                    module[name] = self._nominal[name]
+                    module[name] = self.nominal[name]
 
         return with_constants if constants else method
 
     def _value(self, change: Change) -> float:
         if self._system and change.name in self._system.positive + self._system.non_negative:
             change.check(positive=change.name in self._system.positive)
-        nominal = self._nominal[change.name]
+        nominal = self.nominal[change.name]
         value = change.applied_to(np.array([nominal], float)).item()
         return int(value) if isinstance(nominal, Integral) and value.is_integer() else value
 
@@ -96,9 +96,8 @@ def _system_of(env: Any) -> System | None:
     kinds = {f"{kind.__module__}:{kind.__name__}" for kind in type(env).__mro__}
     for env_id, system in SYSTEMS.items():
         if gymnasium.spec(env_id).entry_point in kinds:
-            return (
-                system if all(getattr(env, k) == v for k, v in system.derive(env).items()) else None
-            )
+            agrees = all(getattr(env, name) == value for name, value in system.derive(env).items())
+            return system if agrees else None
     return None
 
 

@@ -15,7 +15,14 @@ from gymnasium import Space, spaces
 
 from hrleval.envs.external.atari import frames_per_step
 from hrleval.envs.external.recipe import Env, Recipe
-from hrleval.envs.external.simulators import TRIAL_SEEDS, Simulator, Start, refusing, simulator_of
+from hrleval.envs.external.simulators import (
+    TRIAL_SEEDS,
+    TRIAL_STEPS,
+    Simulator,
+    Start,
+    refusing,
+    simulator_of,
+)
 from hrleval.envs.external.workers import Local, Worker, WorkerDied, call
 from hrleval.errors import UserError
 from hrleval.protocols import EnvContext, available_cores
@@ -25,7 +32,6 @@ T = TypeVar("T")
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ARRAY_NAMES = "Box, Discrete, MultiDiscrete or MultiBinary"
-_MOST_STEPS = 64
 _FIRST_TRIAL_SECONDS = 0.2
 
 _MEMORY_BUDGET = 2 * 2**30
@@ -136,7 +142,7 @@ class _Probe:
         with refusing("cannot make the environment"):
             env, limit = self._recipe.make()
         self._first = self._open.enter_context(closing(simulator_of(env)))
-        self._steps = min(limit or _MOST_STEPS, _MOST_STEPS)
+        self._steps = min(limit or TRIAL_STEPS, TRIAL_STEPS)
         _check_spaces(env)
         name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
         return Profile(name, env.observation_space, env.action_space, limit, _fps(env))

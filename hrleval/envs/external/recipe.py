@@ -61,6 +61,11 @@ class Recipe:
         return env
 
 
+def say(message: str) -> None:
+    """A note or a warning, beside the results."""
+    print(message, file=sys.stderr)
+
+
 def layers(env: Env) -> Iterator[Env]:
     """The wrappers from the outside in, then the environment itself."""
     while isinstance(env, gymnasium.Wrapper):

@@ -1,6 +1,7 @@
 """Instances of a Gymnasium environment, one to a slot, in the process that steps them."""
 
 import contextlib
+import copy
 import os
 import sys
 import traceback
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.utils.env_checker import data_equivalence
 
 from hrleval.envs.external.parameters import Parameters
 from hrleval.envs.external.recipe import Env, Recipe
@@ -20,6 +22,7 @@ from hrleval.trees import Array, Tree, put, zeros_for
 
 TRIAL_SEEDS = range(2**31 - 8, 2**31)
 """For episodes that are not scored."""
+TRIAL_STEPS = 64
 
 
 class Start(NamedTuple):
@@ -64,6 +67,14 @@ class Simulator:
     def check_names(self, scale: Sequence[str], values: Sequence[str]) -> None:
         self._parameters.check_names(scale, values)
 
+    def is_idle(self, name: str) -> bool:
+        """Whether doubling this parameter leaves a trial as it was, as wind that is off does."""
+        doubled = {name: 2 * self._parameters.nominal[name] or 1}
+        try:
+            return data_equivalence(self._trial({}), self._trial(doubled), exact=True)
+        except Exception:  # The run reports what fails at the user's own value.
+            return False
+
     def push(self, body: str | None, force: Array) -> None:
         raise UserError("this environment has no bodies to push: only MuJoCo ones do")
 
@@ -80,6 +91,18 @@ class Simulator:
     def close(self) -> None:
         with contextlib.suppress(Exception):  # It may be broken, and its results are in.
             self.env.close()
+
+    def _trial(self, values: Mapping[str, float]) -> list[Any]:
+        """The observations, rewards and endings that fixed random actions give."""
+        actions = copy.deepcopy(self.env.action_space)
+        actions.seed(0)
+        seen = [copy.deepcopy(self.reset(Start(TRIAL_SEEDS[0], values=values)))]
+        for _ in range(TRIAL_STEPS):
+            observation, reward, *endings, _ = self.step(actions.sample())
+            seen += [copy.deepcopy(observation), _number(reward), *endings]
+            if any(endings):
+                break
+        return seen
 
     def _off_screen(self) -> dict[str, str]:
         """Get ready to draw; gives the variables that keep a renderer from opening a window."""
@@ -139,10 +162,9 @@ class Simulators:
         for row, (slot, action) in enumerate(zip(slots, actions, strict=True)):
             if slot in self._failures:
                 continue
+            simulator = self._playing[slot]
             try:
-                seen, reward, terminated[row], truncated[row], info = self._playing[slot].step(
-                    action
-                )
+                seen, reward, terminated[row], truncated[row], info = simulator.step(action)
                 if is_dict:
                     put(observations, np.array(row), seen)
                 else:
@@ -150,7 +172,9 @@ class Simulators:
                 rewards[row] = reward if isinstance(reward, float) else _number(reward)
                 for key, column in wanted:
                     if key in info:
-                        column[row] = _number(info[key])
+                        column[row] = _reported(info, key)
+            except UserError:
+                raise
             except Exception as error:
                 self._fail(slot, describe(error))
 
@@ -227,6 +251,13 @@ def refusing(what: str, kind: type[UserError] = UserError) -> Iterator[None]:
         raise
     except Exception as error:
         raise kind(f"{what}: {describe(error)}") from error
+
+
+def _reported(info: Mapping[str, Any], key: str) -> float:
+    try:
+        return _number(info[key])
+    except (TypeError, ValueError):
+        raise UserError(f"info['{key}'] is {info[key]!r:.60}, but a column takes numbers") from None
 
 
 def _number(value: Any) -> float:

@@ -39,6 +39,9 @@ class Class:
 def moody(observation, deterministic):
     return np.full((len(observation), 2), deterministic)
 
+class Remembering(Class):
+    def reset(self): ...
+
 def nothing():
     return None
 """
@@ -96,6 +99,9 @@ def test_a_policy_can_ask_for_the_action_mode(module):
         ({"policy": {"_target_": "mine.function"}}, "set agent.policy.gain"),
         ({"policy": {"_target_": "mine.function", "gian": 2}}, "did you mean 'gain'"),
         ({"policy": {"_target_": "mine.moody"}, "checkpoint": __file__}, "would be ignored"),
+        ({"policy": {"_target_": "mine.Remembering", "gain": 1}}, "would never be called"),
+        ({"policy": lambda o: o[..., :2] / np.linalg.norm(o)}, "others in its batch.*batched="),
+        ({"checkpoint": __file__, "inputs": "tensors"}, "inputs is for Python code"),
         ({"policy": lambda checkpoint: None}, "set agent.checkpoint"),
         ({"policy": lambda observation: observation[0]}, "agent.batched=false"),
         ({"policy": lambda observation: observation.tanh()}, "(?s)test_code.py.*agent.inputs"),
@@ -105,6 +111,12 @@ def test_mistakes_name_the_way_out(module, settings, message):
     module("mine", POLICIES)
     with pytest.raises(ValueError, match=message):
         act(**settings)
+
+
+def test_a_policy_that_samples_is_not_taken_for_one_that_mixes_rows():
+    coins = np.random.default_rng(0)
+    for _ in range(50):
+        assert act(policy=lambda o: coins.integers(2, size=(len(o), 1)).repeat(2, 1)).max() <= 1
 
 
 def test_a_callable_can_take_tensors_or_single_observations():
@@ -181,7 +193,7 @@ def test_the_manuals_cleanrl_example_scores_as_a_plain_loop_does(module, cli, tm
     module("dqn", Q_NETWORK)
     weights = {"0.weight": torch.tensor([[0.0, 0, 0, 0], [0, 0, 1, 0]]), "0.bias": torch.zeros(2)}
     torch.save(weights, tmp_path / "dqn.cleanrl_model")
-    line = example("plug.load").removeprefix("hrleval")
+    line = example("plug.load").removeprefix("python run.py")
     code, _, errors = cli(f"{line} episodes=4 logger=none hydra.run.dir=run")
     assert code == 0, errors
 

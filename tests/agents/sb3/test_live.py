@@ -53,3 +53,15 @@ def test_evaluate_takes_a_live_model_and_scores_it_as_sb3_does():
     model.get_env().seed(4)
     expected, _ = evaluate_policy(model, model.get_env(), n_eval_episodes=1)
     assert rows["return"][0] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_a_long_chaotic_episode_repeats_in_either_mode_at_any_batch_size(deterministic):
+    model = PPO("MlpPolicy", "HalfCheetah-v5", seed=0)
+    model.policy.action_net.weight.data *= 100  # Flailing, which amplifies any last bit.
+    job = {"deterministic": deterministic, "progress": False}
+    together = hrleval.evaluate(model, episode_seeds=(0, 1, 2), **job)
+    alone = hrleval.evaluate(model, episode_seeds=(2,), **job)
+    assert together.manifest.config["agent"]["deterministic"] is deterministic
+    assert together.episodes["return"].nunique() == 3
+    assert alone.episodes["return"].item() == together.episodes["return"].iloc[2]

@@ -72,6 +72,29 @@ def test_a_snapshot_takes_unnamed_statistics_that_were_saved_with_it(folder):
     assert paired(folder / "best_model.zip") == "vecnormalize.pkl"
 
 
+def test_a_lone_best_model_does_not_take_the_final_statistics(folder):
+    for path in folder.glob("*.zip"):
+        if path.name != "best_model.zip":
+            path.unlink()
+    with pytest.raises(UserError, match="another model's or step's"):
+        paired(folder / "best_model.zip")
+
+
+@pytest.mark.parametrize(("best", "snapshots"), [("", ""), ("best", ""), ("best", "checkpoints")])
+def test_a_best_model_takes_the_statistics_of_an_identical_snapshot(tmp_path, best, snapshots):
+    def train(name, seed, *callbacks):
+        saving = CheckpointCallback(10, tmp_path / snapshots, name, save_vecnormalize=True)
+        A2C("MlpPolicy", VecNormalize(vec()), seed=seed).learn(10, [saving, *callbacks])
+
+    judge = VecNormalize(vec())
+    train("a", 0)
+    train(
+        "b", 1, EvalCallback(judge, eval_freq=10, best_model_save_path=tmp_path / best, warn=False)
+    )
+    train("c", 2)
+    assert paired(tmp_path / best / "best_model.zip") == "b_vecnormalize_10_steps.pkl"
+
+
 @pytest.mark.parametrize("name", ["best_model_vecnormalize.pkl", "VecNorm-best.pkl"])
 def test_statistics_named_after_the_zip_are_its_own(folder, name):
     shutil.copy(folder / "vecnormalize.pkl", folder / name)

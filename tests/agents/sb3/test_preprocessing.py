@@ -95,6 +95,12 @@ def test_a_bare_zip_is_told_its_wrappers(tmp_path):
     assert_acts_like(model, Sb3(checkpoint=path, frame_stack=2, wrappers=["TimeFeatureWrapper"]))
 
 
+def test_a_missing_frame_stack_is_suggested_with_its_depth(tmp_path):
+    path = saved(make(PPO, VecFrameStack(vec(), 3)), tmp_path)
+    with pytest.raises(UserError, match=r"set agent\.frame_stack=3"):
+        build(path)
+
+
 def test_the_time_feature_counts_down_to_the_environments_own_limit(tmp_path):
     model = make(PPO, vec(wrap=TimeFeatureWrapper))
     agent = build(zoo_run(model, tmp_path, env_wrapper=TIME), max_steps=4)

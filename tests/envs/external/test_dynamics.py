@@ -50,6 +50,15 @@ def test_a_name_that_changes_nothing_is_refused_even_with_no_slots(env, name, me
     batch.close()
 
 
+@pytest.mark.parametrize("windy", [False, True])
+def test_a_parameter_that_is_switched_off_is_flagged_once(windy, capsys):
+    batch = Gym(id="LunarLander-v3", kwargs={"enable_wind": windy}, workers=0).build(context(1))
+    for _ in range(2):
+        changed(batch, {"wind_power": [2], "gravity": [0.5], "SIDE_ENGINE_AWAY": [2]})
+    warnings = capsys.readouterr().err
+    assert warnings.count("changed nothing") == warnings.count("'wind_power'") == (not windy)
+
+
 def test_an_attribute_that_reset_overwrites_is_refused():
     with pytest.raises(UserError, match="the environment's reset sets it"):
         changed(toy().build(context(1)), values={"clock": [3.0]})

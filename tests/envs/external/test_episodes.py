@@ -174,3 +174,9 @@ def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):
 def test_workers_are_used_where_they_pay(step_seconds, slots, threads, workers):
     profile = probe.Profile("", NESTED, NESTED, None, 30.0, step_seconds=step_seconds)
     assert profile.workers_for(context(slots, threads=threads)) == workers
+
+
+@pytest.mark.parametrize("value", ["far", [1, 2]])
+def test_an_entry_that_is_no_number_is_refused_by_name(value):
+    with pytest.raises(UserError, match=r"info\['goal'\] is .*takes numbers"):
+        rows(toy(infos=[{"goal": value}]), [0], metrics={"goal": "last"})

@@ -93,6 +93,14 @@ def test_the_checkpoints_environment_fills_what_was_left_open(capsys):
     assert Gym(id="CartPole-v1").for_agent(trained) == Gym(id="CartPole-v1")
 
 
+def test_training_keywords_that_an_explicit_id_leaves_out_are_pointed_out(capsys):
+    trained = Provenance(env_id="Pendulum-v1", env_kwargs={"g": 3})
+    Gym(id="Pendulum-v1", kwargs={"g": 5}).for_agent(trained)
+    assert not capsys.readouterr().err
+    assert Gym(id="Pendulum-v1").for_agent(trained).kwargs == {}
+    assert "trained with {'g': 3}" in capsys.readouterr().err
+
+
 def test_every_retired_id_has_a_registered_successor():
     assert {successor.id for successor in RETIRED.values()} <= gymnasium.registry.keys()
 
