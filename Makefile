@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: run test lint
 
@@ -20,9 +20,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.run: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[video]'
+	$(INSTALL) --editable '.[video]'
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev]'
+	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-deps dm_control  # For its model files alone: it would bring another MuJoCo.
 	@touch $@ .venv/.run

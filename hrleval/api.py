@@ -1,6 +1,7 @@
 """The command line's job, from Python."""
 
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -26,7 +27,7 @@ from hrleval.protocols import AgentSettings, EnvSettings, PerturbationSettings
 from hrleval.settings import describe_invalid
 
 _NAMED_AGENTS = {"hsd3": Hsd3, "random": Random}
-_NAMED_ENVS = {"walker": Bipedal}
+_NAMED_ENVS = {"walker": Bipedal(), "humanoid": Bipedal(robot="humanoid_pc")}
 _READERS = {"hsd3": Hsd3, "sb3": Sb3, "external": External}
 
 
@@ -49,10 +50,12 @@ def evaluate(
     `settings` are the command line's keys, such as `episodes`, `seed` and `max_steps`: see
     `Evaluation`. Nothing is written unless `folder` is given.
     """
+    if resume and folder is None:
+        raise UserError("resume needs the earlier run's folder")
     try:
-        agent = _agent_settings(agent, Path(folder) if folder else None)
-        # `agent` stays referenced: a live model's snapshot lasts only as long as its settings.
-        acting = agent if deterministic is None else replace(agent, deterministic=deterministic)
+        # `chosen` stays referenced: a live model's snapshot lasts only as long as its settings.
+        chosen = _agent_settings(agent)
+        acting = chosen if deterministic is None else replace(chosen, deterministic=deterministic)
         env = _env_settings(env, acting)
         evaluation = Evaluation(agent=acting, env=env, perturbation=perturbation, **settings)
     except pydantic.ValidationError as error:
@@ -61,10 +64,14 @@ def evaluate(
     manifest = runner.describe(evaluation, provenance, _names(evaluation))
     if folder is None:
         return runner.run_in_memory(evaluation, manifest, progress)
-    return runner.run_in_folder(evaluation, manifest, Path(folder), resume, progress)
+    folder = Path(folder).expanduser()
+    result = runner.run_in_folder(evaluation, manifest, folder, resume, progress)
+    if live.is_model(agent):  # Kept with the run, so that it can be reproduced.
+        shutil.copytree(chosen.checkpoint.parent, folder / chosen.checkpoint.parent.name)
+    return result
 
 
-def _agent_settings(agent: Any, folder: Path | None) -> Any:
+def _agent_settings(agent: Any) -> Any:
     if isinstance(agent, AgentSettings):
         return agent
     if isinstance(agent, str) and agent in _NAMED_AGENTS:
@@ -72,9 +79,7 @@ def _agent_settings(agent: Any, folder: Path | None) -> Any:
     if isinstance(agent, str | PathLike):
         return _READERS.get(recognise(Path(agent)), Hsd3)(checkpoint=Path(agent))
     if live.is_model(agent):
-        # A used folder keeps the snapshot that its rows came from.
-        keep = folder is not None and not (folder / "agent").exists()
-        return live.from_model(agent, folder / "agent" if folder and keep else None)
+        return live.from_model(agent)
     return External(policy=agent)
 
 
@@ -84,7 +89,7 @@ def _env_settings(env: Any, agent: AgentSettings) -> EnvSettings:
     if env is None:
         return Bipedal() if isinstance(agent, Hsd3) else Gym()
     if isinstance(env, str):
-        return _NAMED_ENVS[env]() if env in _NAMED_ENVS else Gym(id=env)
+        return _NAMED_ENVS[env] if env in _NAMED_ENVS else Gym(id=env)
     if isinstance(env, gymnasium.Env) or not callable(env):
         raise UserError(
             f"env is a {type(env).__name__}, but each slot needs an environment of its own; "

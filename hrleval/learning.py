@@ -92,5 +92,9 @@ class Trainable(ABC):
     """Agent settings that `command=train` accepts."""
 
     @abstractmethod
+    def check_trainable(self, env: EnvSettings) -> None:
+        """Refuse a bad pairing or a bad file, before a folder is used up."""
+
+    @abstractmethod
     def train(self, job: TrainingJob) -> Path:
         """Train an agent, and return its checkpoint in `job.folder`."""

@@ -21,7 +21,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 from gymnasium import Space
 
 from hrleval.errors import UserError
-from hrleval.settings import Part
+from hrleval.settings import Part, to_config
 from hrleval.trees import Array, Tree
 
 Columns: TypeAlias = Mapping[str, Array]
@@ -146,6 +146,10 @@ class EnvSettings(Part, ABC):
     def expected_columns(self) -> tuple[str, ...]:
         """Columns that these settings ask for by name, so that their absence is a mistake."""
         return ()
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides its episodes, as JSON. Rows are mixed only where this is the same."""
+        return to_config(self)
 
     def for_agent(self, provenance: Provenance) -> Self:
         """These settings, with what the user left open taken from the agent's checkpoint."""

@@ -46,6 +46,13 @@ def test_a_live_sb3_model_and_its_file_score_as_its_own_predict(tmp_path):
     assert saved.episodes.equals(live.episodes)
 
 
+def test_a_live_models_run_can_be_reproduced(cli):
+    model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", seed=3)
+    hrleval.evaluate(model, episodes=2, folder="run")
+    gc.collect()
+    assert cli("command=reproduce runs=run")[0] == 0
+
+
 def test_info_entries_become_columns_and_can_be_ranked_by():
     asked = {"metrics": {"x_velocity": "max"}, "metric": "x_velocity"}
     result = hrleval.evaluate("random", "Hopper-v5", episodes=3, **asked)

@@ -7,6 +7,7 @@ drives the `Hydra` object that it wraps.
 import contextlib
 import os
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -29,11 +30,13 @@ from hrleval.cli.arguments import ROOT, USER_CONFIGS, key_of
 from hrleval.cli.plan import Plan, plan_jobs
 from hrleval.commands import Command, Outcome
 from hrleval.errors import UserError, unknown
+from hrleval.evaluation.manifest import NAME
 from hrleval.files import LOCK
 from hrleval.settings import locate
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,15 +47,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         overrides = [arguments.rewrite(override) for override in flags.overrides]
         with _hydra(flags.config_dir) as hydra:
             if flags.cfg:
-                hydra.show_cfg(ROOT, overrides, flags.cfg, package=None)
+                shared = hydra.compose_config(ROOT, overrides, RunMode.MULTIRUN)
+                first = [*_plan(hydra, shared, overrides).jobs[0], *arguments.for_hydra(overrides)]
+                hydra.show_cfg(ROOT, first, flags.cfg, package=None)
                 return 0
             return _run(hydra, overrides, flags.multirun)
     except (UserError, OSError, HydraException, OmegaConfBaseException) as error:
         print(f"error: {_explain(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("interrupted; finished episodes are kept for resume=true", file=sys.stderr)
-        return 130
+        return _INTERRUPTED
 
 
 @contextlib.contextmanager
@@ -73,11 +77,14 @@ def _hydra(config_dir: Path | None) -> Iterator[Hydra]:
 
 def _run(hydra: Hydra, overrides: list[str], multirun: bool) -> int:
     shared = hydra.compose_config(ROOT, overrides, RunMode.MULTIRUN)  # Leaves out swept values.
-    if "resume" in shared and int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+    keys = {key_of(override) for override in overrides}
+    is_requeued = int(os.environ.get("SLURM_RESTART_COUNT", 0)) and keys & {*launching.FOLDER_KEYS}
+    if is_requeued and "resume" in shared:
         shared.resume, overrides = True, [*overrides, "resume=true"]
     command: type[Command] = locate(shared._target_)
     plan = _plan(hydra, shared, overrides)
     asked = multirun or shared.hydra.mode == RunMode.MULTIRUN or shared.get("checkpoints")
+    asked = bool(asked or "hydra/launcher" in keys)
     if plan.swept and not (asked and command.makes_runs):
         hint = "add -m to sweep over them" if command.makes_runs else "this command takes one"
         raise UserError(f"{plan.swept[0]} has several values; {hint}")
@@ -85,11 +92,15 @@ def _run(hydra: Hydra, overrides: list[str], multirun: bool) -> int:
         return _conclude(launching.launch_one(hydra, plan, overrides, Path()))
 
     output = Path(shared.hydra.sweep.dir).expanduser()
-    _check_output(output, shared, overrides)
+    _check_output(output, shared, keys, asked)
     launch = launching.launch_sweep if asked else launching.launch_one
     is_new = not output.exists()
     try:
         outcomes = launch(hydra, plan, overrides, output)
+    except KeyboardInterrupt:
+        hint = f"; resume=true hydra.run.dir={shlex.quote(str(output))} continues it"
+        print(f"interrupted{hint * ('resume' in shared)}", file=sys.stderr)
+        return _INTERRUPTED
     finally:
         if is_new:
             _remove_if_unused(output)
@@ -100,18 +111,25 @@ def _plan(hydra: Hydra, shared: DictConfig, overrides: Sequence[str]) -> Plan:
     """An experiment's sweep comes first, so that the command line can replace its values."""
     params = shared.hydra.sweeper.get("params") or {}
     studied = [arguments.rewrite(f"{key}={values}") for key, values in params.items()]
-    of_jobs = [o for o in [*studied, *overrides] if not key_of(o).startswith("hydra")]
+    of_jobs = [o for o in [*studied, *overrides] if not arguments.for_hydra([o])]
     parser = OverridesParser.create(hydra.config_loader)
-    return plan_jobs(of_jobs, shared.get("checkpoints"), parser)
+    return plan_jobs(of_jobs, shared.get("checkpoints"), shared.get("episode_seeds"), parser)
 
 
-def _check_output(output: Path, shared: DictConfig, overrides: Sequence[str]) -> None:
-    if shared.get("resume"):
-        if not output.exists() and not any(key_of(o) in launching.FOLDER_KEYS for o in overrides):
-            raise UserError("resume=true needs the earlier run's folder: add hydra.run.dir=DIR")
-    elif any([*output.glob("manifest.json"), *output.glob("*/manifest.json")]):
-        hint = "add resume=true, or use" if "resume" in shared else "use"
-        raise UserError(f"'{output}' already holds a run; {hint} another folder")
+def _check_output(output: Path, shared: DictConfig, keys: set[str], sweep: bool) -> None:
+    holds_run, holds_sweep = (output / NAME).exists(), any(output.glob(f"*/{NAME}"))
+    if not shared.get("resume"):
+        if holds_run or holds_sweep:
+            hint = "add resume=true, or use" if "resume" in shared else "use"
+            raise UserError(f"'{output}' already holds a run; {hint} another folder")
+    elif holds_run or holds_sweep:
+        if holds_run == sweep:
+            kind = "one run: leave out -m" if holds_run else "a sweep: add -m"
+            raise UserError(f"'{output}' holds {kind} to resume it")
+    elif keys & {*launching.FOLDER_KEYS}:
+        print(f"note: nothing to resume in '{output}', so starting there", file=sys.stderr)
+    else:
+        raise UserError("resume=true needs the earlier run's folder: add hydra.run.dir=DIR")
 
 
 def _remove_if_unused(output: Path) -> None:

@@ -40,7 +40,7 @@ def parse(arguments: Sequence[str] | None, conf: Path) -> argparse.Namespace:
     add("overrides", nargs="*", metavar="key=value", help="a group's choice, or a setting")
     add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
     add("-cd", USER_CONFIGS, type=Path, metavar="DIR", help="a folder of your own config groups")
-    add("-c", "--cfg", choices=["job", "hydra", "all"], help="print the config, and do not run")
+    add("-c", "--cfg", choices=["job", "hydra", "all"], help="print the first job's config")
     return parser.parse_intermixed_args(arguments)
 
 
@@ -70,6 +70,11 @@ def rewrite(override: str) -> str:
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+")
+
+
+def for_hydra(overrides: Sequence[str]) -> list[str]:
+    """Those that set Hydra's own config, rather than a job's."""
+    return [override for override in overrides if key_of(override).startswith("hydra")]
 
 
 def quote(text: str) -> str:

@@ -18,6 +18,7 @@ _SUFFIXES = (".safetensors", ".zip", ".onnx", ".pt2", ".pt")
 _TOKEN = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*)", re.ASCII)
 _EXAMPLES = 4
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w*$")
+_SKILL_ALONE = "skill.safetensors"
 _TABLES = (".csv", ".tsv", ".txt")
 _PATH_COLUMNS = ("path", "checkpoint", "file")
 _LABELS = {simplified(label): label for label in LABELS}
@@ -32,7 +33,8 @@ def find_checkpoints(source: str) -> list[LabelledFile]:
     """The files that `source` stands for, in the order of their labels."""
     path = Path(source).expanduser()
     if path.is_dir():
-        found = [LabelledFile(p, {}) for p in sorted(path.rglob("*")) if p.suffix in _SUFFIXES]
+        files = [p for p in sorted(path.rglob("*")) if p.suffix in _SUFFIXES]
+        found = [LabelledFile(file, {}) for file in files if file.name != _SKILL_ALONE]
     elif path.suffix.lower() in _TABLES:
         found = _listed(path)
     else:

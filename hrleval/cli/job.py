@@ -1,11 +1,18 @@
 """One job, as a launcher runs it: perhaps in another process, or on another machine."""
 
+import os
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -17,10 +24,23 @@ from hrleval.errors import UserError
 from hrleval.settings import from_config
 
 
-def run_job(swept_keys: Collection[str], neighbours: int, config: DictConfig) -> Outcome:
+@dataclass(frozen=True)
+class Crew:
+    """What the jobs of one command line know of each other."""
+
+    swept_keys: Collection[str] = ()
+    at_once: int = 1
+    """How many of them run on one machine together."""
+    leader: int | None = None
+    """The command line's process, where jobs run beside it and must not outlive it."""
+
+
+def run_job(crew: Crew, config: DictConfig) -> Outcome:
     """A failure is reported at once and returned, so that the rest of a sweep goes on."""
-    launch = _launch(swept_keys, neighbours)
-    use_current_folder()
+    launch = _launch(crew)
+    if crew.leader not in (None, os.getpid()):
+        _end_with(crew.leader)
+    _use_current_folder()
     saved: tuple[Any, Any] = (None, None)
     try:
         command = from_config(_plain(config))
@@ -36,7 +56,21 @@ def run_job(swept_keys: Collection[str], neighbours: int, config: DictConfig) ->
     return Outcome(launch, *saved, cause)
 
 
-def use_current_folder() -> None:
+@cache
+def _end_with(leader: int) -> None:
+    """Stopping dead is safe: the journal is on disk, and the lock goes with the process."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(leader)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _use_current_folder() -> None:
     """As under `python run.py`, a `_target_` or an environment may live in the current folder."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
@@ -46,17 +80,17 @@ def _plain(config: DictConfig) -> Any:
     return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
 
 
-def _launch(swept_keys: Collection[str], neighbours: int) -> Launch:
+def _launch(crew: Crew) -> Launch:
     hydra = HydraConfig.get()
     overrides = [override.removeprefix("++") for override in hydra.overrides.task]
     folders = [s.path for s in hydra.runtime.config_sources if s.provider == USER_CONFIGS]
     return Launch(
         output=Path(hydra.runtime.output_dir),
         number=hydra.job.num if hydra.mode == RunMode.MULTIRUN else 0,
-        neighbours=neighbours,
+        neighbours=crew.at_once,
         in_sweep=hydra.mode == RunMode.MULTIRUN,
         overrides=[*overrides, *(f"{USER_CONFIGS}={folder}" for folder in folders)],
-        swept={key_of(o): o.partition("=")[2] for o in overrides if key_of(o) in swept_keys},
+        swept={key_of(o): o.partition("=")[2] for o in overrides if key_of(o) in crew.swept_keys},
         choices={
             key.rpartition("@")[2]: choice
             for key, choice in hydra.runtime.choices.items()

@@ -1,5 +1,6 @@
 """Hands jobs to Hydra's launcher, without oversubscribing this machine."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -7,13 +8,17 @@ from pathlib import Path
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn
+from hydra.errors import HydraException
+from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from hrleval.cli.arguments import GROUPS, ROOT, key_of, quote
-from hrleval.cli.job import run_job
+from hrleval.cli.arguments import GROUPS, ROOT, for_hydra, key_of, quote
+from hrleval.cli.job import Crew, run_job
 from hrleval.cli.plan import Plan
 from hrleval.commands import Outcome
+from hrleval.errors import UserError
 from hrleval.files import locked
 from hrleval.progress import progress_bar
 from hrleval.protocols import available_cores
@@ -23,9 +28,8 @@ FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 
 def launch_one(hydra: Hydra, plan: Plan, overrides: Sequence[str], output: Path) -> list[Outcome]:
     """Run the plan's only job in this process."""
-    for_hydra = [override for override in overrides if key_of(override).startswith("hydra")]
-    job = [*plan.jobs[0], *for_hydra, *_placement(output, RunMode.RUN)]
-    return [hydra.run(ROOT, partial(run_job, [], 1), job).return_value]
+    job = [*plan.jobs[0], *for_hydra(overrides), *_placement(output, RunMode.RUN)]
+    return [hydra.run(ROOT, partial(run_job, Crew()), job).return_value]
 
 
 def launch_sweep(hydra: Hydra, plan: Plan, overrides: Sequence[str], output: Path) -> list[Outcome]:
@@ -33,18 +37,18 @@ def launch_sweep(hydra: Hydra, plan: Plan, overrides: Sequence[str], output: Pat
     _check_choices(hydra, plan)
     placed = [*overrides, *_placement(output, RunMode.MULTIRUN)]
     shared = hydra.compose_config(ROOT, placed, RunMode.MULTIRUN)
-    at_once, batch = _concurrency(shared.hydra.launcher, len(plan.jobs))
+    crew, batch = _crew(shared.hydra.launcher, plan)
     callbacks = Callbacks(shared)
     callbacks.on_multirun_start(config=shared, config_name=ROOT)
     launcher = Plugins.instance().instantiate_launcher(
         hydra_context=HydraContext(config_loader=hydra.config_loader, callbacks=callbacks),
-        task_function=partial(run_job, plan.swept, at_once),
+        task_function=partial(run_job, crew),
         config=shared,
     )
     outcomes: list[Outcome] = []
     with locked(output), progress_bar(len(plan.jobs), "job", disable=len(plan.jobs) == 1) as bar:
         for start in range(0, len(plan.jobs), batch):
-            results = launcher.launch(plan.jobs[start : start + batch], initial_job_idx=start)
+            results = _launched(launcher, plan.jobs[start : start + batch], start)
             outcomes += [result.return_value for result in results]
             bar.update(len(results))
     callbacks.on_multirun_end(config=shared, config_name=ROOT)
@@ -63,12 +67,25 @@ def _check_choices(hydra: Hydra, plan: Plan) -> None:
         hydra.compose_config(ROOT, job, RunMode.RUN)
 
 
-def _concurrency(launcher: DictConfig, jobs: int) -> tuple[int, int]:
-    """How many jobs will share this machine, and how many to hand over in one call."""
-    kind, cores = launcher._target_.rpartition(".")[2], available_cores()
+def _launched(launcher: Launcher, jobs: list[list[str]], start: int) -> Sequence[JobReturn]:
+    """Jobs return their own failures, so what is raised here is a refused or a killed process."""
+    try:
+        return launcher.launch(jobs, initial_job_idx=start)
+    except HydraException:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(
+            f"the launcher failed; resume=true keeps what was played: {cause}"
+        ) from error
+
+
+def _crew(launcher: DictConfig, plan: Plan) -> tuple[Crew, int]:
+    """How the jobs will share this machine, and how many to hand over in one call."""
+    kind, cores, jobs = launcher._target_.rpartition(".")[2], available_cores(), len(plan.jobs)
     if kind == "JoblibLauncher":
         workers = launcher.n_jobs if launcher.n_jobs > 0 else max(cores + 1 + launcher.n_jobs, 1)
-        return min(workers, jobs), jobs
+        return Crew(plan.swept, min(workers, jobs), os.getpid()), jobs
     if kind == "LocalLauncher":  # Submitit starts a process for every job that it is given.
-        return min(cores, jobs), cores
-    return 1, 1 if kind == "BasicLauncher" else jobs
+        return Crew(plan.swept, min(cores, jobs), os.getpid()), cores
+    return Crew(plan.swept), 1 if kind == "BasicLauncher" else jobs

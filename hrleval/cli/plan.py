@@ -31,13 +31,20 @@ class Plan:
     """The keys that were given several values."""
 
 
-def plan_jobs(overrides: Sequence[str], checkpoints: str | None, parser: OverridesParser) -> Plan:
+def plan_jobs(
+    overrides: Sequence[str],
+    checkpoints: str | None,
+    seeds: Sequence[int] | None,
+    parser: OverridesParser,
+) -> Plan:
     """Cross every swept value with every other, and with each file of `checkpoints`."""
     latest = {key_of(override): override for override in overrides}
     latest.pop("checkpoints", None)
     _check_nesting(latest)
     choices = {key: _values(parser.parse_override(text)) for key, text in latest.items()}
     swept = [key for key, values in choices.items() if len(values) > 1]
+    if seeds is not None:
+        choices |= _listed_seeds(seeds, choices)
     files: list[list[str]] = [[]]
     if checkpoints is not None:
         files = [_file_overrides(file, latest) for file in find_checkpoints(checkpoints)]
@@ -58,6 +65,23 @@ def _check_nesting(overrides: Mapping[str, str]) -> None:
             raise UserError(
                 f"{outer} and {inner} need a perturbation each: add +perturbation@also.a=dynamics"
             )
+
+
+def _listed_seeds(seeds: Sequence[int], choices: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """Beside a list of seeds, `episodes` and `seed` would be ignored.
+
+    A list on the command line replaces them. Of an experiment's, `episodes` takes the first few.
+    """
+    typed = [key for key in ("seed", "episodes") if key in choices]
+    if not typed or ("episode_seeds" in choices and all(len(choices[k]) == 1 for k in typed)):
+        return {}
+    count = choices[typed[0]][0].partition("=")[2]
+    is_prefix = count.isdecimal() and 0 < int(count) <= len(seeds)
+    if typed != ["episodes"] or len(choices["episodes"]) > 1 or not is_prefix:
+        raise UserError(
+            f"episode_seeds lists {len(seeds)} episodes; for {typed[0]}, set it to null"
+        )
+    return {"episode_seeds": [f"++episode_seeds={list(seeds[: int(count)])}"]}
 
 
 def _values(override: Override) -> list[str]:

@@ -38,19 +38,18 @@ class Train(Command):
     device: Device = "auto"
     """Where networks are trained: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
 
-    def __post_init__(self) -> None:
-        if self.seed is not None and self.train_seed is None:
-            raise UserError(
-                "seed only chooses evaluation episodes, so each value would train the same agent; "
-                f"use train_seed={self.seed}"
-            )
-
     def run(self, launch: Launch) -> Path:
         from hrleval.evaluation.folder import claim
         from hrleval.networks import resolve_device, torch_threads
 
+        if self.seed is not None and (self.train_seed is None or "seed" in launch.swept):
+            raise UserError(
+                "seed only chooses evaluation episodes, so each value would train the same agent; "
+                f"use train_seed={self.seed}"
+            )
         if not isinstance(self.agent, Trainable):
             raise UserError(f"agent={launch.choices['agent']} cannot be trained")
+        self.agent.check_trainable(self.env)
         share = launch.with_its_share(self)
         seed, device = self.train_seed or 0, resolve_device(share.device)
         threads = available_cores() if share.threads == "auto" else share.threads
@@ -61,13 +60,14 @@ class Train(Command):
                 self.env, seed, folder, partial(_log, folder, logger), device, threads
             )
             checkpoint = self.agent.train(job)
-            files = describe_files({"checkpoint": checkpoint})
+            files = manifest.files | describe_files({"checkpoint": checkpoint})
             dataclasses.replace(manifest, status="complete", files=files).write(folder)
         print(f"Trained. Evaluate it with agent.checkpoint={checkpoint}")
         return folder
 
     def _manifest(self, launch: Launch, seed: int, device: str) -> Manifest:
         config = to_config({"agent": self.agent, "env": self.env, "train_seed": seed})
+        read = {key: path for key, path in vars(self.agent).items() if isinstance(path, Path)}
         return Manifest(
             command="train",
             config=config | {"name": self.name, "threads": self.threads, "device": self.device},
@@ -75,6 +75,7 @@ class Train(Command):
             overrides=tuple(launch.overrides),
             sweep=launch.sweep,
             names={**launch.choices, "env": self.env.name},
+            files=describe_files(read),
             device=device,
         )
 

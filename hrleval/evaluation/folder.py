@@ -1,6 +1,7 @@
 """The run folder: claimed by one job, and read by everything else."""
 
 import dataclasses
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,8 +34,9 @@ class Result:
     folder: Path | None = None
 
     @staticmethod
-    def load(folder: Path) -> "Result":
+    def load(folder: str | Path) -> "Result":
         """Open a run folder, also one that was cut short."""
+        folder = Path(folder).expanduser()
         manifest, rows = Manifest.read(folder), read_rows(folder / EPISODES)
         if manifest.status in _PLAYED_TO_THE_END:
             return Result(rows, read_json(folder / SUMMARY, "summary"), manifest, folder)
@@ -60,14 +62,14 @@ def is_evaluation(folder: Path) -> bool:
 
 
 @contextmanager
-def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[None]:
+def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[Manifest]:
     """Hold `folder` for one job, and record in its manifest if the job stops early."""
     # Two jobs of a sweep can turn out to be the same one; the second waits, and finds it done.
     with locked(folder, wait=resume and manifest.sweep is not None):
-        _check_free(folder, manifest, resume)
+        manifest = _continuing(folder, manifest, resume)
         manifest.write(folder)
         try:
-            yield
+            yield manifest
         except BaseException as error:
             status: manifests.Status = "failed" if isinstance(error, Exception) else "interrupted"
             cause = str(error) or type(error).__name__
@@ -75,13 +77,20 @@ def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[No
             raise
 
 
-def _check_free(folder: Path, manifest: Manifest, resume: bool) -> None:
+def _continuing(folder: Path, manifest: Manifest, resume: bool) -> Manifest:
+    """`manifest`, with the record of the run that it continues. Any other run is refused."""
     if not any((folder / name).exists() for name in (manifests.NAME, EPISODES, SUMMARY)):
-        return
+        return manifest
     if not resume:
         raise UserError(f"'{folder}' already holds a run; add resume=true, or use another folder")
-    if not _same_job(Manifest.read(folder), manifest):
+    before = Manifest.read(folder)
+    if not _same_job(before, manifest):
         raise UserError(f"'{folder}' holds a run with other settings or files; use another folder")
+    earlier = before.earlier
+    if changes := manifest.changes_since(before):
+        print(f"note: resuming '{folder}', but {'; '.join(changes)}", file=sys.stderr)
+        earlier += (before.surroundings(),)
+    return dataclasses.replace(manifest, started=before.started, earlier=earlier)
 
 
 def _same_job(one: Manifest, other: Manifest) -> bool:

@@ -91,6 +91,19 @@ class Manifest(Settings):
     dirty: bool | None = Field(default_factory=_is_dirty)
     """Whether its tracked files differed from that commit."""
 
+    earlier: tuple[dict[str, str | None], ...] = ()
+    """The `surroundings` of earlier stretches of a resumed run, where they were other."""
+
+    def surroundings(self) -> dict[str, str | None]:
+        """What may change a result besides the settings and the agent's files."""
+        commit = self.commit and self.commit[:12] + " (dirty)" * bool(self.dirty)
+        return {**self.versions, "device": self.device, "machine": self.machine, "commit": commit}
+
+    def changes_since(self, before: "Manifest") -> list[str]:
+        now = self.surroundings()
+        changed = {name: was for name, was in before.surroundings().items() if was != now.get(name)}
+        return [f"{name} was {was}, and is now {now.get(name)}" for name, was in changed.items()]
+
     def write(self, folder: Path) -> None:
         write_json(folder / NAME, dataclasses.asdict(self))
 
@@ -113,5 +126,6 @@ def fingerprint(identity: Mapping[str, Any]) -> str:
 
 def describe_files(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
     return {
-        role: {"path": str(path.resolve()), "sha256": sha256(path)} for role, path in files.items()
+        role: {"path": str(path.expanduser().resolve()), "sha256": sha256(path.expanduser())}
+        for role, path in files.items()
     }

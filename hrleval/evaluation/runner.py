@@ -22,6 +22,7 @@ from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
 from hrleval.evaluation.summary import summarise
 from hrleval.evaluation.trajectories import Trajectories
 from hrleval.files import write_json
+from hrleval.learning import Trainable
 from hrleval.progress import progress_bar
 from hrleval.protocols import Provenance
 from hrleval.settings import to_config
@@ -37,10 +38,13 @@ def describe(
     """The manifest of a resolved evaluation that has not started."""
     fields = dataclasses.fields(Evaluation)
     config = {field.name: to_config(getattr(evaluation, field.name)) for field in fields}
+    if isinstance(evaluation.agent, Trainable):
+        config["agent"].pop("training", None)  # The checkpoint says how it was really trained.
     files = describe_files(provenance.files)
     # An agent's files count by their content, wherever they lie.
     identity = {key: value for key, value in config.items() if key not in NOT_EVALUATED}
     identity["agent"] = {key: value for key, value in config["agent"].items() if key not in files}
+    identity["env"] = evaluation.env.identity()
     identity["files"] = {role: file["sha256"] for role, file in files.items()}
     return Manifest(
         command="evaluate",
@@ -88,15 +92,16 @@ def _play_into(
         wanted = evaluation.trajectories
         return [Trajectories(folder / "trajectories", session.env.num_slots)] if wanted else []
 
-    with open_lanes(evaluation) as lanes:
-        manifest = _placed(manifest, lanes)
-        with claim(folder, manifest, resume):
-            journal = Journal(folder / EPISODES)
-            rows, summary = _play(evaluation, lanes, journal, observers, progress)
-            journal.sort()
-            write_json(folder / SUMMARY, summary)
-            manifest = _ended(manifest, summary)
-            manifest.write(folder)
+    with (
+        open_lanes(evaluation) as lanes,
+        claim(folder, _placed(manifest, lanes), resume) as manifest,
+    ):
+        journal = Journal(folder / EPISODES)
+        rows, summary = _play(evaluation, lanes, journal, observers, progress)
+        journal.sort()
+        write_json(folder / SUMMARY, summary)
+        manifest = _ended(manifest, summary)
+        manifest.write(folder)
     return Result(rows, summary, manifest, folder)
 
 

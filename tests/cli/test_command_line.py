@@ -44,6 +44,8 @@ def test_a_sweep_ends_with_one_table_of_its_jobs(cli, tmp_path):
 def test_the_protocol_is_courses_0_to_49(cli, tmp_path):
     cli("experiment=hsd3_protocol max_steps=1 logger=none hydra.run.dir=run")
     assert pd.read_csv(tmp_path / "run/episodes.csv")["seed"].tolist() == list(range(50))
+    cli("experiment=hsd3_protocol max_steps=1 logger=none hydra.run.dir=few episodes=3")
+    assert pd.read_csv(tmp_path / "few/episodes.csv")["seed"].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +64,8 @@ def test_the_protocol_is_courses_0_to_49(cli, tmp_path):
         ("perturbation=[obs_noise,action_noise]", "+perturbation@also.a"),
         ("env.task=hurdle", "'hurdles'"),
         ("perturbation=dynamics perturbation.scale.mass=3 perturbation.scale.mass.a=2", "each"),
+        ("experiment=hsd3_protocol seed=3", "episode_seeds lists 50"),
+        ("command=train env.id=CartPole-v1", "HSD-3 needs"),
         ("device=gpu", "not auto, cpu or cuda"),
         ("seed=1,2", "add -m"),
         ("seed=(", "cannot read 'seed=('"),

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import stable_baselines3
 
@@ -61,6 +62,11 @@ def test_a_requeued_command_resumes_by_itself(cli, monkeypatch):
     cli(f"{TOYS} hydra.sweep.dir=sweep")
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert cli(f"{TOYS} hydra.sweep.dir=sweep")[0] == 0
+
+
+def test_a_sweep_is_not_resumed_as_a_single_run(cli):
+    cli(f"{TOYS} hydra.run.dir=sweep")
+    assert "add -m" in cli(f"{TOYS.removesuffix('-m')} hydra.run.dir=sweep resume=true")[2]
 
 
 def test_two_sweeps_cannot_share_a_folder(cli):
@@ -129,12 +135,21 @@ def test_rows_are_the_same_under_every_launcher(cli, launcher):
 
 def test_a_killed_sweep_resumes_to_the_rows_of_an_unbroken_one(cli):
     line = "agent=random env.id=CartPole-v1 seed=1,2 episodes=1500 num_envs=8 logger=none -m"
-    command = [sys.executable, ROOT / "run.py", *line.split(), "hydra.sweep.dir=killed"]
+    command = [
+        sys.executable,
+        ROOT / "run.py",
+        *line.split(),
+        "hydra.sweep.dir=killed",
+        "hydra/launcher=cores",
+    ]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         while not any(text.count("\n") > 20 for text in rows("killed").values()):
             assert process.poll() is None
             time.sleep(0.01)
+        workers = psutil.Process(process.pid).children(recursive=True)
         os.kill(process.pid, signal.SIGKILL)
+    survivors = psutil.wait_procs(workers, timeout=20)[1]
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in survivors)
     assert cli(f"{line} hydra.sweep.dir=killed resume=true")[0] == 0
     cli(f"{line} hydra.sweep.dir=whole")
     assert rows("killed") == rows("whole")

@@ -67,6 +67,18 @@ def test_a_lost_checkpoint_can_be_given_and_is_checked(cli, project, tmp_path):
     )
 
 
+def test_an_unfinished_run_or_an_edited_summary_is_not_vouched_for(cli, project):
+    summary = json.loads((project / "run/summary.json").read_text())
+    (project / "run/summary.json").write_text(json.dumps(summary | {"return_mean": 99}))
+    assert "not the summary of" in cli("command=reproduce runs=project")[1]
+    pd.read_csv(project / "run/episodes.csv").head(2).to_csv(
+        project / "run/episodes.csv", index=False
+    )
+    code, output, _ = cli("command=reproduce runs=project")
+    assert code == 1
+    assert "2 of its 3 episodes" in output
+
+
 def test_the_first_differing_episode_and_the_changed_package_are_named(cli, project):
     rows = pd.read_csv(project / "run/episodes.csv")
     rows.loc[1:, "return"] += 5

@@ -94,6 +94,15 @@ def test_a_used_folder_is_left_untouched(tmp_path, settings, message):
     assert {path: path.read_bytes() for path in before} == before
 
 
+def test_a_resumed_run_keeps_the_record_of_what_played_its_first_rows(tmp_path, capsys):
+    first = dataclasses.replace(
+        run(tmp_path).manifest, status="interrupted", versions={"torch": "1"}
+    )
+    first.write(tmp_path)
+    assert run(tmp_path, resume=True).manifest.earlier[0]["torch"] == "1"
+    assert "torch was 1" in capsys.readouterr().err
+
+
 def test_two_jobs_cannot_write_to_one_folder(tmp_path):
     with locked(tmp_path), pytest.raises(UserError, match="another job"):
         run(tmp_path)

@@ -8,7 +8,7 @@ from hrleval.agents.hsd3.goal_space import GoalSpace
 from hrleval.agents.hsd3.recipe import Recipe
 from hrleval.files import require_file
 from hrleval.learning import Trainable, TrainingJob
-from hrleval.protocols import Agent, AgentContext, AgentSettings, Provenance
+from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
 from hrleval.settings import Count, Index, Share, settings
 
 METHOD = "hsd3"
@@ -71,6 +71,11 @@ class Hsd3(AgentSettings, Trainable):
         from hrleval.agents.hsd3.loading import load_hierarchy
 
         return Hsd3Agent(load_hierarchy(self, context), context, self.deterministic)
+
+    def check_trainable(self, env: EnvSettings) -> None:
+        from hrleval.agents.hsd3.train import prepare
+
+        prepare(self, env)
 
     def train(self, job: TrainingJob) -> Path:
         from hrleval.agents.hsd3.train import train

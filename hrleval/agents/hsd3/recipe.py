@@ -8,7 +8,7 @@ from hrleval.settings import Count, NonNegative, Positive, Settings, Share, sett
 class SkillSac(SacSettings):
     """SAC, with the skill's defaults."""
 
-    steps: Count = 6_000_000
+    steps: Count = 4_000_000
     final_learning_rate: Share = 0.3
 
 
@@ -32,6 +32,15 @@ class SkillRecipe(Settings):
     """The share of goals that are cut short, as they will be under a high level."""
     short_steps: tuple[Count, Count] = (5, 30)
     """The range of a short goal's length."""
+    cruise_share: Share = 0.6
+    """The share of the time in which every goal says to keep moving forwards, as on a course.
+
+    Independent goals turn the robot round before it gathers speed, so it would never learn to run.
+    """
+    cruise_steps: tuple[Count, Count] = (5, 15)
+    """The range of such a goal's length."""
+    spell_steps: Count = 200
+    """How long the robot cruises, or does not, before that is drawn again."""
     goals_per_reset: Count = 100
     """Between goals the robot carries on, until it falls or has had this many."""
     top_speed: Positive = 3.5

@@ -1,5 +1,6 @@
 """Whether a replay agrees with the run that was recorded, and what has changed since."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Literal
 
 import pandas as pd
 
+from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest
+from hrleval.evaluation.summary import summarise
 from hrleval.files import sha256
 from hrleval.intervals import mean_interval
 
@@ -86,15 +89,10 @@ def changed_files(recorded: Manifest, now: Manifest) -> Iterator[str]:
         yield f"{role} '{now.files[role]['path']}' was not part of the run"
 
 
-def changed_surroundings(recorded: Manifest, now: Manifest) -> Iterator[str]:
-    """Packages, device, machine and commit."""
-    before, after = _surroundings(recorded), _surroundings(now)
-    for name, was in before.items():
-        if was != after.get(name):
-            yield f"{name} was {was}, and is now {after.get(name)}"
-
-
-def _surroundings(manifest: Manifest) -> Mapping[str, str | None]:
-    commit = manifest.commit and manifest.commit[:12] + " (dirty)" * bool(manifest.dirty)
-    rest = {"device": manifest.device, "machine": manifest.machine, "commit": commit}
-    return {**manifest.versions, **rest}
+def flaws(recorded: Result) -> Iterator[str]:
+    """Why a run's rows, even if they all agree, do not vouch for its result."""
+    rows, summary = recorded.episodes, recorded.summary
+    if len(rows) != summary["planned"]:
+        yield f"it has {len(rows)} of its {summary['planned']} episodes; finish it with resume=true"
+    elif not math.isclose(summarise(rows, 0)["return_mean"] or 0, summary["return_mean"] or 0):
+        yield "summary.json is not the summary of episodes.csv"

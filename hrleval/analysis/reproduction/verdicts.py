@@ -66,9 +66,12 @@ def reproduce(folder: Path, request: Request, alone: bool) -> Finding:
                 _film(job, rows, folder / "videos")
     except UserError as error:
         return Finding("different" if swapped else "cannot tell", (*swapped, str(error)))
-    now = dataclasses.replace(now, device=job.device)
-    reasons = (*swapped, *finding.reasons, *agreement.changed_surroundings(recorded.manifest, now))
-    return Finding("different" if swapped else finding.verdict, reasons)
+    flaws = [] if request.episode is not None else list(agreement.flaws(recorded))
+    changes = dataclasses.replace(now, device=job.device).changes_since(recorded.manifest)
+    verdict = "cannot tell" if flaws and finding.agrees else finding.verdict
+    return Finding(
+        "different" if swapped else verdict, (*swapped, *finding.reasons, *flaws, *changes)
+    )
 
 
 def _files(
@@ -77,6 +80,8 @@ def _files(
     """The files to put in the agent's settings. In a sweep, a given one serves the runs it fits."""
     files, given = replay.find_files(manifest, folder), request.checkpoint
     recorded = manifest.files.get("checkpoint")
+    if given and alone and not recorded:
+        raise UserError("it read no checkpoint, so leave out agent.checkpoint")
     if given and recorded and (alone or sha256(given) == recorded["sha256"]):
         return files | {"checkpoint": given}
     if request.from_wandb and files:

@@ -62,7 +62,7 @@ def test_the_dense_reward_matches_a_hand_calculation():
     before, after = np.zeros((2, 1, 7))
     before[0, 1], after[0, :2] = 0.51, (0.15, 0.5)  # 3 cm of a possible 6 towards the x goal.
     height, travel = 0.5 / np.e + 0.5 * 0.85, 0.5 + np.exp(-4)
-    expected = 0.3 * (0.3 + (height + 1.5 * travel) / 2.5 - 0.01 * 6 * 0.25)
+    expected = 0.3 * (0.3 + (height + 2 * travel) / 3 - 0.01 * 6 * 0.25)
     found = reward(np.array([SUBSETS.index("0,1")]), before, after, np.full((1, 6), 0.5))
     assert found == pytest.approx([expected])
 

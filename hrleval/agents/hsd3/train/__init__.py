@@ -6,32 +6,40 @@ from pathlib import Path
 
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import METHOD, Hsd3, loading
+from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.agents.hsd3.train.high_level import train_high_level
 from hrleval.agents.hsd3.train.inputs import profile_for
 from hrleval.agents.hsd3.train.skill import pretrain_skill
 from hrleval.errors import UserError
 from hrleval.learning import TrainingJob
-from hrleval.protocols import EnvContext
+from hrleval.protocols import EnvContext, EnvSettings
+
+
+def prepare(settings: Hsd3, env: EnvSettings) -> tuple[Hierarchy, dict[str, int]]:
+    """What there is before training, with the size of each part of the observation."""
+    if settings.checkpoint is not None:
+        raise UserError("training starts afresh; to keep a checkpoint's skill, use agent.skill")
+    with closing(env.build(EnvContext(1, threads=1))) as batch:
+        observation_space, action_space = batch.observation_space, batch.action_space
+    sizes = loading.part_sizes(observation_space)
+    if settings.skill is not None:
+        start = loading.load_skill(settings, settings.skill, observation_space)
+    else:
+        space = loading.choose_goal_space(settings, observation_space)
+        spec = settings.subsets or profile_for(space, sizes[space.robot_key]).subsets
+        wiring = loading.wire(dataclasses.replace(settings, subsets=spec), observation_space)
+        start = Hierarchy(wiring, {})
+    loading.check_fit(start, observation_space, action_space)
+    return start, sizes
 
 
 def train(settings: Hsd3, job: TrainingJob) -> Path:
     """Run both stages, or the second alone over `settings.skill`."""
-    if settings.checkpoint is not None:
-        raise UserError("training starts afresh; to keep a checkpoint's skill, use agent.skill")
-    with closing(job.env.build(EnvContext(1, threads=1))) as env:
-        observation_space, action_space = env.observation_space, env.action_space
-    sizes = loading.part_sizes(observation_space)
-
-    skill_file = settings.skill
-    if skill_file is None:
-        space = loading.choose_goal_space(settings, observation_space)
-        spec = settings.subsets or profile_for(space, sizes[space.robot_key]).subsets
-        wiring = loading.wire(dataclasses.replace(settings, subsets=spec), observation_space)
-        skill_file = job.folder / f"skill{checkpoints.SUFFIX}"
-        pretrain_skill(wiring, sizes, settings.training, job, skill_file)
-
-    skill = loading.load_skill(settings, skill_file, observation_space)
-    loading.check_fit(skill, observation_space, action_space)
+    skill, sizes = prepare(settings, job.env)
+    skill_file = settings.skill or job.folder / f"skill{checkpoints.SUFFIX}"
+    if settings.skill is None:
+        pretrain_skill(skill.wiring, sizes, settings.training, job, skill_file)
+        skill = Hierarchy.load(skill_file)
     earlier = (
         checkpoints.read_header(skill_file) if checkpoints.is_safetensors(skill_file) else None
     )

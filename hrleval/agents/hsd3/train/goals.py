@@ -37,6 +37,11 @@ class GoalReaching(EnvBatch):
         self._target = np.zeros((n, len(interface.ids)))
         self._steps_left = np.zeros(n, np.int64)
         self._goals_left = np.zeros(n, np.int64)
+        self._spell_left, self._cruises = np.zeros(n, np.int64), np.zeros(n, bool)
+        self._forward = np.flatnonzero([interface.space.features[i].delta for i in interface.ids])[
+            :1
+        ]
+        self._travelling = np.flatnonzero(interface.task[:, self._forward])
         size = self._skill_input(np.arange(1)).shape[1]
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
@@ -71,15 +76,30 @@ class GoalReaching(EnvBatch):
 
     def _draw_goals(self, slots: Array) -> None:
         interface, recipe = self._interface, self._recipe
-        choice, shorten, length = self._streams.uniform(slots, (3,)).T
+        spell, choice, shorten, length = self._streams.uniform(slots, (4,)).T
         goal = 2 * self._streams.uniform(slots, (interface.goal_size,)) - 1
-        subset = (choice * len(interface.subsets)).astype(np.int64)
+        subset = _pick(np.arange(len(interface.subsets)), choice)
+        steps = np.where(
+            shorten < recipe.short_share, _between(recipe.short_steps, length), recipe.goal_steps
+        )
+        if (cruising := self._cruising(slots, spell)).any():
+            subset[cruising] = _pick(self._travelling, choice[cruising])
+            steps[cruising] = _between(recipe.cruise_steps, length[cruising])
+            far_half = 0.75 + goal[cruising, self._forward[0]] / 4
+            goal[cruising, self._forward[0]] = far_half
+
         features = interface.features(take(self._observation, slots))
-        self._subset[slots] = subset
+        self._subset[slots], self._steps_left[slots] = subset, steps
         self._target[slots] = interface.target(subset, goal, features)
-        shortest, longest = recipe.short_steps
-        short = shortest + (length * (longest - shortest + 1)).astype(np.int64)
-        self._steps_left[slots] = np.where(shorten < recipe.short_share, short, recipe.goal_steps)
+        self._spell_left[slots] -= steps
+
+    def _cruising(self, slots: Array, draw: Array) -> Array:
+        """Which slots are in a spell of cruising; `draw` decides for those whose spell is over."""
+        over = self._spell_left[slots] <= 0
+        share = self._recipe.cruise_share if len(self._travelling) else 0
+        self._cruises[slots[over]] = draw[over] < share
+        self._spell_left[slots[over]] = self._recipe.spell_steps
+        return self._cruises[slots]
 
     def _error(self, slots: Array) -> Array:
         """The remaining displacement in normalised units."""
@@ -93,10 +113,18 @@ class GoalReaching(EnvBatch):
         return self._interface.skill_input(self._subset[slots], self._target[slots], observation)
 
 
+def _pick(choices: Array, uniform: Array) -> Array:
+    return choices[(uniform * len(choices)).astype(np.int64)]
+
+
+def _between(ends: tuple[int, int], uniform: Array) -> Array:
+    return _pick(np.arange(ends[0], ends[1] + 1), uniform)
+
+
 class DenseReward:
     """Pays each group of the subset for being near its goal, and a displacement for speed too."""
 
-    _TRAVEL_WEIGHT = 1.5
+    _TRAVEL_WEIGHT = 2.0
 
     def __init__(self, interface: Interface, top_stride: float) -> None:
         members = [subset.split(",") for subset in interface.subsets]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hrleval.agents.hsd3.goal_space import GoalSpace, walker
+from hrleval.agents.hsd3.goal_space import GoalSpace, humanoid, walker
 from hrleval.agents.hsd3.interface import Interface
 from hrleval.networks import Input
 from hrleval.trees import Array
@@ -40,14 +40,20 @@ _WALKER = Profile(
     twin_actions={0: 3, 1: 4, 2: 5},
     subsets="0#1#2#3+4#5+6",
 )
+_HUMANOID_SUBSETS = "0+3#2+3#3+4#3+6+7+8#3+9+10+11"
 _TASK_SCALING = {"next_hurdle": [(2.0, 0.6), (0.4, 8.0), (1.0, 1.0)]}
 
 
 def profile_for(space: GoalSpace, robot_size: int) -> Profile:
     """The Walker's profile, or else every entry that the skill may see, unscaled."""
-    if [f.name for f in space.features] == [f.name for f in walker().features]:
+    if _is(space, walker()):
         return _WALKER
-    return Profile({i: (0.0, 1.0) for i in range(robot_size) if i not in space.hidden})
+    sensors = {i: (0.0, 1.0) for i in range(robot_size) if i not in space.hidden}
+    return Profile(sensors, subsets=_HUMANOID_SUBSETS if _is(space, humanoid()) else "all")
+
+
+def _is(space: GoalSpace, other: GoalSpace) -> bool:
+    return [f.name for f in space.features] == [f.name for f in other.features]
 
 
 def skill_selection(interface: Interface, profile: Profile, robot_size: int) -> tuple[Input, ...]:
