@@ -1,6 +1,9 @@
 """Dynamics and pushes, through to real simulators."""
 
 import dataclasses
+import subprocess
+import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,7 +14,7 @@ from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.external import Gym
 from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
-from hrleval.perturbations import Dynamics, Push
+from hrleval.perturbations import ActionNoise, Dynamics, Push
 
 ENVS = {
     "walker": Bipedal(),
@@ -54,3 +57,15 @@ def test_episodes_with_their_own_dynamics_leave_nothing_behind(env):
         mixed = pd.DataFrame(row for finished in session.rows(episodes) for row in finished)
     assert mixed[::2].equals(rows(env, Dynamics(scale={"mass": 0.3}))[::2])
     assert mixed[1::2].equals(rows(env)[1::2])
+
+
+def disturbed_rows():
+    also = {"a": ActionNoise(std=0.3), "b": Push(start=2)}
+    return rows(ENVS["native"], Dynamics(scale={"mass": [0.5, 2]}), also=also).to_csv()
+
+
+def test_another_process_gives_the_same_rows():
+    code = "from tests.perturbations.test_on_physics import *; print(disturbed_rows(), end='')"
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
+    assert printed == disturbed_rows()
