@@ -2,6 +2,7 @@
 
 import dataclasses
 import pkgutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, dataclass_transform
@@ -52,12 +53,21 @@ def _instantiate(config: Any) -> Any:
     values = dict(config)
     target = locate(str(values.pop("_target_", "")))
     if not (isinstance(target, type) and issubclass(target, Settings)):
-        raise UserError(f"_target_ '{config['_target_']}' is not a settings class")
+        raise UserError(
+            f"_target_ '{config['_target_']}' is not a settings class; for a policy, write "
+            f"agent=external agent.policy._target_={config['_target_']}"
+        )
     return target(**values)
 
 
 Target = BeforeValidator(_instantiate)
 """Marks a field whose config names its settings class by `_target_`."""
+
+
+def allow_local_imports() -> None:
+    """As under `python run.py`, a `_target_` or an environment may live in the current folder."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def locate(target: str) -> Any:

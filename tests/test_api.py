@@ -53,6 +53,26 @@ def test_a_live_models_run_can_be_reproduced(cli):
     assert cli("command=reproduce runs=run")[0] == 0
 
 
+def test_a_run_is_not_resumed_on_another_function_or_after_an_edit(tmp_path, monkeypatch):
+    def run(env, folder):
+        hrleval.evaluate("random", env, episodes=1, max_steps=2, folder=folder, resume=True)
+
+    def with_gravity(g):
+        return lambda: gymnasium.make("Pendulum-v1", g=g)
+
+    monkeypatch.chdir(tmp_path)
+    run(with_gravity(1), "function")
+    with pytest.raises(UserError, match="other settings"):
+        run(with_gravity(30), "function")
+
+    (tmp_path / "edited_env.py").write_text("gravity = 1")
+    run("edited_env:Pendulum-v1", "module")
+    run("edited_env:Pendulum-v1", "module")
+    (tmp_path / "edited_env.py").write_text("gravity = 30")
+    with pytest.raises(UserError, match="other settings"):
+        run("edited_env:Pendulum-v1", "module")
+
+
 def test_info_entries_become_columns_and_can_be_ranked_by():
     asked = {"metrics": {"x_velocity": "max"}, "metric": "x_velocity"}
     result = hrleval.evaluate("random", "Hopper-v5", episodes=3, **asked)

@@ -21,7 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from hrleval.cli.arguments import USER_CONFIGS, key_of
 from hrleval.commands import Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError
-from hrleval.settings import from_config
+from hrleval.settings import allow_local_imports, from_config
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def run_job(crew: Crew, config: DictConfig) -> Outcome:
     launch = _launch(crew)
     if crew.leader not in (None, os.getpid()):
         _end_with(crew.leader)
-    _use_current_folder()
+    allow_local_imports()
     saved: tuple[Any, Any] = (None, None)
     try:
         command = from_config(_plain(config))
@@ -68,12 +68,6 @@ def _end_with(leader: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _use_current_folder() -> None:
-    """As under `python run.py`, a `_target_` or an environment may live in the current folder."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
 
 
 def _plain(config: DictConfig) -> Any:

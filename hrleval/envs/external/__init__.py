@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, PlainValidator
 
 from hrleval.envs import classic, locomotion
 from hrleval.envs.external.atari import Atari
-from hrleval.envs.external.ids import RETIRED, Function, find_spec
+from hrleval.envs.external.ids import RETIRED, Function, find_spec, source_hash
 from hrleval.envs.external.recipe import Recipe, say
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
@@ -89,6 +89,14 @@ class Gym(EnvSettings):
     @property
     def expected_columns(self) -> tuple[str, ...]:
         return ("success",) if self.success_key or self.success_when == "any" else ()
+
+    def identity(self) -> dict[str, Any]:
+        """A user's own environment also counts by its code, so that an edit is never mixed in."""
+        identity = {key: value for key, value in super().identity().items() if key != "workers"}
+        if isinstance(self.make, Function) and self.make.token:
+            return identity | {"code": self.make.token}
+        module = str(self.make or self.id or "").rpartition(":")[0]
+        return identity | ({"code": source_hash(module)} if module else {})
 
     def for_agent(self, provenance: Provenance) -> Self:
         env_id, kwargs = self.id, self.kwargs

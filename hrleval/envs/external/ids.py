@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,7 +12,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from hrleval.errors import UserError, missing_extra, unknown
-from hrleval.settings import locate
+from hrleval.files import sha256
+from hrleval.settings import allow_local_imports, locate
 
 
 class Successor(NamedTuple):
@@ -44,6 +46,8 @@ class Function(str):
     """A function that a config shows as `module:function`, even if it cannot be imported."""
 
     function: Callable[..., Any]
+    token: str | None
+    """Unique to a function handed over as an object: two of one name may differ."""
 
     @classmethod
     def of(cls, given: Any) -> Self:
@@ -59,6 +63,7 @@ class Function(str):
             raise UserError(f"{given} is not a function that makes an environment")
         named = cls(name)
         named.function = function
+        named.token = None if isinstance(given, str) else uuid.uuid4().hex
         return named
 
 
@@ -78,12 +83,18 @@ def find_spec(env_id: str) -> EnvSpec:
 
 def import_from_here(module: str) -> None:
     """Import a module that is installed, or lies in the current folder."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    allow_local_imports()
     try:
         importlib.import_module(module)
     except (ImportError, TypeError, ValueError) as error:
         raise UserError(f"cannot import '{module}' from '{Path.cwd()}': {error}") from error
+
+
+def source_hash(module: str) -> str | None:
+    """Of the file that a user's module was imported from."""
+    import_from_here(module)
+    file = getattr(sys.modules[module], "__file__", None)
+    return sha256(Path(file)) if file else None
 
 
 def _register_atari(name: str) -> None:
