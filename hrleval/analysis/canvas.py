@@ -45,7 +45,8 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Conferences refuse Type 3 fonts.
 }
 # Okabe and Ito's colours, which colour-blind readers tell apart; markers do so in print.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#30363f", "#8c8c8c")
+BLUE, RED, GREY = "#0072b2", "#d55e00", "#8c8c8c"
+_COLOURS = (BLUE, RED, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#30363f", GREY)
 _MARKERS = "os^DvPX<>"
 
 
@@ -57,15 +58,18 @@ class Chart:
     data: Table
     """Every point, also those that there was no room to draw."""
 
-    def saved(self) -> dict[str, bytes]:
-        """The figure by file format. The same data give the same bytes."""
-        self.figure.draw_without_rendering()
-        self.figure.set_layout_engine("none")  # Laying it out is slow, so do it once.
-        files = {}
-        for kind, date in (("svg", "Date"), ("pdf", "CreationDate")):
-            self.figure.savefig(content := io.BytesIO(), format=kind, metadata={date: None})
-            files[kind] = content.getvalue()
-        return files
+
+def rendered(figure: Figure, *kinds: str) -> dict[str, bytes]:
+    """The figure by file format. The same data give the same bytes."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)  # Or every format would lay it out again, which is slow.
+    files = {}
+    for kind in kinds:
+        undated = {"CreationDate" if kind == "pdf" else "Date": None}
+        figure.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata=undated)
+        files[kind] = content.getvalue()
+    return files
 
 
 class Palette:
@@ -100,15 +104,18 @@ def grid(
     placed = []
     for i, (title, item) in enumerate(shown):
         axes = figure.add_subplot(rows, columns, i + 1)
-        axes.set_title(textwrap.fill(short(title, 100), 100 // max(columns, 2)))
+        axes.set_title(textwrap.fill(short(title, 100), 90 // max(columns, 2)))
         placed.append((axes, item))
     return figure, placed
 
 
 def cut_note(panels: Mapping[str, Any], lines: int = 0, most: int = MAX_LINES) -> str:
     """Says what a figure had no room for."""
-    cuts = [f"the first {MAX_PANELS} of {len(panels)} panels"] * (len(panels) > MAX_PANELS)
-    cuts += [f"the best {most} of {lines} contenders"] * (lines > most)
+    cuts = []
+    if len(panels) > MAX_PANELS:
+        cuts.append(f"the first {MAX_PANELS} of {len(panels)} panels")
+    if lines > most:
+        cuts.append(f"the best {most} of {lines} contenders")
     return f" Drawn: {' and '.join(cuts)}; report.filter chooses others." if cuts else ""
 
 

@@ -67,9 +67,11 @@ def _scores(run: Flat, result: Result) -> dict[str, Any]:
 def _shared(runs: Sequence[Flat]) -> str:
     """What all rows have in common."""
     run, differing = runs[0], factors.differing(runs)
-    active = [key for key, value in factors.strengths(run).items() if value != factors.neutral(key)]
-    parts = [key for key in run if factors.is_perturbation(key) and factors.part_of(key) == key]
-    keys = ["agent", *["method"] * (run["method"] != run["agent"]), "env", *parts, *active]
+    perturbing = [key for key in run if factors.is_perturbation(key)]
+    parts = [key for key in perturbing if factors.part_of(key) == key]
+    active = [k for k in perturbing if factors.is_number(run[k]) and run[k] != factors.neutral(k)]
+    who = ["agent"] if run["method"] == run["agent"] else ["agent", "method"]
+    keys = [*who, "env", *parts, *active]
     shared = [key for key in keys if key not in differing and run[key] != "none"]
     return " ".join(f"{key}={factors.value_text(run[key])}" for key in shared)
 
@@ -94,7 +96,7 @@ def print_table(table: Table) -> None:
     print_text(table.title, "bold")
     for i, block in enumerate(_blocks(list(columns.values()), _width() - _span(keys))):
         heading, *lines = (_GAP.join(cells) for cells in zip(*keys, *block, strict=True))
-        _print("\n" * bool(i) + heading, "bold")
+        _print(f"\n{heading}" if i else heading, "bold")
         _print("-" * cell_len(heading), "dim")
         _print("\n".join(line.rstrip() for line in lines))
     print_text(table.note, "dim")

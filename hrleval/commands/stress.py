@@ -1,15 +1,13 @@
 """`command=stress`."""
 
 import dataclasses
-import re
-import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from pydantic import Field
 
+from hrleval.analysis.command_lines import command_line
 from hrleval.analysis.stress.settings import Breaking
 from hrleval.commands import AnyLogger, Command, Launch, Outcome
 from hrleval.errors import UserError
@@ -22,8 +20,6 @@ MOST_EPISODES = 100_000
 
 _EVALUATE_ONLY = ("precision", "shard", "video", "trajectories")
 _NOT_REPLAYED = ("command", "stress", "hydra", "resume", "episodes", "seed", "episode_seeds")
-_QUOTED_PATH = re.compile(r"='([\w.-]*/[\w./-]*)'$", re.ASCII)
-"""A path that needs none of the quotes that it was given for Hydra's sake."""
 
 
 @settings
@@ -78,7 +74,8 @@ class Stress(Evaluation, Command):
             summary = read_json(folder / SUMMARY, "summary")
             print(
                 f"\n{summary['episodes']:,} episodes and {summary['steps']:,} steps in "
-                f"{summary['batches']} batches. Saved in {folder}"
+                f"{summary['batches']} {'batch' if summary['batches'] == 1 else 'batches'}. "
+                f"Saved in {folder}"
             )
             failed += summary["errors"]
         if failed:
@@ -95,9 +92,9 @@ def _replay(launch: Launch, strengths: Mapping[str, float], seed: int) -> str:
         key = override.partition("=")[0].lstrip("+~")
         return key not in strengths and key.replace("/", ".").split(".")[0] not in _NOT_REPLAYED
 
-    kept = [_QUOTED_PATH.sub(r"=\1", each) for each in launch.overrides if is_kept(each)]
-    program = ["hrleval"] if Path(sys.argv[0]).stem == "hrleval" else ["python", "run.py"]
-    # An experiment may choose this command and set its keys; Hydra deletes only what exists.
-    undo = ["command=evaluate", "stress=off", "~stress"] * ("experiment" in launch.choices)
-    episode = [*(f"{key}={value}" for key, value in strengths.items()), f"episode_seeds=[{seed}]"]
-    return shlex.join([*program, *kept, *undo, *episode, "video=1"])
+    kept = list(filter(is_kept, launch.overrides))
+    if "experiment" in launch.choices:
+        # It may choose this command and set its keys; Hydra deletes only what exists.
+        kept += ["command=evaluate", "stress=off", "~stress"]
+    at = [f"{key}={value}" for key, value in strengths.items()]
+    return command_line([*kept, *at, f"episode_seeds=[{seed}]", "video=1"])

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from hrleval.errors import UserError
+from hrleval.evaluation import wandb_client as client
 from hrleval.evaluation import wandb_layout as layout
 from hrleval.evaluation.wandb_layout import Link
 from hrleval.protocols import Logger, LoggerSettings
@@ -54,19 +55,19 @@ class Wandb(LoggerSettings):
         online = self.mode == "online"
         if online:
             try:
-                layout.connect()
+                client.connect()
             except UserError as error:
                 raise UserError(f"{error}\nTo go on without it: logger.mode=offline") from error
         trained = False
         try:
-            with layout.open_run(folder, self.link(folder), online) as run:
+            with client.open_run(folder, self.link(folder), online) as run:
                 yield (logger := _TrainingLogger(run))
                 trained = True
         except UserError as error:
             if not trained:
                 raise
             # An online log holds no artifacts; this leaves them for `wandb sync`.
-            with layout.open_run(folder, self.link(folder), online=False) as run:
+            with client.open_run(folder, self.link(folder), online=False) as run:
                 run.summary.update(logger.latest)
             # Raising would record a finished training as a failed one.
             print(f"warning: {error}\n{_advice(folder)}", file=sys.stderr)
@@ -109,7 +110,7 @@ class _TrainingLogger(Logger):
         self._run.log({**values, STEP_KEY: step})
 
     def log_run(self, folder: Path) -> None:
-        layout.log_result(self._run, folder)
+        client.log_result(self._run, folder)
 
 
 def _advice(folder: Path) -> str:
@@ -122,18 +123,18 @@ def _keep_offline(folder: Path, link: Link) -> None:
         return
     for superseded in layout.offline_logs(folder):
         shutil.rmtree(superseded.parent)
-    with layout.open_run(folder, link, online=False) as run:
-        layout.log_result(run, folder)
+    with client.open_run(folder, link, online=False) as run:
+        client.log_result(run, folder)
     link.mark_logged(folder, online=False)
 
 
 def _try_upload(folder: Path, link: Link) -> str | None:
     """The reason why the run is not on the server, if it is not."""
-    session = layout.client().setup
+    session = client.module().setup
     if session() not in _failures:
         try:
-            layout.connect()
-            layout.upload(folder, link)
+            client.connect()
+            client.upload(folder, link)
         except UserError as error:
             _failures[session()] = str(error)
     return _failures.get(session())

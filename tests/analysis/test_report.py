@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hrleval.analysis.command_lines import command_line
 from hrleval.analysis.report import exports, page
 from hrleval.analysis.report.writing import write_report
 from hrleval.analysis.study.settings import ReportSettings
@@ -69,6 +70,11 @@ def test_figures_are_exported_with_their_data(sweep):
 def test_a_rows_command_survives_the_shell(sweep):
     commands = pd.read_csv(sweep / "report" / "tables" / "settings.csv")["command"]
     assert sum(f"method={ODD}" in shlex.split(command) for command in commands) == 24
+
+
+def test_a_command_keeps_only_the_quotes_that_hydra_needs():
+    given = ["a='runs/x.zip'", "b='ppo'", "c='true'", "d='1e3'", "e='.5'", "f='x,y'"]
+    assert shlex.split(command_line(given)) == ["hrleval", "a=runs/x.zip", "b=ppo", *given[2:]]
 
 
 def test_the_page_works_in_a_browser(sweep, tmp_path):

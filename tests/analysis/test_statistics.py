@@ -42,15 +42,26 @@ def test_flags_that_never_differ_still_leave_doubt():
 def test_a_constant_difference_counts_once_the_sign_test_agrees():
     five, six = (samples.paired_difference(np.ones((1, n)), np.zeros((1, n))) for n in (5, 6))
     assert np.isnan(five.estimate.low)
-    assert five.more == 1
+    assert five.more == {"episode": 1}
     assert six.estimate[:3] == (1, 1, 1)
 
 
 def test_the_episodes_asked_for_give_a_verdict_four_times_in_five(rng):
     pilot = stats.zscore(rng.normal(size=20), ddof=1) + 0.3
-    total = 20 + samples.paired_difference(pilot[None], np.zeros((1, 20))).more
+    total = 20 + samples.paired_difference(pilot[None], np.zeros((1, 20))).more["episode"]
     critical = stats.t.ppf(0.975, total - 1)
     assert stats.nct.sf(critical, total - 1, 0.3 * total**0.5) == pytest.approx(0.8, abs=0.01)
+
+
+def test_more_runs_are_not_offered_in_place_of_more_episodes(rng):
+    runs, episodes = stats.zscore(rng.normal(size=(5, 1))), stats.zscore(rng.normal(size=10))
+    both = samples.paired_difference(0.3 + runs + episodes, np.zeros((1, 10)))
+    assert list(both.more) == ["training run", "episode"]
+    n, m = 5 + both.more["training run"], 10 + both.more["episode"]
+    error = np.sqrt(runs.var(ddof=1) / n + episodes.var(ddof=1) / m)
+    assert stats.norm.cdf(0.3 / error - 1.96) == pytest.approx(0.8, abs=0.01)
+    only_runs = samples.paired_difference(0.3 + runs + 0 * episodes, np.zeros((1, 10)))
+    assert list(only_runs.more) == ["training run"]
 
 
 def test_fiellers_ends_are_the_ratios_that_a_paired_t_test_just_rejects(rng):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hrleval.analysis.report import findings
+from hrleval.analysis.report import findings, heat_maps
 from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.statistics.learning import learning_curve
 from hrleval.analysis.statistics.robustness import curves
@@ -86,6 +86,32 @@ def test_pairing_goes_by_seed_and_finds_what_the_episodes_own_spread_would_hide(
     assert "more episodes" in apart.remarks[0]
 
 
+def test_a_tie_on_every_episode_is_not_shown_as_certainty():
+    verdicts = compare(study_of([run([500] * 20, agent=name) for name in "ab"]))
+    [tie] = verdicts.comparisons
+    assert tie.verdict == "cannot tell"
+    assert tie.evidence == "0 (paired t, 20 episodes); they tied every time"
+    assert "its checkpoint, not its method" in verdicts.note
+
+
+def test_the_ranking_shows_when_a_methods_shared_episodes_add_to_its_error():
+    def row(spread):
+        runs = [trained(HARD + spread * seed, seed) for seed in range(3)]
+        return findings.ranking(study_of(runs)).rows[0]
+
+    over_episodes = stats.ttest_1samp(HARD, 0).confidence_interval()
+    assert row(1e-6)["on any episodes"][1:3] == pytest.approx(over_episodes, abs=1e-4)
+    assert "on any episodes" not in row(10)
+
+
+def test_checkpoints_of_one_method_can_be_compared_by_path():
+    runs = [trained(HARD + seed * (2 + WOBBLE), seed, 10) for seed in range(2)]
+    assert claims(study_of(runs)) == []
+    assert claims(study_of(runs, group_by="agent.checkpoint")) == [
+        "checkpoint=1/10.zip is better than checkpoint=0/10.zip on Hopper"
+    ]
+
+
 def test_environments_are_never_compared_with_each_other():
     runs = [run(HARD, agent="a"), run(HARD + 9, agent="b", env="Ant")]
     assert claims(study_of(runs)) == claims(study_of(runs, group_by="env")) == []
@@ -143,6 +169,33 @@ def test_a_scale_is_neutral_at_one_and_negative_scores_need_a_floor(tmp_path):
     assert [share.value for share in curve.retained] == pytest.approx([0.6, 1, 0.2])
 
 
+def test_a_random_agent_in_the_study_is_the_floor_episode_by_episode():
+    floor = 3 * HARD - 1200
+    leads = {0: 1000 + WOBBLE, 0.5: 250 + HARD}
+    runs = [run(floor + lead, noise=std) for std, lead in leads.items()]
+    [curve] = curves(study_of([*runs, run(floor, agent="random", noise=0)]))
+    share = curve.retained[1]
+    assert (curve.floor, share.value) == ("random", pytest.approx(0.25))
+    assert stats.ttest_rel(leads[0.5], share.low * leads[0]).pvalue == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("setting", [lambda x: {"set": {"g": x}}, lambda x: {"start": x}])
+def test_an_absolute_value_or_a_timing_of_zero_is_not_unperturbed(setting):
+    runs = [run(HARD + 20 + x * (2 + WOBBLE), noise=setting(x)) for x in (0, 10)]
+    assert np.isnan(curves(study_of(runs))[0].area.value)
+    assert [one.verdict for one in compare(study_of(runs)).comparisons] == ["better"]
+    [curve] = curves(study_of([*runs, run(HARD + 40)]))
+    assert curve.strengths == [0, 10]
+    assert [share.value for share in curve.retained] == pytest.approx([0.5, 1])
+
+
+def test_the_heat_map_takes_the_two_factors_that_vary_together():
+    grid = [run(HARD, noise={"p": p, "steps": steps}) for p in (0, 1) for steps in (0, 1)]
+    line = [run(HARD, env="Ant", noise=std) for std in (0, 1, 2)]
+    chart = heat_maps.two_factors(study_of([*grid, *line]))
+    assert chart.data.columns == ["panel", "perturbation.p", "perturbation.steps", "return"]
+
+
 def test_learning_curves_interpolate_each_run_and_never_extend_it():
     points = [(0, 0, 0), (0, 20, 20), (1, 0, 2), (1, 10, 4)]
     [group] = study_of([trained(HARD + score, seed, step) for seed, step, score in points]).groups
@@ -161,7 +214,7 @@ def test_published_scores_are_ranked_across_tasks_but_one_figure_gets_no_verdict
     rows = findings.across_tasks(study, suites(study)).rows
     iqms = {row["contender"]: row["IQM"].value for row in rows}
     assert iqms == pytest.approx({"ppo": 0.75, "TD3 (paper)": 0.5})
-    assert {one.remarks[0] for one in compare(study).comparisons} == {"too few scores to test"}
+    assert claims(study) == []
     assert "Swimmer" in study.notes[0]
 
 

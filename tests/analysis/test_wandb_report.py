@@ -58,7 +58,7 @@ def test_an_offline_sweep_is_uploaded_once_and_compared(server, tmp_path):
     media, _ = grid_with(server, "Media Browser")
     assert media["mediaKeys"][0] in server.runs[ids[0]]["summary"]
     table = blocks(server, "markdown-block")[0]["content"]
-    assert "| constant | slow | 1 | 4 | 4 | 2.5 | 0.4457 to 4.554 |" in table
+    assert "| constant | slow | 1 | 4 | 4 | 2.5 [0.4, 4.6] |" in table
 
     server.requests.clear()
     publish(results, "Again", differing, [])
@@ -78,7 +78,7 @@ def test_users_text_stays_text(server, tmp_path):
     table = blocks(server, "markdown-block")[0]["content"]
     cells = [t for t in MarkdownIt().enable("table").parse(table) if t.type == "inline"]
     assert {child.type for cell in cells for child in cell.children} == {"text"}
-    assert cells[6].children[0].content == text.replace("\n", " ")
+    assert cells[5].children[0].content == text.replace("\n", " ")
 
 
 def test_a_moved_folder_is_uploaded_whole(server, tmp_path):

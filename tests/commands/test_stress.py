@@ -238,7 +238,7 @@ def test_the_printed_command_replays_the_failing_row_with_a_video(stress, cli, e
     failure = point["failure"]
     assert failure["command"] in printed
 
-    words = shlex.split(failure["command"])[2:]
+    words = shlex.split(failure["command"])[1:]
     code, _, err = cli("hydra.run.dir=again", *words, f"--config-dir={conf}")
     assert code == 0, err
     again, rows = read_rows(Path("again/episodes.csv")), read_rows(Path("out/episodes.csv"))

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from hrleval.errors import UserError
+from hrleval.evaluation import wandb_client as client
 from hrleval.evaluation import wandb_layout as layout
 from hrleval.evaluation.manifest import Manifest, describe_files
 from hrleval.loggers.wandb import Wandb
@@ -168,9 +169,9 @@ def test_no_key_in_a_terminal_is_an_error_with_a_way_to_sync(server, tmp_path):
 
 
 def test_a_server_that_never_answers_is_waited_for_once(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "ANSWER_SECONDS", 1)
-    attempts, connect = [], layout.connect
-    monkeypatch.setattr(layout, "connect", lambda: attempts.append(1) or connect())
+    monkeypatch.setattr(client, "ANSWER_SECONDS", 1)
+    attempts, connect = [], client.connect
+    monkeypatch.setattr(client, "connect", lambda: attempts.append(1) or connect())
     with socket.create_server(("127.0.0.1", 0)) as mute:
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{mute.getsockname()[1]}")
         for job in "abc":
@@ -185,7 +186,7 @@ def test_a_server_that_never_answers_is_waited_for_once(server, tmp_path, monkey
     [("Viewer", 401), ("UpsertBucket", 403), ("UpsertBucket", 503), ("CreateArtifact", 403)],
 )
 def test_a_refusal_leaves_the_run_offline(server, tmp_path, monkeypatch, operation, status):
-    monkeypatch.setattr(layout, "ANSWER_SECONDS", 2)
+    monkeypatch.setattr(client, "ANSWER_SECONDS", 2)
     server.refusals[operation] = status
     with pytest.raises(UserError, match="results are safe"):
         log(evaluated(tmp_path).folder, mode="online")

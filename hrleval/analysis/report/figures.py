@@ -50,7 +50,8 @@ def _interval(axes: Axes, y: int, group: Group, palette: Palette) -> None:
     axes.plot([low, high], [y, y], color=colour, alpha=0.3, linewidth=8, solid_capstyle="butt")
     if len(group.runs) > 1:
         axes.plot(group.sample, [y] * len(group.runs), "|", color=colour, markersize=8)
-    axes.plot(value, y, **palette.line(group.contender) | {"markersize": 6})
+    look: dict[str, Any] = palette.line(group.contender) | {"markersize": 6}
+    axes.plot(value, y, **look)
 
 
 def _share_x(placed: Sequence[tuple[Axes, Sequence[Group]]]) -> None:
@@ -72,8 +73,15 @@ def robustness(study: Study, palette: Palette, curves: Sequence[Curve]) -> Chart
         ]
         panels[title] = key, lines
     rows = [
-        {"contender": group.contender, "setting": curve.setting, "key": curve.key}
-        | {"strength": x, study.metric: group.estimate, "over": group.unit, "retained": share}
+        {
+            "contender": group.contender,
+            "setting": curve.setting,
+            "key": curve.key,
+            "strength": x,
+            study.metric: group.estimate,
+            "over": group.unit,
+            "retained": share,
+        }
         for curve in curves
         for x, group, share in zip(curve.strengths, curve.groups, curve.retained, strict=True)
     ]
@@ -157,7 +165,11 @@ def distributions(study: Study, palette: Palette) -> Chart | None:
     for axes, groups in placed:
         for group in groups[:MAX_LINES]:
             colour = palette.colour(group.contender)
-            look = {"facecolor": (colour, 0.25), "edgecolor": colour, "linewidth": 1.2}
+            look: dict[str, Any] = {
+                "facecolor": (colour, 0.25),
+                "edgecolor": colour,
+                "linewidth": 1.2,
+            }
             axes.stairs(shares[group], edges[group.settings["env"]], fill=True, **look)
         axes.set(xlabel=study.metric, ylabel="episodes")
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5]))

@@ -1,19 +1,32 @@
 """A study's results as tables."""
 
 import math
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from hrleval.analysis.command_lines import command_line
 from hrleval.analysis.statistics.comparisons import Verdicts, baseline_of, pairs_of
 from hrleval.analysis.statistics.robustness import Curve
-from hrleval.analysis.statistics.samples import interquartile_mean, worst_mean
+from hrleval.analysis.statistics.samples import (
+    as_rate,
+    interquartile_mean,
+    two_way_mean,
+    worst_mean,
+)
 from hrleval.analysis.statistics.suite import Suite
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Entry, Group, Study
+from hrleval.analysis.study.arrangement import Entry, Group, Study, on_shared_episodes
 from hrleval.analysis.tables import Table, counted, mean_of, rates_of
 from hrleval.evaluation.folder import Result
 from hrleval.intervals import Estimate
+
+_ANY_EPISODES = "on any episodes"
+_CLEARLY_WIDER = 1.25
+_CHOICES = {
+    "last": "Each training run counts once, by its last checkpoint.",
+    "best": "Each training run counts once, by its best checkpoint: chosen on half of the"
+    " episodes, and scored on the other half.",
+}
 
 
 def ranking(study: Study) -> Table:
@@ -24,7 +37,8 @@ def ranking(study: Study) -> Table:
             "contender": group.contender,
             study.metric: group.estimate,
             **_normalised(study, group),
-            "95% interval": group.basis + " (incomplete)" * (not group.is_complete),
+            "95% interval": group.basis if group.is_complete else f"{group.basis} (incomplete)",
+            **_on_any_episodes(group),
             **_steps(group),
         }
         for condition, ranked in study.rankings.items()
@@ -33,18 +47,26 @@ def ranking(study: Study) -> Table:
     notes = []
     if any(group.unit == "episode" for group in study.groups):
         notes.append("An interval over episodes is about one checkpoint, not about its method.")
+    if any(_ANY_EPISODES in row for row in rows):
+        notes.append(
+            f"An interval over training runs holds for the episodes played; '{_ANY_EPISODES}'"
+            " adds the luck of their draw (two-way t), which more episodes would lessen."
+        )
     if any(len(group.entries) > len(group.chosen) for group in study.groups):
         notes.append(_CHOICES[study.settings.checkpoint])
-    return Table(
-        f"Ranking by {study.metric}", rows, ["condition", "rank", "contender"], " ".join(notes)
-    )
+    keys = ["condition", "rank", "contender"]
+    return Table(f"Ranking by {study.metric}", rows, keys, " ".join(notes))
 
 
-_CHOICES = {
-    "last": "Each training run counts once, by its last checkpoint.",
-    "best": "Each training run counts once, by its best checkpoint: chosen on half of the"
-    " episodes, and scored on the other half.",
-}
+def _on_any_episodes(group: Group) -> dict[str, Estimate]:
+    """Easy episodes lift all of a method's runs at once, which their spread cannot show."""
+    if len(group.runs) < 2 or not (shared := on_shared_episodes(group)):
+        return {}
+    wide, own = two_way_mean(shared[0]), group.estimate
+    if group.is_rate:
+        wide = as_rate(wide)
+    is_wider = wide.high - wide.low > _CLEARLY_WIDER * (own.high - own.low)
+    return {_ANY_EPISODES: wide} if is_wider else {}
 
 
 def _beats(study: Study, a: Group, b: Group) -> bool:
@@ -87,28 +109,29 @@ def robustness(study: Study, curves: Sequence[Curve]) -> Table:
         {
             "contender": curve.groups[0].contender,
             "strength": ", ".join(filter(None, [curve.setting, curve.key])),
-            "range": " to ".join(factors.value_text(curve.strengths[i]) for i in (0, -1)),
             f"mean {study.metric}": curve.mean,
-            **(
-                {"least retained": _least(curve.retained), "area": curve.area} if has_shares else {}
-            ),
+            **(_shares(curve) if has_shares else {}),
+            "range": " to ".join(factors.value_text(curve.strengths[i]) for i in (0, -1)),
             "n": counted(curve.mean.n, curve.groups[0].unit),
         }
         for curve in curves
     ]
-    note = "The mean is over the range of strengths (95%, Student t)."
+    notes = ["The mean is over the range of strengths (95%, Student t)."]
     if has_shares:
-        note += " The area is that mean as a share of the unperturbed score (95%, Fieller)."
-    if any(math.isnan(curve.area.value) for curve in curves):
-        note += (
-            " A share retained needs an unperturbed score clearly above the floor, which is 0"
-            " unless report.references gives one."
+        notes.append(
+            "Retained is the share kept of the unperturbed lead over the floor, and the area is"
+            " its mean (95%, Fieller)."
         )
-    return Table("Area under the curve", rows, ["contender", "strength"], note)
+    if floors := {curve.floor for curve in curves if math.isnan(curve.area.value)}:
+        notes.append("A share needs an unperturbed score that is clearly better than the floor.")
+        if "0" in floors:
+            notes.append("For a floor other than 0, add agent=random or report.references.")
+    return Table("Area under the curve", rows, ["contender", "strength"], " ".join(notes))
 
 
-def _least(shares: Sequence[Estimate]) -> Estimate:
-    return min(shares, key=lambda share: (math.isnan(share.value), share.value))
+def _shares(curve: Curve) -> dict[str, Any]:
+    least = min(curve.retained, key=lambda share: (math.isnan(share.value), share.value))
+    return {"least retained": least, "area": curve.area, "floor": curve.floor}
 
 
 def across_tasks(study: Study, suites: Sequence[Suite]) -> Table:
@@ -213,7 +236,7 @@ def _platform(result: Result) -> factors.Flat:
 def _command(result: Result) -> str:
     """A run from Python has no command line, but its folder can be replayed."""
     own = [o for o in result.manifest.overrides if not o.startswith(("resume=", "report."))]
-    return shlex.join(["hrleval", *(own or ["command=reproduce", f"runs={result.folder}"])])
+    return command_line(own or ["command=reproduce", f"runs={result.folder}"])
 
 
 def _keys(rows: Sequence[dict[str, Any]], *names: str) -> list[str]:

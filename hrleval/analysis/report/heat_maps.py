@@ -1,5 +1,6 @@
 """Figures that are grids of cells: a score over two factors, and the use of an agent's options."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,14 +26,15 @@ def two_factors(study: Study) -> Chart | None:
     levels = {key: _levels(groups, key) for key in keys if key != "env"}
     numeric = [key for key, own in levels.items() if all(map(factors.is_number, own))]
     numeric = [key for key in numeric if 1 < len(levels[key]) <= _MAX_LEVELS]
-    if len(numeric) < 2:
+    grids = {pair: _varying_both(groups, pair) for pair in itertools.combinations(numeric, 2)}
+    if not any(grids.values()):
         return None
-    x, y = sorted(numeric, key=lambda key: -len(levels[key]))[:2]
-    groups = [g for g in groups if None not in factors.values(g.settings, [x, y])]
+    pair = max(grids, key=lambda pair: len(grids[pair]))
+    groups = grids[pair]
+    levels = {key: _levels(groups, key) for key in pair}
+    x, y = sorted(pair, key=lambda key: -len(levels[key]))
     rest = [key for key in keys if key not in (x, y)]
     panels = grouped(groups, lambda g: factors.label(g.settings, rest) or g.settings["method"])
-    if not panels:
-        return None
     wide = len(levels[x]) > 4
     figure, placed = grid(panels, 1 + 0.45 * len(levels[y]), across=1 if wide else 2)
     figure.set_figwidth(max(figure.get_figwidth(), 1 + 1.05 * len(levels[x])))
@@ -51,6 +53,12 @@ def two_factors(study: Study) -> Chart | None:
     return Chart("Two factors", caption + cut_note(panels), figure, Table("Two factors", rows))
 
 
+def _varying_both(groups: Sequence[Group], keys: Sequence[str]) -> list[Group]:
+    """The groups that have both settings, if they differ in each."""
+    having = [group for group in groups if None not in factors.values(group.settings, keys)]
+    return having if all(len(_levels(having, key)) > 1 for key in keys) else []
+
+
 def _levels(groups: Sequence[Group], key: str) -> list[Any]:
     runs = sorted((g.settings for g in groups), key=lambda run: factors.ordering(run, [key]))
     return list(dict.fromkeys(run[key] for run in runs if run.get(key) is not None))
@@ -59,7 +67,8 @@ def _levels(groups: Sequence[Group], key: str) -> list[Any]:
 def _scores(axes: Axes, cells: dict[tuple[int, int], Group], scale: Normalize, sign: int) -> None:
     merit = np.full(np.max(list(cells), axis=0) + 1, np.nan)
     for (row, column), group in cells.items():
-        merit[row, column] = (scale(group.estimate.value) * sign) + (sign < 0)
+        height = scale(group.estimate.value)
+        merit[row, column] = height if sign > 0 else 1 - height
         value, interval = cell_parts(group.estimate)
         look: dict[str, Any] = {"ha": "center", "color": "w" if merit[row, column] > 0.6 else "k"}
         axes.text(column + 0.5, row + 0.46, value, weight="bold", **look)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import matplotlib
 
-from hrleval.analysis.canvas import STYLE, Chart, Palette
+from hrleval.analysis.canvas import STYLE, Chart, Palette, rendered
 from hrleval.analysis.report import exports, figures, findings, heat_maps, page
 from hrleval.analysis.statistics.comparisons import Comparison, Verdicts, compare
 from hrleval.analysis.statistics.robustness import curves
@@ -56,7 +56,7 @@ def write_report(
     warnings = list(dict.fromkeys([*failed, *missing, *study.notes]))
     incomplete = _incomplete(results)
     _print_findings(study, verdicts, tables, jobs=len(results))
-    _print_notes(warnings + incomplete * (len(results) > _MAX_ROWS))
+    _print_notes(warnings if len(results) <= _MAX_ROWS else warnings + incomplete)
 
     videos, recorded = page.worst_videos(study)
     title = settings.title or _title(study)
@@ -116,10 +116,14 @@ def _export(
         _replace(folder / "tables" / name, exports.FORMATS, files)
         kept["tables"] |= {name: (table, files)} if files else {}
     for name, chart in charts.items():
-        files = chart.saved() | {"csv": exports.to_csv(chart.data).encode()} if chart else {}
+        files = _chart_files(chart) if chart else {}
         _replace(folder / "figures" / name, ("svg", "pdf", "csv"), files)
         kept["charts"] |= {name: (chart, files)} if files else {}
     return kept
+
+
+def _chart_files(chart: Chart) -> dict[str, bytes]:
+    return rendered(chart.figure, "svg", "pdf") | {"csv": exports.to_csv(chart.data).encode()}
 
 
 def _replace(stem: Path, kinds: Iterable[str], files: Mapping[str, bytes]) -> None:
@@ -135,19 +139,25 @@ def _replace(stem: Path, kinds: Iterable[str], files: Mapping[str, bytes]) -> No
 def _print_findings(
     study: Study, verdicts: Verdicts, tables: Mapping[str, Table], jobs: int
 ) -> None:
-    adds_to_jobs = jobs > _MAX_ROWS or jobs != len(study.groups) or study.references
-    for name in ["ranking"] * bool(adds_to_jobs) + ["across_tasks", "robustness"]:
-        if (table := tables[name]).rows:
-            more = f"{len(table.rows) - _MAX_ROWS:,} more rows are in the report. "
-            note = more * (len(table.rows) > _MAX_ROWS) + table.note
-            print_table(replace(table, rows=table.rows[:_MAX_ROWS], note=note).folded())
+    names = ["across_tasks", "robustness"]
+    if jobs > _MAX_ROWS or jobs != len(study.groups) or study.references:
+        names.insert(0, "ranking")  # Otherwise it would repeat the table of jobs.
+    for table in (tables[name] for name in names if tables[name].rows):
+        note = _left_out(len(table.rows) - _MAX_ROWS, "row") + table.note
+        print_table(replace(table, rows=table.rows[:_MAX_ROWS], note=note).folded())
     if leading := _leading(verdicts):
         print()
         print_text(f"Verdicts, with the difference in mean {study.metric}", "bold")
         for comparison in leading:
             print_claim(comparison.claim, comparison.evidence, _COLOURS.get(comparison.verdict, ""))
-        more = f"{len(verdicts.comparisons) - len(leading):,} more are in the report. "
-        print_text(more * (len(leading) < len(verdicts.comparisons)) + verdicts.note, "dim")
+        more = _left_out(len(verdicts.comparisons) - len(leading), "verdict")
+        print_text(more + verdicts.note, "dim")
+    elif jobs > 1:
+        print_text(_nothing_compared(study), "dim")
+
+
+def _left_out(count: int, noun: str) -> str:
+    return f"The report has {counted(count, f'more {noun}')}. " if count > 0 else ""
 
 
 def _leading(verdicts: Verdicts) -> Sequence[Comparison]:
@@ -157,8 +167,7 @@ def _leading(verdicts: Verdicts) -> Sequence[Comparison]:
 def _print_notes(notes: Sequence[str]) -> None:
     for note in notes[:_MAX_ROWS]:
         print_text(note, "yellow")
-    if len(notes) > _MAX_ROWS:
-        print_text(f"{len(notes) - _MAX_ROWS:,} more notes are in the report.", "yellow")
+    print_text(_left_out(len(notes) - _MAX_ROWS, "note"), "yellow")
 
 
 def _incomplete(results: Sequence[Result]) -> list[str]:
@@ -177,21 +186,24 @@ def _title(study: Study) -> str:
 
 
 def _facts(study: Study, results: Sequence[Result]) -> list[str]:
-    varied = ", ".join(dict.fromkeys([*study.contender_keys, *study.condition_keys]))
-    return [
-        counted(len(results), "run"),
-        counted(sum(result.summary["episodes"] for result in results), "episode"),
-        *[f"varying {varied}"] * bool(varied),
-        f"ranked by {study.metric}" + ", lower is better" * (study.sign < 0),
-    ]
+    episodes = sum(result.summary["episodes"] for result in results)
+    facts = [counted(len(results), "run"), counted(episodes, "episode")]
+    if varied := dict.fromkeys([*study.contender_keys, *study.condition_keys]):
+        facts.append(f"varying {', '.join(varied)}")
+    direction = "" if study.settings.higher_is_better else ", lower is better"
+    return [*facts, f"ranked by {study.metric}{direction}"]
 
 
 def _nothing_compared(study: Study) -> str:
-    if len(study.groups) != 1:
+    played = [group for group in study.groups if group.chosen]
+    if len(played) != 1:
         return "Nothing is compared, as no two contenders share a condition; see report.group_by."
-    [group] = study.groups
+    [group] = played
     score = f"{study.metric} of {cell_text(group.estimate)}"
-    return f"{group.contender} has a mean {score} on {group.settings['env']} (95%, {group.basis})."
+    said = f"{group.contender} has a mean {score} on {group.settings['env']} (95%, {group.basis})."
+    if len(group.entries) > 1:
+        said += " To compare its checkpoints, add report.group_by=agent.checkpoint."
+    return said
 
 
 def _publish(
@@ -205,4 +217,4 @@ def _publish(
     keys += [key for key in factors.TRAINING if factors.varies_within(runs, key, keys)]
     sentences = [f"{one.claim}: {one.evidence}." for one in verdicts.comparisons]
     differing = [key for key in keys if key != factors.HASH]
-    return publish(jobs, title, differing, sentences + [verdicts.note] * bool(sentences))
+    return publish(jobs, title, differing, [*sentences, verdicts.note] if sentences else [])

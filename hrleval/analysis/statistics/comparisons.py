@@ -4,21 +4,18 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Literal, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from hrleval.analysis.statistics import samples
-from hrleval.analysis.statistics.robustness import nominals, unperturbed_first
+from hrleval.analysis.statistics.robustness import own_pairs, unperturbed_first
 from hrleval.analysis.statistics.samples import Difference
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.arrangement import Group, Study, on_shared_episodes
 from hrleval.analysis.tables import cell_text, counted
 from hrleval.errors import UserError, unknown
 from hrleval.intervals import CONFIDENCE
-from hrleval.trees import Array
 
 T = TypeVar("T")
 
@@ -59,17 +56,20 @@ class Comparison:
         return remarks
 
     def _outlook(self) -> str:
-        estimate, more, unit = self.difference
-        if more is None:
-            return "no difference seen" if math.isfinite(estimate.low) else "too few scores to test"
-        if more > _HOPELESS:
-            return f"it would take over {counted(_HOPELESS, f'more {unit}')}"
-        return f"it would take about {counted(int(float(f'{more:.2g}')), f'more {unit}')}"
+        estimate, more = self.difference
+        if not more:
+            if math.isfinite(estimate.low):
+                return "the means are equal"
+            return "too few scores to test" if estimate.n < 2 else "they tied every time"
+        if max(more.values()) > _HOPELESS:
+            return "the means are all but equal"
+        rounded = (counted(int(float(f"{n:.2g}")), f"more {unit}") for unit, n in more.items())
+        return f"if real, it would take about {' and '.join(rounded)}"
 
     @property
     def evidence(self) -> str:
         estimate = self.difference.estimate
-        size = "+" * (estimate.value > 0) + cell_text(estimate)
+        size = f"+{cell_text(estimate)}" if estimate.value > 0 else cell_text(estimate)
         return "; ".join([f"{size} ({self.basis})", *self.remarks])
 
 
@@ -85,6 +85,12 @@ class Verdicts:
 
     @property
     def note(self) -> str:
+        rivals = (one for one in self.comparisons if one.a.contender != one.b.contender)
+        if any("episode" in (one.a.unit, one.b.unit) for one in rivals):
+            return f"{self._level()} One training run speaks for its checkpoint, not its method."
+        return self._level()
+
+    def _level(self) -> str:
         if self.family == 1:
             return "The interval is 95%."
         level = f"{100 * self.confidence:.{1 + len(str(self.family))}f}".rstrip("0").rstrip(".")
@@ -97,12 +103,14 @@ class Verdicts:
 def compare(study: Study) -> Verdicts:
     """Contenders against each other, then each against itself without the perturbation."""
     baseline = baseline_of(study)
-    pairs, family = [], 0
+    pairs: list[tuple[Group, Group]] = []
+    family = 0
     for ranked in unperturbed_first(study).values():
         base = next((group for group in ranked if group.contender == baseline), None)
-        shown, possible = pairs_of(ranked, base)
+        testable = [group for group in ranked if group is base or not group.is_one_figure]
+        shown, possible = pairs_of(testable, base)
         pairs, family = pairs + shown, family + possible
-    own = [(group, base) for group, base in nominals(study).items() if group is not base]
+    own = own_pairs(study)
     family += len(own)
     confidence = Verdicts((), family).confidence
     return Verdicts([_comparison(a, b, study.sign, confidence) for a, b in pairs + own], family)
@@ -149,25 +157,19 @@ def _comparison(a: Group, b: Group, sign: int, confidence: float) -> Comparison:
 
 
 def _paired(a: Group, b: Group, confidence: float) -> tuple[Difference, str] | None:
-    """`None` unless most of the shortest run's episodes were played by all."""
-    runs = [*a.runs.values(), *b.runs.values()]
-    seeds = reduce(pd.Index.intersection, (scores.index for scores in runs))
-    if len(seeds) < max(2, min(map(len, runs)) / 2):
+    if not (shared := on_shared_episodes(a, b)):
         return None
-    ours, theirs = _matrix(a, seeds), _matrix(b, seeds)
-    n = counted(len(seeds), "episode")
-    if len(runs) == 2 and a.is_rate:
-        return samples.paired_rate_difference(ours[0], theirs[0], confidence), n
-    if len(runs) > 2 and a.contender == b.contender and list(a.runs) == list(b.runs):
+    ours, theirs = shared
+    n = counted(ours.shape[1], "episode")
+    if len(ours) == len(theirs) == 1:
+        if a.is_rate:
+            return samples.paired_rate_difference(ours[0], theirs[0], confidence), n
+    elif a.contender == b.contender and list(a.runs) == list(b.runs):
         n = f"{len(ours)} paired runs, {n}"  # The same agents on both sides.
-        ours, theirs = ours - theirs, np.zeros((1, len(seeds)))
-    elif len(runs) > 2:
+        ours, theirs = ours - theirs, np.zeros_like(theirs[:1])
+    else:
         n = f"{len(ours)} and {len(theirs)} runs, {n}"
     return samples.paired_difference(ours, theirs, confidence), n
-
-
-def _matrix(group: Group, seeds: pd.Index) -> Array:
-    return np.array([run.to_numpy()[run.index.get_indexer(seeds)] for run in group.runs.values()])
 
 
 def _unpaired(a: Group, b: Group, confidence: float) -> tuple[Difference, str]:

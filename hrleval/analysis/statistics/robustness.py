@@ -1,8 +1,8 @@
 """Score against the strength of a perturbation: the share retained, and the area under that."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ class Curve:
     """The mean of that share over the range of strengths, by the trapezoid rule."""
     mean: Estimate
     """The same of the score itself, which needs no floor."""
+    floor: str
+    """What the shares are measured from."""
 
 
 def distance(study: Study, group: Group) -> float:
@@ -46,8 +48,7 @@ def distance(study: Study, group: Group) -> float:
 
 def _strength(study: Study, group: Group, but: str = "") -> float:
     strengths = factors.strengths(group.settings)
-    keys = [key for key in study.condition_keys if key in strengths and key != but]
-    return sum(abs(strengths[key] - neutral(key)) for key in keys)
+    return sum(strengths.get(key, 0) for key in study.condition_keys if key != but)
 
 
 def unperturbed_first(study: Study) -> dict[str, list[Group]]:
@@ -55,13 +56,20 @@ def unperturbed_first(study: Study) -> dict[str, list[Group]]:
     return dict(sorted(study.rankings.items(), key=lambda item: distance(study, item[1][0]) > 0))
 
 
-def nominals(study: Study) -> dict[Group, Group]:
+def _unperturbed_settings(study: Study, group: Group) -> tuple[object, ...]:
+    keys = [key for key in study.condition_keys if not factors.is_perturbation(key)]
+    return values(group.settings, keys)
+
+
+def _differing_in_perturbation(study: Study, groups: Iterable[Group]) -> Iterable[list[Group]]:
+    return grouped(groups, lambda g: (g.contender, _unperturbed_settings(study, g))).values()
+
+
+def _nominals(study: Study) -> dict[Group, Group]:
     """For each group, the same contender's in the same setting under the least perturbation."""
-    fixed = [key for key in study.condition_keys if not factors.is_perturbation(key)]
-    named = [key for key in study.condition_keys if key not in fixed]
-    played = (group for group in study.groups if group.chosen)
+    named = list(filter(factors.is_perturbation, study.condition_keys))
     found = {}
-    for alike in grouped(played, lambda g: (g.contender, values(g.settings, fixed))).values():
+    for alike in _differing_in_perturbation(study, (g for g in study.groups if g.chosen)):
         sizes = {group: (distance(study, group), _strength(study, group)) for group in alike}
         smallest = min(sizes.values())
         least = [group for group in alike if sizes[group] == smallest]
@@ -74,51 +82,84 @@ def _agreement(a: Group, b: Group, keys: Sequence[str]) -> int:
     return sum(a.settings.get(key) == b.settings.get(key) for key in keys)
 
 
+def own_pairs(study: Study) -> list[tuple[Group, Group]]:
+    """Each group with its nominal. Of those that are all perturbed, the first stands in for it."""
+    nominal = _nominals(study)
+    pairs = [(group, base) for group, base in nominal.items() if group is not base]
+    perturbed = (g for g, base in nominal.items() if g is base and distance(study, g))
+    for first, *others in _differing_in_perturbation(study, perturbed):
+        pairs += [(group, first) for group in others]
+    return pairs
+
+
 def curves(study: Study) -> list[Curve]:
-    nominal = nominals(study)
+    nominal = _nominals(study)
     found = []
     for key in filter(factors.is_perturbation, study.condition_keys):
-        others = [other for other in study.condition_keys if other != key]
-        having = [group for group in nominal if factors.is_number(group.settings.get(key))]
-        lines = grouped(having, lambda g: (g.contender, values(g.settings, others)))  # noqa: B023
-        alone = [line for line in lines.values() if not _strength(study, line[0], but=key)]
-        for groups in alone or lines.values():  # The rest of a grid is for the heat map.
+        for groups in _lines(study, key, nominal):
             points = {float(group.settings[key]): group for group in groups}
-            base = nominal[groups[0]]
-            if base.settings.get(factors.part_of(key)) == "none":
-                points.setdefault(neutral(key), base)
+            base, origin = nominal[groups[0]], neutral(key)
+            if origin is not None and base.settings.get(factors.part_of(key)) == "none":
+                points.setdefault(origin, base)
             if len(points) > 1:
-                run = groups[0].settings
-                active = [
-                    k for k in others if run.get(k) != neutral(k) or k not in factors.strengths(run)
-                ]
-                setting = factors.label(run, active)
+                setting = _what_stays(study, key, groups[0].settings)
                 found.append(_curve(study, key, setting, dict(sorted(points.items())), base))
     return found
 
 
+def _lines(study: Study, key: str, groups: Iterable[Group]) -> list[list[Group]]:
+    """Groups that differ in `key` alone. Of a grid, only the lines through its neutral point."""
+    others = [other for other in study.condition_keys if other != key]
+    having = [group for group in groups if factors.is_number(group.settings.get(key))]
+    lines = list(grouped(having, lambda g: (g.contender, values(g.settings, others))).values())
+    return [line for line in lines if not _strength(study, line[0], but=key)] or lines
+
+
+def _what_stays(study: Study, key: str, run: factors.Flat) -> str:
+    idle = [other for other, strength in factors.strengths(run).items() if not strength]
+    return factors.label(run, [k for k in study.condition_keys if k not in (key, *idle)])
+
+
 def _curve(study: Study, key: str, setting: str, points: dict[float, Group], base: Group) -> Curve:
     strengths, groups = list(points), list(points.values())
-    retained = [_share(study, [group], np.ones(1), base) for group in groups]
     weights = np.trapezoid(np.eye(len(points)), strengths) / (strengths[-1] - strengths[0])
-    area, mean = (
-        _share(study, groups, weights, base),
-        mean_interval(_shared_units(groups) @ weights),
-    )
-    return Curve(key, setting, strengths, groups, retained, area, mean)
+    mean = mean_interval(_shared_units(groups) @ weights)
+    floor, floor_name = _floor(study, base)
+    retained, area = [_UNDEFINED] * len(groups), _UNDEFINED
+    is_perturbed = distance(study, base) if neutral(key) is None else _strength(study, base)
+    if not is_perturbed:
+        nominal, *leads = (_lead(group, floor, study.sign) for group in (base, *groups))
+        retained = [_share([lead], np.ones(1), nominal) for lead in leads]
+        area = _share(leads, weights, nominal)
+    return Curve(key, setting, strengths, groups, retained, area, mean, floor_name)
+
+
+def _floor(study: Study, base: Group) -> tuple[pd.Series, str]:
+    """The score that counts as nothing, by episode seed where that is known, and its name."""
+    if reference := study.references.get(base.settings["env"]):
+        return pd.Series([reference.low]), factors.value_text(reference.low)
+    for group in study.rankings[base.condition]:
+        if group.settings.get("agent") == "random":
+            return next(iter(group.runs.values())), "random"
+    return pd.Series([0.0]), "0"
+
+
+def _lead(group: Group, floor: pd.Series, sign: int) -> Group:
+    """The group with each score as its lead over the floor, so that the floor's error counts."""
+    leads = {
+        name: sign * (scores - floor.reindex(scores.index, fill_value=floor.mean()))
+        for name, scores in group.runs.items()
+    }
+    return replace(group, runs=leads)
+
+
+def _share(groups: Sequence[Group], weights: Array, nominal: Group) -> Estimate:
+    """A weighted mean of scores over the nominal score."""
+    scores = _shared_units([nominal, *groups])
+    return paired_ratio(scores[:, 1:] @ weights, scores[:, 0])
 
 
 def _shared_units(groups: Sequence[Group]) -> Array:
     """A column for each group, and a row for each episode or training run that they all have."""
     samples = pd.concat([group.sample for group in groups], axis=1, join="inner").to_numpy()
     return samples if len({group.unit for group in groups}) == 1 else samples[:0]
-
-
-def _share(study: Study, groups: Sequence[Group], weights: Array, base: Group) -> Estimate:
-    """A weighted mean of scores over the unperturbed score, both measured from the floor."""
-    low, high = study.references.get(base.settings["env"], (0.0, 1.0))
-    sign = np.sign(high - low)
-    if _strength(study, base) or sign != study.sign:
-        return _UNDEFINED
-    above = sign * (_shared_units([base, *groups]) - low)
-    return paired_ratio(above[:, 1:] @ weights, above[:, 0])

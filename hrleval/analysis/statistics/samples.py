@@ -1,7 +1,7 @@
 """Descriptions of one sample, and intervals for the difference or the ratio of two."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,9 @@ Unit: TypeAlias = Literal["episode", "training run"]
 POWER = 0.8
 """The chance of a verdict that `Difference.more` plans for."""
 
+_NEGLIGIBLE = 0.1
+"""A source of error may stay as it is below this share of the variance that a verdict allows."""
+
 
 def interquartile_mean(scores: Array) -> float:
     cut = len(scores) // 4
@@ -27,12 +30,14 @@ def worst_mean(scores: Array, higher_is_better: bool = True) -> float:
     return float(ranked[: -(-len(scores) // 10)].mean())
 
 
+def as_rate(mean: Estimate) -> Estimate:
+    return mean._replace(low=max(mean.low, 0.0), high=min(mean.high, 1.0))
+
+
 class Difference(NamedTuple):
     estimate: Estimate
-    more: int | None = None
-    """How many more units would give a verdict, if the true difference is the observed one."""
-    unit: Unit = "episode"
-    """What is in short supply."""
+    more: Mapping[Unit, int]
+    """How many more of each unit would give a verdict, if the observed difference is the truth."""
 
 
 class _Noise(NamedTuple):
@@ -60,6 +65,11 @@ def paired_difference(a: Array, b: Array, confidence: float = CONFIDENCE) -> Dif
     return _t_difference(float(by_episode.mean()), noises, confidence, method)
 
 
+def two_way_mean(scores: Array) -> Estimate:
+    """The mean of (training runs, shared episodes), with the error of both in its interval."""
+    return paired_difference(scores, np.zeros((1, scores.shape[1]))).estimate
+
+
 def unpaired_difference(
     a: Array, b: Array, units: tuple[Unit, Unit], confidence: float = CONFIDENCE
 ) -> Difference:
@@ -76,34 +86,41 @@ def paired_rate_difference(a: Array, b: Array, confidence: float = CONFIDENCE) -
     half = float(special.ndtri((1 + confidence) / 2)) * error
     value, centre = float(np.mean(a - b)), float(gained - lost)
     estimate = Estimate(value, max(centre - half, -1), min(centre + half, 1), n, "Bonett-Price")
-    return Difference(estimate, _more(value, error, n, confidence))
+    return Difference(estimate, _more(value, [_Noise(error**2, n, "episode")], confidence))
 
 
 def _t_difference(
     value: float, noises: Sequence[_Noise], confidence: float, method: str
 ) -> Difference:
     variance = sum(noise.variance for noise in noises)
+    half, n, more = math.nan, min(noise.n for noise in noises), {}
     if variance > 0:
-        _, n, unit = max(noises)
         freedom = variance**2 / sum(noise.variance**2 / (noise.n - 1) for noise in noises)
         half = float(special.stdtrit(freedom, (1 + confidence) / 2)) * variance**0.5
-        more = _more(value, variance**0.5, n, confidence)
-    else:  # With no spread to go by, agreement counts only once the sign test says that it does.
-        _, n, unit = min(noises)
+        n, more = max(noises).n, _more(value, noises, confidence)
+    elif variance == 0 and value:
+        # With no spread to go by, a difference counts only once the sign test says that it does.
         enough = math.ceil(1 - math.log2(1 - confidence))
-        half = 0.0 if variance == 0 and max(noise.n for noise in noises) >= enough else math.nan
-        more = enough - n if variance == 0 and value else None
-    return Difference(Estimate(value, value - half, value + half, n, method), more, unit)
+        if max(noise.n for noise in noises) >= enough:
+            half = 0.0
+        else:
+            more = {min(noises).unit: enough - n}
+    return Difference(Estimate(value, value - half, value + half, n, method), more)
 
 
-def _more(value: float, error: float, n: int, confidence: float) -> int | None:
-    if abs(value) <= 1e-6 * error:
-        return None
+def _more(value: float, noises: Sequence[_Noise], confidence: float) -> dict[Unit, int]:
+    """Every source of error that matters shrinks alike: more runs do not stand in for episodes."""
+    variance = sum(noise.variance for noise in noises)
+    if abs(value) <= 1e-6 * variance**0.5:
+        return {}
     z = float(special.ndtri((1 + confidence) / 2))
-    needed = (
-        n * ((z + special.ndtri(POWER)) * error / value) ** 2 + z**2 / 2
-    )  # Last term: t, not z.
-    return max(1, math.ceil(needed) - n)
+    allowed = (value / (z + float(special.ndtri(POWER)))) ** 2
+    for_t = z**2 / 2  # A t test needs about this many more than a z test.
+    return {
+        noise.unit: max(1, math.ceil(noise.n * variance / allowed + for_t) - noise.n)
+        for noise in sorted(noises, key=lambda noise: (noise.unit != "training run", noise.n))
+        if noise.variance > _NEGLIGIBLE * min(allowed, variance)
+    }
 
 
 def _noise(sample: Array, unit: Unit) -> _Noise:

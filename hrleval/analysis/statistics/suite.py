@@ -29,6 +29,8 @@ def suites(study: Study) -> list[Suite]:
     references = study.references or _observed_ranges(study)
     if len(references) < 2:
         return []
+    if not study.references and (tied := [env for env in study.envs if env not in references]):
+        study.notes.append(f"Left out across tasks, as all runs score the same: {', '.join(tied)}.")
     runs = [group.settings for group in study.groups if group.chosen]
     keys = [key for key in study.condition_keys if factors.varies_within(runs, key, ["env"])]
     usable = (group for group in study.groups if group.settings["env"] in references)
@@ -47,7 +49,7 @@ def _suite(
     }
     whole = {name: runs for name, runs in played.items() if len(runs) == len(tasks)}
     if partial := [name for name in played if name not in whole]:
-        study.notes.append(f"Not ranked across tasks, for lack of some: {', '.join(partial)}.")
+        study.notes.append(f"Not ranked across tasks, having not played all: {', '.join(partial)}.")
     if len(tasks) < 2 or not whole:
         return None
     generator = np.random.default_rng(0)
@@ -69,5 +71,6 @@ def _observed_ranges(study: Study) -> dict[str, Reference]:
     for env, groups in grouped(study.groups, lambda group: group.settings["env"]).items():
         means = sorted(scores.mean() for group in groups for scores in group.runs.values())
         if means[0] < means[-1]:
-            ranges[env] = Reference(*[means[0], means[-1]][:: study.sign])
+            worst, *_, best = means if study.settings.higher_is_better else reversed(means)
+            ranges[env] = Reference(worst, best)
     return ranges

@@ -3,30 +3,29 @@
 import math
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from hrleval.analysis.canvas import MAX_PANELS, STYLE, grid
+from hrleval.analysis.canvas import BLUE, GREY, MAX_PANELS, RED, STYLE, grid, rendered
 from hrleval.analysis.stress.result import BreakingPoint, Stressed
 from hrleval.analysis.stress.text import definition, finding, name_of
+from hrleval.files import write_whole
 
-_BLUE, _RED, _GREY = "#0072b2", "#d55e00", "#8c8c8c"
-_STAGES = {
-    "search": {"color": _GREY, "label": "search", "linestyle": ":", "marker": "."},
-    "confirm": {"color": _BLUE, "label": "fresh episodes, 95%", "marker": "o", "markersize": 3.5},
+_STAGES: dict[str, dict[str, Any]] = {
+    "search": {"color": GREY, "label": "search", "linestyle": ":", "marker": "."},
+    "confirm": {"color": BLUE, "label": "fresh episodes, 95%", "marker": "o", "markersize": 3.5},
 }
 _LOWEST, _HIGHEST = -0.5, 1.5
 
 
 def draw(result: Stressed, title: str, folder: Path) -> None:
     with matplotlib.rc_context(STYLE):
-        figure = _figure(result, title)
-        figure.savefig(folder / "stress.png", dpi=150)
-        figure.set_layout_engine("none")
-        figure.savefig(folder / "stress.pdf")
+        for kind, content in rendered(_figure(result, title), "png", "pdf").items():
+            write_whole(folder / f"stress.{kind}", content)
 
 
 def _figure(result: Stressed, title: str) -> Figure:
@@ -39,8 +38,9 @@ def _figure(result: Stressed, title: str) -> Figure:
         legend |= dict(zip(labels, handles, strict=True))
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend))
     figure.supylabel("share kept of the lead over the floor", size="medium")
-    cut = f" Drawn: the first {MAX_PANELS} of {len(points)}." * (len(points) > MAX_PANELS)
-    lines = [f"Breaking points: {title}", definition(result) + cut]
+    lines = [f"Breaking points: {title}", definition(result)]
+    if len(points) > MAX_PANELS:
+        lines.append(f"Drawn: the first {MAX_PANELS} of {len(points)}.")
     width = int(figure.get_figwidth() * 14)
     figure.suptitle("\n".join(textwrap.fill(line, width) for line in lines), size="medium")
     return figure
@@ -57,15 +57,15 @@ def _panel(axes: Axes, point: BreakingPoint, share: float) -> None:
         axes.plot(list(kept), [mean.value for mean in kept.values()], linewidth=1, **style)
         if stage == "confirm":
             lows, highs = [m.low for m in kept.values()], [m.high for m in kept.values()]
-            axes.vlines(list(kept), lows, highs, color=_BLUE, linewidth=1)
+            axes.vlines(list(kept), lows, highs, color=BLUE, linewidth=1)
     if failed := [place(p.strength) for p in point.points if p.verdict == "errors"]:
         axes.plot(failed, [0] * len(failed), "kx", label="errors")
-    axes.axhline(share, color=_RED, linewidth=1, linestyle="--", label="threshold")
+    axes.axhline(share, color=RED, linewidth=1, linestyle="--", label="threshold")
 
     weakest = place(min((p.strength for p in point.points), key=point.distance))
     if point.high is not None:
         ends = place(point.low) or weakest, place(point.high)
-        axes.axvspan(*ends, color=_RED, alpha=0.2, linewidth=0, label="breaking point")
+        axes.axvspan(*ends, color=RED, alpha=0.2, linewidth=0, label="breaking point")
     _scale(axes, decades=abs(math.log10(place(point.limit) / weakest)))
     if point.unit == "factor" and point.direction == "down":
         axes.invert_xaxis()

@@ -115,7 +115,7 @@ def _summary(result: Stressed, trials: Trials) -> dict[str, Any]:
     Only errors in confirming episodes count: the scan may well go further than a simulator can.
     """
     rows = trials.rows
-    summary = {
+    summary: dict[str, Any] = {
         "episodes": len(rows),
         "steps": int(rows["length"].sum()),
         "batches": trials.batches,

@@ -48,7 +48,7 @@ class Breaking(Settings):
     def plan(self, perturbations: Mapping[str, PerturbationSettings]) -> "Plan":
         parts = {key: part for key, part in perturbations.items() if isinstance(part, Adjustable)}
         configured = _configured(parts)
-        limits = {key: value for key, value in configured.items() if isinstance(value, tuple)}
+        limits: dict[str, Limit] = {k: v for k, v in configured.items() if isinstance(v, tuple)}
         limits |= {_full_key(name, parts): limit for name, limit in self.limits.items()}
         named = [_full_key(name, parts) for name in self.parameters] or [
             key for key in configured if _strength(key, parts).neutral is not None or key in limits

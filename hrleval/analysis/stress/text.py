@@ -66,7 +66,6 @@ def print_stressed(result: Stressed, title: str) -> None:
             "Play more episodes, or set stress.floor."
         )
         return
-    several = len({point.scale for point in points}) > 1
     rows = [
         {"rank": _rank(point), "parameter": name_of(point, points), "result": finding(point)}
         | ({"ranked by": _scale(point)} if len(points) > 1 else {})
@@ -76,9 +75,9 @@ def print_stressed(result: Stressed, title: str) -> None:
         definition(result),
         f"In brackets, where it last clearly holds and is first clearly broken: {result.method}, "
         f"n={result.n}, none of them used in the search.",
-        "Different units do not compare; to rank them together, give each its stress.limits."
-        * several,
     ]
+    if len({point.scale for point in points}) > 1:
+        notes.append("Different units do not compare; to rank them, give each its stress.limits.")
     print_table(Table(f"Breaking points: {title}", rows, ["rank", "parameter"]))
     for note in notes:
         print_text(note, "dim")

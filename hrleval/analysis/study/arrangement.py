@@ -4,13 +4,13 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis.statistics.samples import Unit
+from hrleval.analysis.statistics.samples import Unit, as_rate
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import Flat, grouped, values
 from hrleval.analysis.study.published import Reference
@@ -20,6 +20,7 @@ from hrleval.analysis.tables import counted
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result
 from hrleval.intervals import Estimate, mean_interval, rate_interval
+from hrleval.trees import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +72,19 @@ class Group:
         if self.is_rate and self.unit == "episode":
             return rate_interval(round(self.sample.sum()), len(self.sample))
         mean = mean_interval(self.sample)
-        if self.is_rate:
-            return mean._replace(low=max(mean.low, 0.0), high=min(mean.high, 1.0))
-        return mean
+        return as_rate(mean) if self.is_rate else mean
 
     @property
     def basis(self) -> str:
         """The interval's method and n."""
-        if not self.chosen and len(self.runs) == 1:
-            return "as published" + f", +/- {self.spread or 0:g}" * (self.spread is not None)
+        if self.is_one_figure:
+            return "as published" if self.spread is None else f"as published, +/- {self.spread:g}"
         return f"{self.estimate.method}, {counted(self.estimate.n, self.unit)}"
+
+    @property
+    def is_one_figure(self) -> bool:
+        """Whether this is a single published score, which allows no interval and no verdict."""
+        return not self.chosen and len(self.runs) == 1
 
     @property
     def is_complete(self) -> bool:
@@ -116,8 +120,20 @@ class Study:
         }
 
 
+def on_shared_episodes(*groups: Group) -> list[Array] | None:
+    """Each group's scores as (training runs, episodes that all played); `None` if those are few."""
+    runs = [scores for group in groups for scores in group.runs.values()]
+    seeds = reduce(pd.Index.intersection, (scores.index for scores in runs))
+    if len(seeds) < max(2, min(map(len, runs)) / 2):
+        return None
+    return [
+        np.array([run.to_numpy()[run.index.get_indexer(seeds)] for run in group.runs.values()])
+        for group in groups
+    ]
+
+
 def arrange(results: Sequence[Result], settings: ReportSettings) -> Study:
-    runs, keys = factors.factors_of([result.manifest for result in results])
+    runs, keys = factors.factors_of([result.manifest for result in results], settings.group_by)
     contender_keys, condition_keys = _split(runs, keys, settings.group_by)
     metric, notes = _metric(runs, results, settings)
     identity = [*condition_keys, *contender_keys, *keys, *factors.TRAINING]
@@ -200,8 +216,10 @@ def _groups(study: Study, entries: Sequence[Entry]) -> list[Group]:
 
 
 def _contender_names(keys: Sequence[str], entries: Sequence[Entry]) -> dict[Entry, str]:
-    """Paths lose the folder that they share."""
+    """Paths lose the folder that they share, and a method needs no word on what loads it."""
     shown = [dict(entry.settings) for entry in entries]
+    if "method" in keys and not factors.varies_within(shown, "agent", ["method"]):
+        keys = [key for key in keys if key != "agent"]
     for key in keys:
         paths = [run for run in shown if isinstance(run.get(key), str)]
         shared = os.path.commonprefix([run[key] for run in paths]).rfind("/") + 1  # noqa: RUF071

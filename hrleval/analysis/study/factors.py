@@ -21,6 +21,7 @@ SAMPLING = ("episodes", "seed", "episode_seeds", "precision", "metric", "metrics
 HASH = "agent.sha256"
 """Stands for the content of all of the agent's files."""
 
+_TIMINGS = ("start", "duration", "every")
 _ORDER = ("agent", "method", "labels", "env", "perturbation", "also")
 
 
@@ -50,10 +51,15 @@ def settings_of(manifest: Manifest) -> Flat:
     return flat
 
 
-def factors_of(manifests: Sequence[Manifest]) -> tuple[list[Flat], list[str]]:
-    """Each run's settings, and the keys of those that make the runs evaluate different things."""
+def factors_of(
+    manifests: Sequence[Manifest], keep: Sequence[str] = ()
+) -> tuple[list[Flat], list[str]]:
+    """Each run's settings, and the keys of those that make the runs evaluate different things.
+
+    Paths that only follow the labels are left out of the settings, unless named in `keep`.
+    """
     runs = [settings_of(manifest) for manifest in manifests]
-    _forget_implied_paths(runs, manifests)
+    _forget_implied_paths(runs, manifests, keep)
     ignored = (*NOT_EVALUATED, *SAMPLING, *TRAINING)
     keys = [key for key in differing(runs) if key != HASH and root(key) not in ignored]
     keys = [key for key in keys if not _follows_its_part(key, runs)]
@@ -62,7 +68,9 @@ def factors_of(manifests: Sequence[Manifest]) -> tuple[list[Flat], list[str]]:
     return runs, keys
 
 
-def _forget_implied_paths(runs: list[Flat], manifests: Sequence[Manifest]) -> None:
+def _forget_implied_paths(
+    runs: list[Flat], manifests: Sequence[Manifest], keep: Sequence[str]
+) -> None:
     """Where the labels already say which files were read, their paths add nothing."""
     own = {key for run in runs for key in run if root(key) == "labels"}
     labels = ("agent", "method", "env", *TRAINING, *own)
@@ -74,7 +82,7 @@ def _forget_implied_paths(runs: list[Flat], manifests: Sequence[Manifest]) -> No
             roles = {f"agent.{role}" for role in manifests[i].files}
             for key, value in list(runs[i].items()):
                 named = isinstance(value, str) and value.rpartition("/")[2] in names
-                if key.startswith("agent.") and (named or key in roles):
+                if key.startswith("agent.") and (named or key in roles) and key not in keep:
                     del runs[i][key]
 
 
@@ -119,13 +127,20 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def neutral(key: str) -> float:
-    """The strength at which a perturbation does nothing."""
-    return 1.0 if ".scale." in key else 0.0
+def neutral(key: str) -> float | None:
+    """Where a perturbation's number does nothing. An absolute value or a timing always counts."""
+    if ".scale." in key:
+        return 1.0
+    return None if ".set." in key or key.rpartition(".")[2] in _TIMINGS else 0.0
 
 
 def strengths(run: Flat) -> dict[str, float]:
-    return {key: value for key, value in run.items() if is_perturbation(key) and is_number(value)}
+    """How far each of the perturbations' numbers is from its neutral value, if it has one."""
+    return {
+        key: abs(value - origin)
+        for key, value in run.items()
+        if is_perturbation(key) and is_number(value) and (origin := neutral(key)) is not None
+    }
 
 
 def values(run: Flat, keys: Iterable[str]) -> tuple[Any, ...]:

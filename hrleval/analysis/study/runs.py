@@ -85,14 +85,11 @@ def join(results: Sequence[Result]) -> Result:
 def _unplayed(results: Sequence[Result]) -> int:
     """Of runs with the same list of episodes, the longest plan holds; other lists add to it."""
     lists = grouped(results, lambda r: str([r.manifest.config.get(k) for k in _LIST_KEYS]))
-    return sum(
-        max(
-            0,
-            max(map(_whole_plan, alike))
-            - pd.concat(r.episodes["episode"] for r in alike).nunique(),
-        )
-        for alike in lists.values()
-    )
+    unplayed = 0
+    for alike in lists.values():
+        played = pd.concat(result.episodes["episode"] for result in alike).nunique()
+        unplayed += max(0, max(map(_whole_plan, alike)) - played)
+    return unplayed
 
 
 def _whole_plan(result: Result) -> int:
@@ -123,4 +120,4 @@ def _missing_shards(parts: Sequence[Result]) -> list[str]:
     found = {part.manifest.config["shard"] for part in parts}
     total = int(min(found).rpartition("/")[2])
     lacking = [name for i in range(total) if (name := f"{i + 1}/{total}") not in found]
-    return [f"Missing shards of '{parts[0].folder}': {', '.join(lacking)}."] * bool(lacking)
+    return [f"Missing shards of '{parts[0].folder}': {', '.join(lacking)}."] if lacking else []

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from tqdm import tqdm
 
 from hrleval.errors import UserError
+from hrleval.evaluation import wandb_client as client
 from hrleval.evaluation import wandb_layout as layout
 from hrleval.evaluation.manifest import Manifest
 from hrleval.files import sha256
@@ -27,8 +28,8 @@ def is_wandb(text: str) -> bool:
 def download(url: str, into: Path) -> list[Path]:
     """One run, or all the evaluations of a project, each as a folder under `into`."""
     entity, project, run_id = _parse(url)
-    api = layout.connect()
-    with layout.explained():
+    api = client.connect()
+    with client.explained():
         path = f"{entity}/{project}"
         ids = [run_id] if run_id else [run.id for run in api.runs(path, {"jobType": "evaluate"})]
         folders = []
@@ -55,11 +56,11 @@ def download_files(folder: Path, into: Path) -> dict[str, Path]:
     missing = UserError(f"the checkpoint of '{folder}' is not on W&B; give agent.checkpoint=PATH")
     if link is None or not link.online:
         raise missing
-    api = layout.connect()
+    api = client.connect()
     artifact, entries = layout.checkpoint_artifact(manifest)
     targets = {role: into / path for role, path in _relative_paths(manifest).items()}
     into.mkdir(parents=True, exist_ok=True)
-    with layout.explained(), tempfile.TemporaryDirectory(dir=into) as scratch:
+    with client.explained(), tempfile.TemporaryDirectory(dir=into) as scratch:
         name = f"{link.entity or api.default_entity}/{link.project}/{artifact}:latest"
         if not api.artifact_exists(name):
             raise missing
@@ -92,7 +93,7 @@ def _parse(url: str) -> tuple[str, str, str | None]:
     if not match:
         raise UserError(f"'{url}' is not {_FORMS}")
     if is_web:  # The key goes only to the server that the user set up, whatever a link names.
-        site = layout.client().setup().settings.app_url
+        site = client.module().setup().settings.app_url
         if parts.netloc.lower().removeprefix("www.") != urlsplit(site).netloc:
             raise UserError(f"'{url}' is not on {site}; set WANDB_BASE_URL to use another server")
     return unquote(match[1]), unquote(match[2]), match[3]

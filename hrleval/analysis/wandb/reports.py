@@ -9,10 +9,15 @@ from typing import Any
 
 from tqdm import tqdm
 
+from hrleval.analysis.report.exports import to_markdown
+from hrleval.analysis.study.factors import value_text
+from hrleval.analysis.tables import Table, mean_of
 from hrleval.errors import UserError, missing_extra
+from hrleval.evaluation import wandb_client as client
 from hrleval.evaluation import wandb_layout as layout
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.wandb_layout import Link
+from hrleval.intervals import Estimate
 
 _MAX_TITLE = 128
 _WIDTH, _HEIGHT = 24, 10
@@ -28,6 +33,7 @@ class _Run:
     link: Link
     config: dict[str, Any]
     summary: dict[str, float]
+    mean_return: Estimate
 
 
 def publish(
@@ -35,8 +41,7 @@ def publish(
 ) -> str:
     """Upload the runs that the server lacks, save a report on them all, and return its link.
 
-    `differing` are dotted keys of the config. Results that are not finished run folders, such as
-    a paper's scores, appear only in the verdicts.
+    `differing` are dotted keys of the config. Runs that were cut short are only in the verdicts.
     """
     wr = _workspaces()
     finished = {
@@ -46,13 +51,18 @@ def publish(
     }
     if not finished:
         raise UserError("a W&B report needs at least one finished run folder")
-    api = layout.connect()
+    api = client.connect()
     runs = [
-        _Run(link, layout.flat_config(result.manifest), layout.flat_summary(result.summary))
+        _Run(
+            link,
+            layout.flat_config(result.manifest),
+            layout.flat_summary(result.summary),
+            mean_of(result, "return"),
+        )
         for link, result in zip(_sync(list(finished)), finished.values(), strict=True)
     ]
     keys = list(dict.fromkeys(map(layout.flat_key, differing)))
-    with layout.explained():
+    with client.explained():
         builder = _Builder(runs, keys, api.default_entity)
         has_videos = any(map(layout.videos, finished))
         report = wr.Report(
@@ -68,7 +78,7 @@ def publish(
 
 
 def _workspaces() -> Any:
-    layout.client()
+    client.module()
     try:
         import wandb_workspaces.reports.v2 as wr
     except ImportError as error:
@@ -83,7 +93,7 @@ def _sync(folders: Sequence[Path]) -> list[Link]:
     links = []
     for folder, found in zip(tqdm(folders, "upload", leave=False), known, strict=True):
         link = found or Link(entity=first.entity, project=first.project)
-        links.append(link if link.is_uploaded(folder) else layout.upload(folder, link))
+        links.append(link if link.is_uploaded(folder) else client.upload(folder, link))
     return links
 
 
@@ -113,13 +123,12 @@ class _Builder:
 
     def _table(self) -> str:
         keys = list(dict.fromkeys(["agent", *self._keys]))
-        rows = [[*map(_escape, keys), "episodes", "mean return", "95% interval (Student t)"]]
-        rows.append(["---"] * len(rows[0]))
-        for run in self._runs:
-            low, mean, high = (f"{run.summary[k]:.4g}" if k in run.summary else "" for k in _RETURN)
-            settings = [_escape(run.config.get(key)) for key in keys]
-            rows.append([*settings, str(run.summary["episodes"]), mean, low and f"{low} to {high}"])
-        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        rows = [
+            {key: value_text(run.config.get(key)) for key in keys}
+            | {"episodes": run.mean_return.n, "mean return": run.mean_return}
+            for run in self._runs
+        ]
+        return to_markdown(Table("Scores", rows, keys, "95% Student t intervals over episodes."))
 
     def _bars(self) -> list[Any]:
         """W&B's own error bars are spreads across runs, so our bounds get bars of their own."""
@@ -180,9 +189,3 @@ class _Builder:
 
     def _home(self, run: _Run) -> tuple[str | None, str]:
         return run.link.entity or self._default_entity, run.link.project
-
-
-def _escape(value: object) -> str:
-    """One cell of a Markdown table."""
-    text = "" if value is None else " ".join(str(value).split())
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", text)
