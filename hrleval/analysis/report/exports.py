@@ -27,7 +27,7 @@ def to_csv(table: Table) -> str:
     present = {name for row in rows for name in row}
     columns = [name for name in dict.fromkeys(names) if name in present]
     text = io.StringIO()
-    lines = [columns, *([row.get(name) for name in columns] for row in rows)]
+    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
     return text.getvalue()
 
@@ -65,7 +65,10 @@ def _markdown(cell: Any) -> str:
 def to_latex(table: Table) -> str:
     """A `tabular` for the booktabs package, to `\\input` into a `table`."""
     alignment = "".join("r" if name in table.numeric_columns else "l" for name in table.columns)
-    cells = [table.columns, *([row.get(name) for name in table.columns] for row in table.rows)]
+    cells: list[list[Any]] = [
+        table.columns,
+        *([row.get(name) for name in table.columns] for row in table.rows),
+    ]
     heading, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
     lines = [
         f"% {table.title}. {table.note}".rstrip(),

@@ -32,7 +32,8 @@ def worst_videos(study: Study) -> tuple[list[Video], int]:
     """Each group's worst recording, then its next, within the budget; and how many there are."""
     ranked = [sorted(_videos(study, g), key=lambda v: study.sign * v.score) for g in study.groups]
     in_turn = [video for turn in itertools.zip_longest(*ranked) for video in turn if video]
-    kept, left = [], VIDEO_BYTES
+    kept: list[Video] = []
+    left = VIDEO_BYTES
     for video in in_turn:
         if len(kept) < MAX_VIDEOS and (size := video.path.stat().st_size) <= left:
             kept.append(video)

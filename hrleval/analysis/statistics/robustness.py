@@ -122,7 +122,7 @@ def _what_stays(study: Study, key: str, run: factors.Flat) -> str:
 
 def _curve(study: Study, key: str, setting: str, points: dict[float, Group], base: Group) -> Curve:
     strengths, groups = list(points), list(points.values())
-    weights = np.trapezoid(np.eye(len(points)), strengths) / (strengths[-1] - strengths[0])
+    weights = np.asarray(np.trapezoid(np.eye(len(points)), strengths) / np.ptp(strengths))
     mean = mean_interval(_shared_units(groups) @ weights)
     floor, floor_name = _floor(study, base)
     retained, area = [_UNDEFINED] * len(groups), _UNDEFINED

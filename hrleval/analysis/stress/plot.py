@@ -31,12 +31,12 @@ def draw(result: Stressed, title: str, folder: Path) -> None:
 def _figure(result: Stressed, title: str) -> Figure:
     points = result.breaking_points
     figure, panels = grid({name_of(point, points): point for point in points}, height=3.2)
-    legend = {}
+    legend: dict[str, Any] = {}
     for axes, point in panels:
         _panel(axes, point, result.share)
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend))
+    figure.legend(legend.values(), list(legend), loc="outside lower center", ncols=len(legend))
     figure.supylabel("share kept of the lead over the floor", size="medium")
     lines = [f"Breaking points: {title}", definition(result)]
     if len(points) > MAX_PANELS:

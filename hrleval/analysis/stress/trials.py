@@ -58,7 +58,11 @@ class Trials:
 
     def _list(self, trial: Trial) -> list[Episode]:
         parameters = dict(self._neutral)
-        labels = {"batch": self.batches, "stage": trial.stage, "player": trial.player}
+        labels: dict[str, object] = {
+            "batch": self.batches,
+            "stage": trial.stage,
+            "player": trial.player,
+        }
         if trial.key is not None and trial.value is not None:
             parameters[trial.key] = trial.value
         labels |= {"parameter": trial.key, "strength": trial.value}

@@ -237,7 +237,7 @@ def _is_held_out(scores: pd.Series) -> Any:
 def _merits(study: Study, entries: Sequence[Entry]) -> dict[Entry, float]:
     """How each checkpoint did on the episodes kept for choosing, over all of its conditions."""
     keys = [*study.contender_keys, "env", *factors.TRAINING]
-    merits = {}
+    merits: dict[Entry, float] = {}
     for same in grouped(entries, lambda entry: values(entry.settings, keys)).values():
         means = [entry.scores[~_is_held_out(entry.scores)].mean() for entry in same]
         merits |= dict.fromkeys(same, study.sign * float(np.mean(means)))
