@@ -17,7 +17,10 @@ class HighLevelPpo(PpoSettings):
     """PPO, with the high level's defaults."""
 
     steps: Count = 4_000_000
+    epochs: Count = 4
+    minibatches: Count = 4
     discount: Share = 0.98
+    learning_rate: Positive = 3e-4
 
 
 @settings
@@ -55,11 +58,11 @@ class HighLevelRecipe(Settings):
 
     hidden: tuple[Count, ...] = (128, 128)
     """Layer widths of the subset, goal and value networks."""
-    initial_log_std: float = -0.4
+    initial_log_std: float = -0.7
     """Of the goal, before its tanh."""
     progress_reward: NonNegative = 0.2
     """Shaping, in training only: paid for each unit gained in the first displacement feature."""
-    fall_penalty: NonNegative = 2.0
+    fall_penalty: NonNegative = 3.0
     """Shaping, in training only: taken when the robot falls, on top of the task's own penalty."""
     validation_episodes: Count = 128
     """The best of the periodic checkpoints is chosen on this many episodes kept for that alone."""

@@ -1,7 +1,7 @@
 """Which inputs our networks read, scaled to about unit size, and the robot's mirror symmetry."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -41,7 +41,15 @@ _WALKER = Profile(
     subsets="0#1#2#3+4#5+6",
 )
 _HUMANOID_SUBSETS = "0+3#2+3#3+4#3+6+7+8#3+9+10+11"
-_TASK_SCALING = {"next_hurdle": [(2.0, 0.6), (0.4, 8.0), (1.0, 1.0)]}
+_TASK_INPUTS = {
+    "next_hurdle": (
+        Input(index=0, shift=2.0, scale=0.6),
+        # The distance again, magnified over the last strides, where timing matters.
+        *(Input(index=0, shift=near, scale=3.0, squash=True) for near in (0.3, 0.8, 1.4)),
+        Input(index=1, shift=0.4, scale=8.0),
+        Input(index=2, shift=1.0),
+    )
+}
 
 
 def profile_for(space: GoalSpace, robot_size: int) -> Profile:
@@ -82,11 +90,13 @@ def high_level_selection(
     """Reads `Interface.high_level_input`, given the size of each part of the observation."""
     selection, start = [], 0
     for key in sorted(set(sizes) - {space.key}):
-        scaling = profile.sensors if key == space.robot_key else _task_scaling(key, sizes[key])
-        selection += [
-            Input(index=start + i, shift=shift, scale=scale)
-            for i, (shift, scale) in sorted(scaling.items())
-        ]
+        if key == space.robot_key:
+            own = tuple(
+                Input(index=i, shift=a, scale=b) for i, (a, b) in sorted(profile.sensors.items())
+            )
+        else:
+            own = _TASK_INPUTS.get(key) or tuple(Input(index=i) for i in range(sizes[key]))
+        selection += [replace(entry, index=start + entry.index) for entry in own]
         start += sizes[key]
     return tuple(selection)
 
@@ -105,10 +115,6 @@ def mirror_orders(
     mask = {slots + len(place) + a: slots + len(place) + b for a, b in goal.items()}
     inputs = _swapped(2 * slots + len(place), goal | sensors | mask)
     return inputs, _swapped(actions, profile.twin_actions)
-
-
-def _task_scaling(key: str, size: int) -> dict[int, tuple[float, float]]:
-    return dict(enumerate(_TASK_SCALING.get(key, size * [(0.0, 1.0)])))
 
 
 def _skill_positions(interface: Interface, robot_size: int) -> dict[int, int]:
