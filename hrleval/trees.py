@@ -1,6 +1,6 @@
 """Batches of observations: one array, or a dictionary of arrays, with a row per slot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,17 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     if isinstance(tree, dict):
         return {k: tree_map(function, v, *(o[k] for o in others)) for k, v in tree.items()}
     return function(tree, *others)
+
+
+def leaves(
+    tree: Tree, separator: str = ".", path: tuple[str, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dictionaries, or of a `Dict` space, under their joined keys."""
+    if isinstance(tree, Mapping):
+        for key, part in tree.items():
+            yield from leaves(part, separator, (*path, str(key)))
+    else:
+        yield separator.join(path), tree
 
 
 def take(tree: Tree, rows: Any) -> Tree:

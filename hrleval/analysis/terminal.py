@@ -56,7 +56,14 @@ def _setting(value: Any) -> str:
 def _scores(run: Flat, result: Result) -> dict[str, Any]:
     summary = result.summary
     n = summary["episodes"]
-    means = dict.fromkeys([run.get("metric", "return"), "return", "length"])
+    means = dict.fromkeys(
+        [
+            run.get("metric", "return"),
+            "return",
+            "length",
+            *result.manifest.config.get("metrics", ()),
+        ]
+    )
     return {
         "n": n if summary["complete"] else f"*{n}/{summary['planned']}",
         **{name: mean_of(result, name) for name in means if f"{name}_mean" in summary},

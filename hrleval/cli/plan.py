@@ -54,6 +54,8 @@ def plan_jobs(
     jobs = [[*values, *file] for file, values in itertools.islice(crossed, MAX_JOBS + 1)]
     if len(jobs) > MAX_JOBS:
         raise UserError(f"the sweep over {', '.join(swept)} has more than {MAX_JOBS:,} jobs")
+    if "agent" in swept and checkpoints is None:
+        jobs = list(map(_plain_baseline, jobs))
     return Plan([[*_implied(job, parser), *job] for job in jobs], swept)
 
 
@@ -103,6 +105,12 @@ def _file_overrides(file: LabelledFile, given: Mapping[str, str]) -> list[str]:
     if twice := sorted(set(values) & set(given)):
         raise UserError(f"{twice[0]} comes from checkpoints=, so it cannot be set as well")
     return [f"++{key}={quote(v) if isinstance(v, str) else v}" for key, v in values.items()]
+
+
+def _plain_baseline(job: list[str]) -> list[str]:
+    """In `agent=sb3,random agent.checkpoint=X`, the agent's settings are not for the baseline."""
+    is_baseline = "agent=random" in job
+    return [each for each in job if not (is_baseline and key_of(each).startswith("agent."))]
 
 
 def _implied(job: Sequence[str], parser: OverridesParser) -> Iterator[str]:

@@ -83,8 +83,11 @@ def read_rows(path: Path) -> pd.DataFrame:
 
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = with_failures(rows.astype({"return": float}))
-    return rows.sort_values("episode", ignore_index=True)
+    if rows["return"].dtype != float:
+        rows = rows.astype({"return": float})
+    if not rows["episode"].is_monotonic_increasing:
+        rows = rows.sort_values("episode", ignore_index=True)
+    return with_failures(rows)
 
 
 def _whole_lines(path: Path) -> str:

@@ -83,7 +83,9 @@ class Manifest(Settings):
     """The device that `device` resolved to."""
     num_envs: int | None = None
     """The batch size that `num_envs` resolved to."""
-    started: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    started: str = Field(
+        default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds")
+    )
     versions: dict[str, str] = Field(default_factory=_versions)
     machine: str = Field(default_factory=platform.platform)
     commit: str | None = Field(default_factory=_commit)

@@ -1,7 +1,6 @@
 """`trajectories=true`: every step of every episode, a NumPy archive for each."""
 
 import io
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from hrleval.evaluation.loop import Transition
 from hrleval.evaluation.observers import Observer
 from hrleval.files import write_whole
-from hrleval.trees import Array, Tree, put, take, tree_map
+from hrleval.trees import Array, Tree, leaves, put, take, tree_map
 
 _FIRST_CAPACITY = 64
 
@@ -47,7 +46,7 @@ class Trajectories(Observer):
             transition.next_observation,
         )
         archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, **dict(_flattened(episode)))
+        np.savez(archive, allow_pickle=False, **dict(leaves(episode, "/")))
         name = f"episode-{transition.episodes[row].index}.npz"
         write_whole(self._folder / name, archive.getvalue())
 
@@ -60,11 +59,3 @@ def _doubled(buffer: Array) -> Array:
     larger = np.zeros((slots, 2 * capacity, *shape), buffer.dtype)
     larger[:, :capacity] = buffer
     return larger
-
-
-def _flattened(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Array]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}/")
-        else:
-            yield f"{prefix}{key}", value

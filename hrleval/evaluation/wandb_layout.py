@@ -21,6 +21,7 @@ from hrleval.errors import UserError
 from hrleval.evaluation.manifest import Manifest
 from hrleval.files import read_json, sha256, write_json
 from hrleval.settings import Settings, describe_invalid, settings
+from hrleval.trees import leaves
 
 PROJECT = "hrleval"
 
@@ -126,14 +127,8 @@ def flat_summary(summary: Mapping[str, Any]) -> dict[str, float]:
     return {key: value for key, value in _flatten(named).items() if isinstance(value, int | float)}
 
 
-def _flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, Mapping):
-            flat |= _flatten(value, f"{prefix}{key}.")
-        else:
-            flat[flat_key(prefix + key)] = value
-    return flat
+def _flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
+    return {flat_key(key): value for key, value in leaves(nested)}
 
 
 def folder_artifact(run_id: str) -> str:

@@ -1,7 +1,7 @@
 """A space taken apart into its arrays, and the entries of each that the user chose."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 from pydantic import BeforeValidator, Field
 
 from hrleval.errors import UserError, unknown
-from hrleval.trees import Array, Tree
+from hrleval.trees import Array, leaves
 
 Entries = Annotated[
     tuple[str, ...],
@@ -63,20 +63,11 @@ def require_continuous(actions: Channel, perturbation: str) -> None:
         )
 
 
-def by_key(tree: Tree, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """The leaves of a dictionary, or of a `Dict` space, under their dotted keys."""
-    if isinstance(tree, dict | spaces.Dict):
-        for key, part in tree.items():
-            yield from by_key(part, (*path, str(key)))
-    else:
-        yield ".".join(path), tree
-
-
 def choose(space: Space[Any], entries: Sequence[str] | None) -> list[Channel]:
     """The channels in which `entries` choose something; by default, all of everything."""
     channels = {
         key: Channel(key, part, np.full(part.shape or (), entries is None))
-        for key, part in by_key(space)
+        for key, part in leaves(space)
     }
     for entry in entries or ():
         whole = [c for key, c in channels.items() if f"{key}.".startswith(f"{entry}.")]

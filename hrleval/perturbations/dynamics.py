@@ -9,12 +9,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from hrleval.errors import UserError, unknown
-from hrleval.perturbations.channels import by_key
 from hrleval.perturbations.strengths import Adjustable, Strength
 from hrleval.protocols import Columns, Episode, Perturbation, PerturbationContext
 from hrleval.settings import settings
 from hrleval.streams import Streams
-from hrleval.trees import Array
+from hrleval.trees import Array, leaves
 
 _KINDS = {"scale": Strength(neutral=1.0), "set": Strength(neutral=None, low=-math.inf)}
 
@@ -23,7 +22,7 @@ def _flatten(given: Any) -> Any:
     """The command line nests `mass.torso`; anything but numbers and ranges is refused by name."""
     if not isinstance(given, Mapping):
         raise UserError(f"name the parameter too, as in scale.mass={given} or set.gravity={given}")
-    flat = dict(by_key(dict(given)))
+    flat = dict(leaves(dict(given)))
     for name, value in flat.items():
         ends = value if isinstance(value, list | tuple) else (value, value)
         numbers = all(isinstance(e, int | float) and not isinstance(e, bool) for e in ends)
@@ -53,7 +52,7 @@ class Dynamics(Adjustable):
 
     def values(self) -> dict[str, float | tuple[float, float]]:
         """By strength key: `{"scale.mass": 2.0}`."""
-        return dict(by_key({"scale": self.scale, "set": self.set}))
+        return dict(leaves({"scale": self.scale, "set": self.set}))
 
     def strengths(self) -> dict[str, Strength]:
         return {name: self.strength(name) for name in self.values()}

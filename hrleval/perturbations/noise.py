@@ -10,13 +10,13 @@ from gymnasium import Space
 
 from hrleval.errors import UserError
 from hrleval.perturbations import reference
-from hrleval.perturbations.channels import Channel, by_key, require_continuous
+from hrleval.perturbations.channels import Channel, require_continuous
 from hrleval.perturbations.signals import Effect, OnAction, OnObservation, OnReward, Signal
 from hrleval.perturbations.strengths import Amount, Signed
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Perturbation, PerturbationContext
 from hrleval.settings import NonNegative, settings
 from hrleval.streams import Streams
-from hrleval.trees import Array
+from hrleval.trees import Array, leaves
 
 
 @settings
@@ -83,10 +83,10 @@ class _AddedToObservation(OnObservation, ABC):
 
     def _scale(self, channel: Channel, context: PerturbationContext) -> Array:
         if self.units == "reference":
-            scale = np.array(dict(by_key(self.reference)).get(channel.key, ()))
+            scale = np.array(dict(leaves(self.reference)).get(channel.key, ()))
         else:
             own = context.agent.observation_scale if self.units == "agent" else None
-            found = dict(by_key(own)).get(channel.key)
+            found = dict(leaves(own)).get(channel.key)
             scale = np.array(1.0 if found is None else found)
         if scale.size not in (1, channel.chosen.size):
             raise UserError(

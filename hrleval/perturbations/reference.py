@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hrleval.perturbations.channels import by_key, choose
+from hrleval.perturbations.channels import choose
 from hrleval.protocols import EnvBatch, Episode
 from hrleval.streams import Streams
-from hrleval.trees import Array, Tree, take
+from hrleval.trees import Array, Tree, leaves, take
 
 EPISODES = 32
 STEPS = 200
@@ -30,7 +30,7 @@ def measure(env: EnvBatch) -> Scale | dict[str, Scale]:
     count = 0
     for episodes, observation in _random_play(env):
         count += len(episodes)
-        for key, values in by_key(observation):
+        for key, values in leaves(observation):
             if key in sums:
                 offset = values - origin.setdefault(key, values[0].astype(float))
                 sums[key][:, episodes] += [offset, offset**2]

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from gymnasium import Space, spaces
 
-from hrleval.perturbations.channels import Channel, Entries, by_key, choose
+from hrleval.perturbations.channels import Channel, Entries, choose
 from hrleval.perturbations.strengths import Adjustable
 from hrleval.protocols import Episode, Perturbation, PerturbationContext
 from hrleval.settings import settings
 from hrleval.streams import Streams
-from hrleval.trees import Array, Tree, tree_map
+from hrleval.trees import Array, Tree, leaves, tree_map
 
 
 class Signal(NamedTuple):
@@ -128,8 +128,8 @@ class _Effects(Running):
             affected = (level != 0) & self._chosen[key]
             return np.where(affected, changed.astype(values.dtype, copy=False), values)
 
-        leaves = by_key(signal)
-        return tree_map(lambda _: change(*next(leaves)), signal)
+        parts = leaves(signal)
+        return tree_map(lambda _: change(*next(parts)), signal)
 
 
 class _Observations(_Effects):

@@ -104,6 +104,14 @@ def test_a_study_takes_in_new_files_and_never_mixes_in_a_changed_one(cli):
     assert (code, len(rows("study"))) == (0, 3)
     assert written("study").items() >= before.items()
     assert "2 runs" in Path("study/report.html").read_text(), output
+    assert "its checkpoint was replaced" in cli("command=report runs=study")[1]
+    assert "2 runs" in Path("study/report.html").read_text()
+
+
+def test_the_random_baseline_is_spared_the_agents_settings(cli):
+    save_model("model.zip", seed=0)
+    assert cli(f"agent=sb3,random agent.checkpoint=model.zip {CARTPOLE} -m")[0] == 0
+    assert sorted(name.split("-")[0] for name in rows("study")) == ["random", "sb3"]
 
 
 def test_each_file_goes_to_the_agent_that_reads_it(cli):

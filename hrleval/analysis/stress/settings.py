@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field
 from hrleval.analysis.stress.ladder import Ladder, Unit
 from hrleval.errors import UserError, unknown
 from hrleval.perturbations import Adjustable, Dynamics, Strength
-from hrleval.perturbations.channels import by_key
 from hrleval.protocols import PerturbationSettings
 from hrleval.settings import Settings, settings
+from hrleval.trees import leaves
 
 _MOST_FACTOR = 10.0
 _REACH = 100
@@ -24,7 +24,7 @@ Limit = float | tuple[float, float]
 def _by_name(given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise UserError(f"name the parameter too, as in stress.limits.std={given}")
-    return dict(by_key(dict(given)))
+    return dict(leaves(dict(given)))
 
 
 @settings

@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import PurePath
 from typing import Any, TypeAlias, TypeVar
 
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import NOT_EVALUATED
+from hrleval.trees import leaves
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -25,20 +26,10 @@ _TIMINGS = ("start", "duration", "every")
 _ORDER = ("agent", "method", "labels", "env", "perturbation", "also")
 
 
-def flatten(config: Mapping[str, Any], prefix: str = "") -> Flat:
-    flat: Flat = {}
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
 def settings_of(manifest: Manifest) -> Flat:
     """A run's settings as hashable values. Without a `method` label, the agent's name serves."""
     flat: Flat = {"perturbation": "none"}
-    for key, value in flatten(manifest.config).items():
+    for key, value in leaves(manifest.config):
         if key.endswith("._target_"):
             part = key.removesuffix("._target_")
             flat[part] = manifest.names.get(part, str(value).rpartition(".")[2])

@@ -11,6 +11,7 @@ from hrleval.analysis.study.factors import grouped
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.folder import EPISODES, Result, is_evaluation
+from hrleval.evaluation.settings import NOT_EVALUATED
 from hrleval.evaluation.summary import summarise
 from hrleval.progress import progress_bar
 
@@ -55,7 +56,26 @@ def load_runs(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
         except (OSError, ValueError, TypeError, KeyError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             notes.append(f"Skipped the damaged folder '{folder}': {cause}")
-    return results, notes
+    stale = _superseded(results)
+    notes += [
+        f"Left out '{folder}': its checkpoint was replaced and run again." for folder in stale
+    ]
+    return [result for result in results if result.folder not in stale], notes
+
+
+def _superseded(results: Sequence[Result]) -> list[Path]:
+    """Jobs of a sweep that a later one repeats, with the same path and labels but other weights."""
+    stale = []
+    swept = [r for r in results if r.folder and r.manifest.sweep and r.manifest.files]
+    for alike in grouped(swept, _job_without_weights).values():
+        newest = max(alike, key=lambda result: result.manifest.started).manifest
+        stale += [r.folder for r in alike if r.folder and r.manifest.files != newest.files]
+    return stale
+
+
+def _job_without_weights(result: Result) -> str:
+    config = {k: v for k, v in result.manifest.config.items() if k not in NOT_EVALUATED}
+    return str([result.folder and result.folder.parent, config])
 
 
 def _load(folder: Path) -> Result:

@@ -14,15 +14,14 @@ from hrleval.analysis.study.factors import grouped, value_text
 from hrleval.analysis.study.published import read_references, read_scores
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result
+from hrleval.trees import leaves
 
 
 def filtered(results: Sequence[Result], wanted: Mapping[str, Any]) -> list[Result]:
     """The runs that have, for every key, its value or one of its list."""
     runs = [(factors.settings_of(result.manifest), result) for result in results]
-    known = {
-        key for run, result in runs for key in (*run, *factors.flatten(result.manifest.config))
-    }
-    for key, value in factors.flatten(wanted).items():
+    known = {key for run, result in runs for key in (*run, *dict(leaves(result.manifest.config)))}
+    for key, value in leaves(wanted):
         if key not in known:
             raise unknown("report.filter key", key, known)
         allowed = [value_text(item) for item in (value if isinstance(value, list) else [value])]
