@@ -10,6 +10,7 @@ threads: 1
 device: cpu
 agent:
   training:
+    reports: 18
     skill:
       sac:
         bfloat16: true  # Set it to false on a processor without bfloat16 instructions.

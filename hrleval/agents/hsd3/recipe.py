@@ -16,10 +16,11 @@ class SkillSac(SacSettings):
 class HighLevelPpo(PpoSettings):
     """PPO, with the high level's defaults."""
 
-    steps: Count = 4_000_000
+    steps: Count = 3_600_000
     epochs: Count = 4
     minibatches: Count = 4
-    discount: Share = 0.98
+    discount: Share = 0.99
+    entropy_weight: NonNegative = 0.0
     learning_rate: Positive = 3e-4
 
 
@@ -56,15 +57,15 @@ class SkillRecipe(Settings):
 class HighLevelRecipe(Settings):
     """Training the high level on the task, over the frozen skill."""
 
-    hidden: tuple[Count, ...] = (128, 128)
+    hidden: tuple[Count, ...] = (256, 256)
     """Layer widths of the subset, goal and value networks."""
-    initial_log_std: float = -0.7
+    initial_log_std: float = -1.0
     """Of the goal, before its tanh."""
     progress_reward: NonNegative = 0.2
     """Shaping, in training only: paid for each unit gained in the first displacement feature."""
     fall_penalty: NonNegative = 3.0
     """Shaping, in training only: taken when the robot falls, on top of the task's own penalty."""
-    validation_episodes: Count = 128
+    validation_episodes: Count = 64
     """The best of the periodic checkpoints is chosen on this many episodes kept for that alone."""
     ppo: HighLevelPpo = HighLevelPpo()
     """The learner; one of its steps is a decision."""
