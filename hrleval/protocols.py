@@ -139,7 +139,7 @@ class EnvSettings(Part, ABC):
 
     @property
     def overlaps(self) -> bool:
-        """Whether a step is mostly physics that releases the GIL, so two batches can overlap."""
+        """Whether two batches may step in two threads, and spend little of a step in Python."""
         return False
 
     @property

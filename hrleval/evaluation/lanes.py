@@ -1,7 +1,7 @@
 """Keeps every core busy: the one loop, run twice side by side over one list of episodes.
 
-MuJoCo releases Python's lock while it steps, so one lane's networks and bookkeeping run while the
-other's physics does. No row depends on which lane plays it.
+MuJoCo and torch release Python's lock while they work, so one lane's networks and bookkeeping run
+while the other's physics does. No row depends on which lane plays it.
 """
 
 import dataclasses

@@ -34,7 +34,7 @@ class Hsd3(AgentSettings, Trainable):
     deterministic: bool = True
     """Take the likeliest subset and the mean goal, or sample them. The skill never samples."""
     interval: Count | None = None
-    """Steps between decisions; 5 in the original."""
+    """Steps between decisions; the original has 5, or 1 on PoleBalance."""
     goal_space: Literal["walker", "humanoid"] | GoalSpace | None = None
     """A built-in goal space, or features and ranges written out; by default the robot's own."""
     subsets: str | None = None

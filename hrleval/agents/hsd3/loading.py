@@ -56,6 +56,8 @@ def wire(
         for name in ("interval", "delta_actions", "mask_feats")
         if (value := getattr(source, name, None)) is not None
     }
+    if "pole" in part_sizes(observation_space):  # The original decides at every step there.
+        options.setdefault("interval", 1)
     return Wiring(goal_space=space, subsets=tuple(chosen), task_map=dict(task_map), **options)
 
 

@@ -84,7 +84,7 @@ class Gym(EnvSettings):
     @property
     def overlaps(self) -> bool:
         own = self._own_settings()
-        return own.overlaps if own else self._native_path() is locomotion
+        return own.overlaps if own else self._native_path() is not None
 
     @property
     def expected_columns(self) -> tuple[str, ...]:

@@ -63,7 +63,7 @@ def test_the_originals_checkpoint_finds_its_sidecar_or_asks_for_the_subsets(outs
 
 
 def test_the_shipped_agent_clears_hurdles():
-    result = play(Hsd3(), episodes=16, max_steps=None)
+    result = play(Hsd3(), episodes=50, max_steps=None)
     assert result.summary["return_mean"] >= 12
     assert result.summary["fell_over_rate"] <= 0.25
     assert sum(result.summary["option_use"].values()) == pytest.approx(1)

@@ -42,6 +42,14 @@ def test_training_gives_a_labelled_checkpoint_that_plays(cli, tmp_path):
     assert (config["method"], config["train_seed"]) == ("hsd3", 7)
 
 
+def test_the_humanoid_trains_and_plays_with_the_originals_subsets(cli, tmp_path):
+    task = "env=humanoid env.task=pole_balance"
+    assert cli(f"{TINY} {task} hydra.run.dir=trained")[0] == 0
+    wiring = checkpoints.read_header(tmp_path / "trained/hsd3.safetensors").architecture["wiring"]
+    assert (wiring["subsets"][0], len(wiring["subsets"]), wiring["interval"]) == ("0+3", 31, 1)
+    assert cli(f"{task} agent.checkpoint=trained/hsd3.safetensors episodes=2 logger=none")[0] == 0
+
+
 def test_the_train_seed_alone_decides_the_weights(cli, tmp_path):
     def weights(name, seed):
         cli(f"{TINY} train_seed={seed} hydra.run.dir={name}")
@@ -78,6 +86,13 @@ def test_the_robot_carries_on_between_goals_until_it_falls():
         pass
     assert step.reward[0] == -1
     assert env.reset(SLOT, [Episode(2, 2)])[0, 7] > 1.1
+
+
+def test_while_cruising_every_goal_lies_well_ahead():
+    slots, world = np.arange(64), Bipedal(task="flat").build(EnvContext(64))
+    env = GoalReaching(world, INTERFACE, SkillRecipe(cruise_share=1))
+    ahead = env.reset(slots, [Episode(i, i) for i in range(64)])[:, 1]
+    assert 1.5 <= ahead.min() < ahead.max() <= 3
 
 
 def test_the_mirror_is_a_symmetry_of_the_robot():

@@ -41,21 +41,21 @@ class Decisions(EnvBatch):
     def step(self, slots: Array, action: Array) -> Step:
         before = take(self._observation, slots)
         self._skill.command(slots, action[:, 0].astype(np.int64), np.tanh(action[:, 1:]), before)
-        reward, terminated, errors = self._carry_out(slots)
+        reward, terminated, fell, errors = self._carry_out(slots)
         after, key = take(self._observation, slots), self._interface.space.key
         gained = (after[key] - before[key])[:, self._forward].sum(axis=1)
-        shaping = self._recipe.progress_reward * gained - self._recipe.fall_penalty * terminated
+        shaping = self._recipe.progress_reward * gained - self._recipe.fall_penalty * fell
         return Step(
             self._interface.high_level_input(after),
             reward + shaping,
             terminated,
-            info={"task_return": reward, "fell_over": terminated},
+            info={"task_return": reward, "fell_over": fell},
             errors=errors,
         )
 
-    def _carry_out(self, slots: Array) -> tuple[Array, Array, dict[int, str]]:
+    def _carry_out(self, slots: Array) -> tuple[Array, Array, Array, dict[int, str]]:
         """Let the skill act until the next decision, or the episode's end."""
-        reward, terminated = np.zeros(len(slots)), np.zeros(len(slots), bool)
+        reward, (terminated, fell) = np.zeros(len(slots)), np.zeros((2, len(slots)), bool)
         errors: dict[int, str] = {}
         for _ in range(self._interval):
             rows = np.flatnonzero(~terminated)
@@ -67,5 +67,6 @@ class Decisions(EnvBatch):
             put(self._observation, live, step.observation)
             reward[rows] += step.reward
             terminated[rows] = step.terminated
+            fell[rows] = step.info.get("fell_over", step.terminated)
             errors |= step.errors
-        return reward, terminated, errors
+        return reward, terminated, fell, errors
