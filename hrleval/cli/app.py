@@ -22,7 +22,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hrleval.cli import arguments, launching
@@ -47,10 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         overrides = [arguments.rewrite(override) for override in flags.overrides]
         with _hydra(flags.config_dir) as hydra:
             if flags.cfg:
-                shared = hydra.compose_config(ROOT, overrides, RunMode.MULTIRUN)
-                first = [*_plan(hydra, shared, overrides).jobs[0], *arguments.for_hydra(overrides)]
-                hydra.show_cfg(ROOT, first, flags.cfg, package=None)
-                return 0
+                return _show(hydra, overrides, flags.cfg)
             return _run(hydra, overrides, flags.multirun)
     except (UserError, OSError, HydraException, OmegaConfBaseException) as error:
         print(f"error: {_explain(error)}", file=sys.stderr)
@@ -73,6 +70,15 @@ def _hydra(config_dir: Path | None) -> Iterator[Hydra]:
         yield Hydra.create_main_hydra2("hrleval", search_path)
     finally:
         GlobalHydra.instance().clear()
+
+
+def _show(hydra: Hydra, overrides: list[str], which: str) -> int:
+    """Print the first job's config, without looking for any files of `checkpoints`."""
+    shared = hydra.compose_config(ROOT, overrides, RunMode.MULTIRUN)
+    OmegaConf.update(shared, "checkpoints", None, force_add=True)
+    first = _plan(hydra, shared, overrides).jobs[0]
+    hydra.show_cfg(ROOT, first + arguments.for_hydra(overrides), which, package=None)
+    return 0
 
 
 def _run(hydra: Hydra, overrides: list[str], multirun: bool) -> int:
