@@ -1,7 +1,7 @@
 """The one way to describe, build and run a network."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal
@@ -105,10 +105,10 @@ class Network(nn.Module):
     def forward(self, raw: Tensor) -> Tensor:
         return self.head(self.trunk(self.select(raw)))
 
-    def trunk(self, selected: Tensor) -> Tensor:
+    def trunk(self, selected: Tensor, layers: Iterable[Any] | None = None) -> Tensor:
         """The last hidden layer, from inputs that have been through `select`."""
         hidden = selected
-        for i, layer in enumerate(self.layers):
+        for i, layer in enumerate(self.layers if layers is None else layers):
             if i and self.architecture.skip:
                 hidden = torch.cat([hidden, selected], dim=-1)
             hidden = layer(hidden)
@@ -148,17 +148,12 @@ def _has_fast_onednn() -> bool:
     return bool(backends.mkldnn.is_available()) and backends.cpu.get_cpu_capability() == "AVX512"
 
 
-class _Frozen(nn.Module):
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self.forward = linear(layer.weight.detach(), layer.bias.detach())
-
-
-def for_acting(network: Network, device: str) -> Network:
-    """A copy on `device` whose layers are `linear`'s, to be run by `infer`."""
-    acting: Any = copy.deepcopy(network).to(device)
-    acting.layers, acting.head = nn.ModuleList(map(_Frozen, acting.layers)), _Frozen(acting.head)
-    return acting
+def for_acting(network: Network, device: str) -> Callable[[Tensor], Tensor]:
+    """The network's function in as few calls as it takes, on `linear`'s layers, for `infer`."""
+    acting: Any = copy.deepcopy(network).to(device).requires_grad_(False)
+    layers, head = [linear(each.weight, each.bias) for each in acting.layers], acting.head
+    select, output = acting.select.forward, linear(head.weight, head.bias)
+    return lambda raw: output(acting.trunk(select(raw), layers))
 
 
 def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:

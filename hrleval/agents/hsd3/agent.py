@@ -43,6 +43,7 @@ class Hsd3Agent(Agent):
         self._skill = Skill(hierarchy, context.num_slots, context.device)
         self._streams = Streams("policy", context.num_slots)
         self._steps = np.zeros(context.num_slots, np.int64)
+        self._goal = np.zeros_like(self._skill.target)
         self._achieved = np.zeros_like(self._skill.target)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
@@ -54,6 +55,8 @@ class Hsd3Agent(Agent):
         if len(due):
             seen = take(observation, due)
             self._skill.command(slots[due], *self.decide(slots[due], seen), seen)
+            steered = self._interface.task[self._skill.subset] > 0
+            self._goal = np.where(steered, self._skill.target, np.nan)
         self._steps[slots] += 1
         self._achieved[slots] = self._interface.features(observation)
         return self._skill.act(slots, observation)
@@ -78,10 +81,9 @@ class Hsd3Agent(Agent):
 
     def diagnostics(self, slots: Array) -> Columns:
         """`goal` and `achieved` are raw values by slot of the skill; `goal` is NaN where free."""
-        subset = self._skill.subset[slots]
         return {
-            "option": subset,
+            "option": self._skill.subset[slots],
             "decided": (self._steps[slots] - 1) % self._interval == 0,
-            "goal": np.where(self._interface.task[subset] > 0, self._skill.target[slots], np.nan),
+            "goal": self._goal[slots],
             "achieved": self._achieved[slots],
         }

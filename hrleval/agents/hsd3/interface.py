@@ -38,7 +38,9 @@ class Interface:
         features = [space.features[i] for i in self.ids]
         self.relative = np.array([delta_actions or feature.delta for feature in features])
         """Slots whose goal is a displacement rather than a place."""
-        self._twist = np.array([feature.twist for feature in features])
+        self._twist = [slot for slot, feature in enumerate(features) if feature.twist]
+        cuts = sorted(set(space.hidden))
+        self._visible = list(map(slice, [0, *(cut + 1 for cut in cuts)], [*cuts, None]))
         self._half_width = space.psi_inverse[self.ids]
         self._centre = 0.0 if delta_actions else space.offset_inverse[self.ids]
 
@@ -54,15 +56,16 @@ class Interface:
     def remaining(self, subset: Array, target: Array, features: Array) -> Array:
         """The displacement still to go, in raw units; zero outside the subset."""
         difference = target - features
-        if self._twist.any():
-            difference = np.where(self._twist, wrap(difference), difference)
+        if self._twist:
+            difference[:, self._twist] = wrap(difference[:, self._twist])
         return difference * self.task[subset]
 
     def skill_input(self, subset: Array, target: Array, observation: Tree) -> Array:
         """The remaining displacement, the robot without its position, and the subset's mask."""
         remaining = self.remaining(subset, target, self.features(observation))
-        robot = np.delete(observation[self.space.robot_key], self.space.hidden, axis=1)
-        return np.concatenate([remaining, robot, self.task[subset]], axis=1, dtype=np.float32)
+        robot = observation[self.space.robot_key]
+        visible = [robot[:, run] for run in self._visible]
+        return np.concatenate([remaining, *visible, self.task[subset]], axis=1, dtype=np.float32)
 
     def high_level_input(self, observation: Tree) -> Array:
         """Everything but the goal features, in the keys' alphabetical order, then a time of 0."""

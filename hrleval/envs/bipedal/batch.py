@@ -54,11 +54,13 @@ class BipedalBatch(MujocoBatch):
         model = spec.compile()
 
         self.num_slots, self.max_steps = context.num_slots, settings.step_limit
-        self.physics = CpuPhysics(model, self.num_slots, context.threads)
+        self._watched = watched_entries(model)
+        # An `MjData` for each slot floods the caches; only sensing every substep needs one.
+        persistent = len(self._watched) > 0
+        self.physics = CpuPhysics(model, self.num_slots, context.threads, persistent)
         self._fields = Body(*map(self.physics.batch.bind, Body._fields))
         self._robot_part = _Part.of(model, robot_bodies)
         self._prop_part = _Part.of(model, [task.prop]) if task.prop else None
-        self._watched = watched_entries(model)
         self._untouched = np.zeros((self.num_slots, 1, *self._watched.shape))
         self._obstacle_centres = self.physics.batch.bind("mocap_pos")
         self._obstacle_sizes = (

@@ -70,6 +70,7 @@ def test_a_push_in_the_air_adds_force_times_time_to_the_momentum():
     model, momenta = batch.physics.model, []
     for slot in BOTH:
         data = batch.physics.batch.get_data(slot)
+        mujoco.mj_forward(model, data)
         mujoco.mj_subtreeVel(model, data)
         momenta.append(model.body_subtreemass[1] * data.subtree_linvel[1, 0])
     assert momenta[1] - momenta[0] == pytest.approx(100 / batch.fps, rel=1e-2)
