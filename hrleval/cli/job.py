@@ -41,19 +41,23 @@ def run_job(crew: Crew, config: DictConfig) -> Outcome:
     if crew.leader not in (None, os.getpid()):
         _end_with(crew.leader)
     allow_local_imports()
-    saved: tuple[Any, Any] = (None, None)
+    outcome = _attempt(launch, config)
+    if outcome.error is not None:
+        print(": ".join(filter(None, ["error", launch.label, outcome.error])), file=sys.stderr)
+    return outcome
+
+
+def _attempt(launch: Launch, config: DictConfig) -> Outcome:
     try:
         command = from_config(_plain(config))
         return Outcome(launch, command, folder=command.run(launch))
     except SavedAnywayError as error:
-        cause, saved = str(error), (command, error.folder)
+        return Outcome(launch, command, error.folder, str(error))
     except (UserError, OSError, OmegaConfBaseException) as error:
-        cause = str(error).partition("\n    full_key")[0]
+        return Outcome(launch, error=str(error).partition("\n    full_key")[0])
     except Exception as error:
         traceback.print_exc()
-        cause = f"{type(error).__name__}: {error}"
-    print(": ".join(filter(None, ["error", launch.label, cause])), file=sys.stderr)
-    return Outcome(launch, *saved, cause)
+        return Outcome(launch, error=f"{type(error).__name__}: {error}")
 
 
 @cache

@@ -9,9 +9,9 @@ from pathlib import Path
 from hrleval.commands import AnyLogger, Command, Launch
 from hrleval.errors import UserError
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
-from hrleval.evaluation.settings import AnyAgent, AnyEnv, Device, Threads
+from hrleval.evaluation.settings import AnyAgent, AnyEnv, Device, Threads, cores_for
 from hrleval.learning import Trainable, TrainingJob
-from hrleval.protocols import Logger, available_cores
+from hrleval.protocols import Logger
 from hrleval.settings import Index, settings, to_config
 
 CURVES = "curves.csv"
@@ -52,7 +52,7 @@ class Train(Command):
         self.agent.check_trainable(self.env)
         share = launch.with_its_share(self)
         seed, device = self.train_seed or 0, resolve_device(share.device)
-        threads = available_cores() if share.threads == "auto" else share.threads
+        threads = cores_for(share.threads)
         manifest = self._manifest(launch, seed, device)
         folder = launch.folder(launch.choices["agent"], f"seed{seed}", manifest.fingerprint[:10])
         with claim(folder, manifest), self.logger.open(folder) as logger, torch_threads(threads):

@@ -16,7 +16,7 @@ from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
 from hrleval.evaluation.lanes import Lanes, open_lanes
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
-from hrleval.evaluation.observers import Observer
+from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.session import Session
 from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
 from hrleval.evaluation.summary import summarise
@@ -119,15 +119,10 @@ def _play(
     ) as bar:
         for start, planned in _rounds(evaluation, journal):
             wanted = itertools.islice(evaluation.episode_list(), start, planned)
+            missing = (episode for episode in wanted if episode.index not in played)
             began = time.perf_counter()
-            with closing(
-                lanes.rows((e for e in wanted if e.index not in played), observers)
-            ) as run:
-                for rows in run:
-                    if rows:
-                        journal.append(rows)
-                        steps += sum(row["length"] for row in rows if row["outcome"] != "error")
-                    bar.update(len(rows))
+            with closing(lanes.rows(missing, observers)) as finishing:
+                steps += _keep(finishing, journal, bar.update)
             seconds += time.perf_counter() - began
     table = journal.rows()
     summary = summarise(table, planned) | {"seconds": seconds, "steps_per_second": steps / seconds}
@@ -135,6 +130,21 @@ def _play(
         width = precision.half_width(table, evaluation.metric)
         summary["precision_reached"] = width <= evaluation.precision
     return table, summary
+
+
+def _keep(
+    finishing: Iterator[list[Row]],
+    journal: Journal | MemoryJournal,
+    advance: Callable[[int], object],
+) -> int:
+    """Append rows as they finish, and return the steps of those that were scored."""
+    steps = 0
+    for rows in finishing:
+        if rows:
+            journal.append(rows)
+            steps += sum(row["length"] for row in rows if row["outcome"] != "error")
+        advance(len(rows))
+    return steps
 
 
 def _rounds(evaluation: Evaluation, journal: Journal | MemoryJournal) -> Iterator[tuple[int, int]]:

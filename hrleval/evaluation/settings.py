@@ -60,6 +60,10 @@ AnyEnv = Annotated[InstanceOf[EnvSettings], Target]
 AnyPerturbation = Annotated[InstanceOf[PerturbationSettings], Target]
 
 
+def cores_for(threads: Threads) -> int:
+    return available_cores() if threads == "auto" else threads
+
+
 @settings
 class Evaluation(Settings):
     """One agent on one environment, over a fixed list of episodes."""
@@ -140,7 +144,7 @@ class Evaluation(Settings):
 
     @property
     def cores(self) -> int:
-        return available_cores() if self.threads == "auto" else self.threads
+        return cores_for(self.threads)
 
     def slots(self, lanes: int = 1) -> int:
         """What `num_envs` comes to, over this many lanes together."""
