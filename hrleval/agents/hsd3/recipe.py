@@ -65,6 +65,8 @@ class HighLevelRecipe(Settings):
     """Shaping, in training only: paid for each unit gained in the first displacement feature."""
     fall_penalty: NonNegative = 3.0
     """Shaping, in training only: taken when the robot falls, on top of the task's own penalty."""
+    reward_scale: Positive = 1.0
+    """The shaped reward is multiplied by this, so that values stay near unit size."""
     validation_episodes: Count = 64
     """The best of the periodic checkpoints is chosen on this many episodes kept for that alone."""
     ppo: HighLevelPpo = HighLevelPpo()

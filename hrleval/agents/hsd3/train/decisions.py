@@ -47,7 +47,7 @@ class Decisions(EnvBatch):
         shaping = self._recipe.progress_reward * gained - self._recipe.fall_penalty * fell
         return Step(
             self._interface.high_level_input(after),
-            reward + shaping,
+            self._recipe.reward_scale * (reward + shaping),
             terminated,
             info={"task_return": reward, "fell_over": fell},
             errors=errors,

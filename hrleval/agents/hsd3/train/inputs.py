@@ -41,15 +41,50 @@ _WALKER = Profile(
     subsets="0#1#2#3+4#5+6",
 )
 _HUMANOID_SUBSETS = "0+3#2+3#3+4#3+6+7+8#3+9+10+11"
+
+
+def _distance(index: int, centre: float, near: tuple[float, ...]) -> tuple[Input, ...]:
+    """A distance, and the same again magnified around each of `near`, where timing matters."""
+    magnified = (Input(index=index, shift=place, scale=3.0, squash=True) for place in near)
+    return Input(index=index, shift=centre, scale=1.2 / centre), *magnified
+
+
+_LAST_STRIDES, _NEXT_FOOTFALLS = (0.3, 0.8, 1.4), (0.15, 0.5, 0.9, 1.3)
 _TASK_INPUTS = {
-    "next_hurdle": (
-        Input(index=0, shift=2.0, scale=0.6),
-        # The distance again, magnified over the last strides, where timing matters.
-        *(Input(index=0, shift=near, scale=3.0, squash=True) for near in (0.3, 0.8, 1.4)),
+    ("next_hurdle", 3): (
+        *_distance(0, 2.0, _LAST_STRIDES),
         Input(index=1, shift=0.4, scale=8.0),
         Input(index=2, shift=1.0),
-    )
+    ),
+    ("next_bar", 3): (
+        *_distance(0, 2.0, _LAST_STRIDES),
+        Input(index=1, shift=1.55, scale=8.0),
+        Input(index=2, shift=1.0),
+    ),
+    ("next_obstacle", 4): (
+        Input(index=0, shift=0.5, scale=2.0),
+        *_distance(1, 2.0, _LAST_STRIDES),
+        *(Input(index=2, shift=usual, scale=8.0, squash=True) for usual in (0.22, 1.55)),
+        Input(index=3, shift=1.0),
+    ),
+    ("next_gap_platform", 3): (
+        *_distance(0, 1.2, _NEXT_FOOTFALLS),
+        *_distance(1, 1.2, _NEXT_FOOTFALLS),
+        Input(index=2, shift=1.0),
+    ),
+    ("next_steps", 3): (
+        *(Input(index=0, shift=near, scale=3.0, squash=True) for near in (0.15, 0.5, 0.9, 1.5)),
+        *(Input(index=1, shift=near, scale=2.0, squash=True) for near in (0.9, 1.4, 3.0)),
+        Input(index=2, shift=1.0),
+    ),
+    ("ball", 6): (
+        *_distance(0, 1.2, _NEXT_FOOTFALLS),
+        Input(index=1, shift=0.15, scale=2.0, squash=True),
+        *(Input(index=speed, scale=0.2, squash=True) for speed in (3, 4)),
+    ),
+    ("pole", 2): (Input(index=0, scale=5.0), Input(index=1, scale=1.0)),
 }
+"""By the key and size of a task's part of the observation."""
 
 
 def profile_for(space: GoalSpace, robot_size: int) -> Profile:
@@ -95,7 +130,8 @@ def high_level_selection(
                 Input(index=i, shift=a, scale=b) for i, (a, b) in sorted(profile.sensors.items())
             )
         else:
-            own = _TASK_INPUTS.get(key) or tuple(Input(index=i) for i in range(sizes[key]))
+            unscaled = tuple(Input(index=i) for i in range(sizes[key]))
+            own = _TASK_INPUTS.get((key, sizes[key]), unscaled)
         selection += [replace(entry, index=start + entry.index) for entry in own]
         start += sizes[key]
     return tuple(selection)
