@@ -27,11 +27,20 @@ def require_file(path: Path, what: str = "checkpoint") -> Path:
     return path
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
-    """Write a file, replacing any earlier one only once the new one is complete."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which replaces any earlier one at `path` only once it is complete."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_bytes(content.encode() if isinstance(content, str) else content)
-    partial.replace(path)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, data: Any) -> None:

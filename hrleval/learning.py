@@ -8,6 +8,8 @@ from pathlib import Path
 from hrleval.protocols import EnvSettings
 from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
 
+SNAPSHOTS = "snapshots"
+
 
 @settings
 class SacSettings(Settings):
@@ -86,6 +88,10 @@ class TrainingJob:
     """Records figures, given the stage's name and the environment steps so far."""
     device: str
     threads: int
+
+    def snapshot(self, stage: str) -> Path:
+        """Where a stage keeps what it needs to resume, until the whole job is complete."""
+        return self.folder / SNAPSHOTS / f"{stage}.pt"
 
 
 class Trainable(ABC):

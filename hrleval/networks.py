@@ -103,7 +103,15 @@ class Network(nn.Module):
         self.head = nn.Linear(sizes[-1], spec.outputs)
 
     def forward(self, raw: Tensor) -> Tensor:
-        return self.head(self.trunk(self.select(raw)))
+        return self.output(self.select(raw))
+
+    def output(self, selected: Tensor) -> Tensor:
+        """The head stays in float32 under autocast: bfloat16 cannot tell near values apart."""
+        hidden = self.trunk(selected)
+        if hidden.dtype != torch.bfloat16:
+            return self.head(hidden)
+        with torch.autocast(hidden.device.type, enabled=False):
+            return self.head(hidden.float())
 
     def trunk(self, selected: Tensor, layers: Iterable[Any] | None = None) -> Tensor:
         """The last hidden layer, from inputs that have been through `select`."""

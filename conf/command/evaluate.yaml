@@ -7,7 +7,7 @@ defaults:
   - _self_
 
 _target_: hrleval.commands.evaluate.Evaluate
-episodes: 50
+episodes: null  # 50, or the whole of the environment's own list
 seed: 0
 max_steps: null
 num_envs: auto

@@ -8,3 +8,4 @@ defaults:
 _target_: hrleval.commands.train.Train
 train_seed: null
 device: auto
+resume: false

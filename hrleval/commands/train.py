@@ -1,20 +1,17 @@
 """`command=train`."""
 
-import csv
 import dataclasses
-from collections.abc import Mapping
-from functools import partial
+import shutil
 from pathlib import Path
 
 from hrleval.commands import AnyLogger, Command, Launch
 from hrleval.errors import UserError
+from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
 from hrleval.evaluation.settings import AnyAgent, AnyEnv, Device, Threads, cores_for
-from hrleval.learning import Trainable, TrainingJob
-from hrleval.protocols import Logger
+from hrleval.files import require_file
+from hrleval.learning import SNAPSHOTS, Trainable, TrainingJob
 from hrleval.settings import Index, settings, to_config
-
-CURVES = "curves.csv"
 
 
 @settings
@@ -37,10 +34,13 @@ class Train(Command):
     """Cores for simulators and learner; `auto` is all that this process may use."""
     device: Device = "auto"
     """Where networks are trained: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
+    resume: bool = False
+    """Go on from the last report of the run or sweep in the output folder."""
 
     def run(self, launch: Launch) -> Path:
         from hrleval.evaluation.folder import claim
         from hrleval.networks import resolve_device, torch_threads
+        from hrleval.training.curves import Curves
 
         if self.seed is not None and (self.train_seed is None or "seed" in launch.swept):
             raise UserError(
@@ -55,13 +55,21 @@ class Train(Command):
         threads = cores_for(share.threads)
         manifest = self._manifest(launch, seed, device)
         folder = launch.folder(launch.choices["agent"], f"seed{seed}", manifest.fingerprint[:10])
-        with claim(folder, manifest), self.logger.open(folder) as logger, torch_threads(threads):
-            job = TrainingJob(
-                self.env, seed, folder, partial(_log, folder, logger), device, threads
-            )
-            checkpoint = self.agent.train(job)
-            files = manifest.files | describe_files({"checkpoint": checkpoint})
-            dataclasses.replace(manifest, status="complete", files=files).write(folder)
+        # A used sweep folder has been refused already, so whatever is there is this job's own.
+        resume = self.resume or launch.in_sweep
+        checkpoint = _finished(folder, manifest) if resume else None
+        if checkpoint is None:
+            with (
+                claim(folder, manifest, resume) as manifest,
+                self.logger.open(folder) as logger,
+                torch_threads(threads),
+            ):
+                log = Curves(folder, logger).log
+                job = TrainingJob(self.env, seed, folder, log, device, threads)
+                checkpoint = self.agent.train(job)
+                files = manifest.files | describe_files({"checkpoint": checkpoint})
+                dataclasses.replace(manifest, status="complete", files=files).write(folder)
+                shutil.rmtree(folder / SNAPSHOTS, ignore_errors=True)
         print(f"Trained. Evaluate it with agent.checkpoint={checkpoint}")
         return folder
 
@@ -80,9 +88,11 @@ class Train(Command):
         )
 
 
-def _log(folder: Path, logger: Logger, stage: str, step: int, figures: Mapping[str, float]) -> None:
-    values = {f"{stage}/{name}": value for name, value in figures.items()}
-    logger.log(values, step)
-    with (folder / CURVES).open("a", encoding="utf-8", newline="") as file:
-        header = [] if file.tell() else [("env_steps", "name", "value")]
-        csv.writer(file).writerows([*header, *((step, *item) for item in values.items())])
+def _finished(folder: Path, manifest: Manifest) -> Path | None:
+    """The checkpoint in `folder`, if this job has been trained to its end there."""
+    if not (folder / manifests.NAME).exists():
+        return None
+    before = Manifest.read(folder)
+    if before.status != "complete" or before.fingerprint != manifest.fingerprint:
+        return None
+    return require_file(folder / Path(before.files["checkpoint"]["path"]).name)

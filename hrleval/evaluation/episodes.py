@@ -1,10 +1,10 @@
 """Which episodes are played: decided before anything runs."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
-from hrleval.protocols import Episode
+from hrleval.protocols import Case, Episode
 from hrleval.streams import hash_text
 
 Purpose: TypeAlias = Literal["evaluation", "training", "validation"]
@@ -23,6 +23,14 @@ def seeded_episodes(seed: int, purpose: Purpose = "evaluation") -> Iterator[Epis
     key = hash_text(f"{purpose} {seed}")
     for index in itertools.count():
         yield Episode(index, _RANGES[purpose] + _shuffle(index, key))
+
+
+def with_cases(episodes: Iterable[Episode], cases: Sequence[Case]) -> Iterator[Episode]:
+    """Give the episodes the environment's cases in turn, if it has any."""
+    if not cases:
+        return iter(episodes)
+    turns = ((episode, cases[episode.index % len(cases)]) for episode in episodes)
+    return (Episode(e.index, e.seed, case.options, labels=case.labels) for e, case in turns)
 
 
 def _shuffle(index: int, key: int) -> int:

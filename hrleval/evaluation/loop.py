@@ -41,6 +41,7 @@ def play(
     episodes: Iterable[Episode],
     max_steps: int,
     perturbations: Sequence[Perturbation] = (),
+    retries: int = 0,
 ) -> Iterator[Transition]:
     """Play every episode to its end, giving each free slot the next one.
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hrleval.errors import UserError, unknown
-from hrleval.evaluation import observers
+from hrleval.evaluation import hierarchy, navigation, observers
 from hrleval.evaluation.loop import play
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.settings import LABELS, Evaluation
@@ -28,14 +28,15 @@ E = TypeVar("E", bound=Evaluation)
 
 
 def resolve(evaluation: E) -> tuple[E, Provenance]:
-    """Fill in what the user left open: labels, perhaps the environment, and measured scales."""
+    """Fill in what the user left open: labels, counts, perhaps the environment, and scales."""
     provenance = evaluation.agent.provenance(evaluation.env.name)
     labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
     env = evaluation.env.for_agent(provenance)
     perturbation = evaluation.perturbation and evaluation.perturbation.for_env(env)
     also = {key: settings.for_env(env) for key, settings in evaluation.also.items()}
     parts: dict[str, Any] = {"env": env, "perturbation": perturbation, "also": also}
-    return dataclasses.replace(evaluation, **parts, **labels), provenance
+    settled = dataclasses.replace(evaluation, **parts, **labels)
+    return dataclasses.replace(settled, episodes=settled.total), provenance
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Session:
     device: str
     metrics: Mapping[str, Reduction] = field(default_factory=dict)
     """Columns that the user asked for, beyond the environment's own."""
+    retries: int = 0
 
     def rows(
         self, episodes: Iterable[Episode], extra: Sequence[Observer] = ()
@@ -60,9 +62,13 @@ class Session:
             observers.Metrics({**self.env.metrics, **self.metrics}, slots),
             *map(observers.DrawnValues, self.perturbations),
             *([observers.OptionUse(self.agent, slots)] if self.agent.options else []),
+            *hierarchy.observers(self.env, self.agent),
+            *navigation.observers(self.env, self.agent),
             *extra,
         ]
-        transitions = play(self.env, self.agent, episodes, self.max_steps, self.perturbations)
+        transitions = play(
+            self.env, self.agent, episodes, self.max_steps, self.perturbations, self.retries
+        )
         return observers.finished_rows(transitions, watching)
 
 
@@ -70,7 +76,13 @@ class Session:
 def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Session]:
     """Build the parts of a resolved evaluation; a bad pairing is refused here, before any step."""
     device = resolve_device(evaluation.device)
-    context = EnvContext(evaluation.slots(), evaluation.cores, tuple(evaluation.metrics), render)
+    context = EnvContext(
+        evaluation.slots(),
+        evaluation.cores,
+        tuple(evaluation.metrics),
+        render,
+        evaluation.step_timeout,
+    )
     # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
     with closing(evaluation.env.build(context)) as env, torch_threads(1):
         name, max_steps = evaluation.env.name, evaluation.max_steps or env.max_steps
@@ -87,4 +99,6 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
         for key, settings in evaluation.perturbations().items():
             place = PerturbationContext(key, name, env, agent, perturbations)
             perturbations += (settings.build(place),)
-        yield Session(env, agent, perturbations, max_steps, device, evaluation.metrics)
+        yield Session(
+            env, agent, perturbations, max_steps, device, evaluation.metrics, evaluation.retries
+        )

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, InstanceOf
 
 from hrleval.errors import UserError
-from hrleval.evaluation.episodes import seeded_episodes
+from hrleval.evaluation.episodes import Purpose, seeded_episodes, with_cases
 from hrleval.evaluation.observers import COLUMNS
 from hrleval.protocols import (
     AgentSettings,
@@ -28,12 +28,15 @@ NOT_EVALUATED = (
     "threads",
     "device",
     "trust",
+    "retries",
+    "step_timeout",
     "shard",
     "video",
     "video_seconds",
 )
 """Settings that change how an evaluation is run or shown, but not what it is."""
 
+USUAL_EPISODES = 50
 MAX_EPISODES = 100_000_000
 MAX_SLOTS = 65_536
 MAX_THREADS = 1024
@@ -77,14 +80,16 @@ class Evaluation(Settings):
     also: dict[str, AnyPerturbation] = Field(default_factory=dict)
     """More perturbations, applied after `perturbation` in the alphabetical order of their keys."""
 
-    episodes: Annotated[int, Field(gt=0, le=MAX_EPISODES)] = 50
-    """How many episodes to play."""
+    episodes: Annotated[int, Field(gt=0, le=MAX_EPISODES)] | None = None
+    """How many episodes to play: by default 50, or one for each of the environment's own cases."""
     seed: Index = 0
     """Which ones: episode i has a seed derived from this and i, the same for every agent."""
     episode_seeds: (
         Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(min_length=1)] | None
     ) = None
     """The seeds for the environment's `reset`, literally, in place of `episodes` and `seed`."""
+    purpose: Purpose = "evaluation"
+    """The range that seeds come from. A checkpoint is chosen on `validation` episodes."""
     max_steps: Count | None = None
     """The episode's step limit; by default the environment's."""
 
@@ -123,6 +128,10 @@ class Evaluation(Settings):
     """Where networks run: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
     physics: Literal["cpu"] = "cpu"
     """The physics back end."""
+    retries: Annotated[int, Field(ge=0, le=100)] = 2
+    """How often an episode is played again after a fault, before it becomes an `error` row."""
+    step_timeout: Positive = 120.0
+    """Seconds after which a simulator in another process counts as hung."""
     trust: bool = False
     """Allow files that can run code when they are loaded."""
 
@@ -136,6 +145,12 @@ class Evaluation(Settings):
             raise UserError("precision needs all the rows in one job, so it cannot be sharded")
         if not self.planned:
             raise UserError(f"shard {self.shard} has no episodes; use fewer shards")
+
+    @property
+    def total(self) -> int:
+        """The length of the list of episodes, all shards together."""
+        asked = len(self.episode_seeds or ()) or self.episodes
+        return asked or len(self.env.cases()) or USUAL_EPISODES
 
     @property
     def planned(self) -> int:
@@ -153,14 +168,14 @@ class Evaluation(Settings):
 
     def episode_list(self) -> Iterator[Episode]:
         seeds, indices = self.episode_seeds, self._indices()
-        whole = (
-            itertools.starmap(Episode, enumerate(seeds)) if seeds else seeded_episodes(self.seed)
-        )
-        return itertools.islice(whole, indices.start, indices.stop, indices.step)
+        listed = itertools.starmap(Episode, enumerate(seeds or ()))
+        whole = listed if seeds else seeded_episodes(self.seed, self.purpose)
+        share = itertools.islice(whole, indices.start, indices.stop, indices.step)
+        return with_cases(share, self.env.cases())
 
     def _indices(self) -> range:
         first, step = map(int, (self.shard or "1/1").split("/"))
-        return range(first - 1, len(self.episode_seeds or ()) or self.episodes, step)
+        return range(first - 1, self.total, step)
 
     def perturbations(self) -> dict[str, PerturbationSettings]:
         """By config key, in the order in which they apply."""

@@ -1,19 +1,23 @@
 """What all learners share: they act in the one loop and learn from what it yields."""
 
+import itertools
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from statistics import fmean
+from typing import Any
 
 import torch
 
-from hrleval.evaluation.episodes import seeded_episodes
+from hrleval.evaluation.episodes import seeded_episodes, with_cases
 from hrleval.evaluation.loop import Transition, play
-from hrleval.evaluation.observers import Metrics, Returns, finished_rows
+from hrleval.evaluation.observers import Metrics, Returns, Row, finished_rows
+from hrleval.learning import TrainingJob
 from hrleval.progress import progress_bar
-from hrleval.protocols import Agent, EnvBatch
+from hrleval.protocols import Agent, Case, EnvBatch, Episode
 from hrleval.streams import hash_text
+from hrleval.training.snapshot import Snapshot
 
 
 class Learner(Agent):
@@ -27,40 +31,81 @@ class Learner(Agent):
     def learn(self, transition: Transition, progress: float) -> None:
         """Take in one step, `progress` (0 to 1) of the way through training."""
 
+    @abstractmethod
+    def parts(self) -> dict[str, Any]:
+        """All that it has learnt and remembers, as a `Snapshot` takes it."""
+
 
 def train(
-    learner: Learner, env: EnvBatch, steps: int, seed: int, reports: int, title: str
+    learner: Learner,
+    env: EnvBatch,
+    job: TrainingJob,
+    stage: str,
+    *,
+    steps: int,
+    reports: int,
+    cases: Sequence[Case] = (),
+    keep: Mapping[str, Any] | None = None,
 ) -> Iterator[tuple[int, dict[str, float]]]:
     """Train for `steps` steps, pausing `reports` times, the last at the end.
 
     Each pause yields the steps so far and the means over the episodes finished since the last.
+    After it, the learner and `keep` are saved, and a resumed job goes on from there with new
+    episodes. A stage that was finished is restored, and yields nothing.
     """
-    assert env.max_steps is not None
-    batches = -(-steps // env.num_slots)
-    transitions = play(env, learner, seeded_episodes(seed, "training"), env.max_steps)
-
-    def learning() -> Iterator[Transition]:
-        for batch, transition in zip(range(batches), transitions, strict=False):
-            learner.learn(transition, batch / batches)
-            yield transition
-
-    recent = defaultdict(list)
-    observers = [Returns(env.num_slots), Metrics(env.metrics, env.num_slots)]
-    with progress_bar(batches * env.num_slots, "step", desc=title, unit_scale=True) as bar:
-        for batch, rows in enumerate(finished_rows(learning(), observers), start=1):
-            bar.update(env.num_slots)
-            for row in rows:
-                for name in ("return", "length", *env.metrics):
-                    if row.get(name) is not None:
-                        recent[name].append(row[name])
-            if batch * reports // batches > (batch - 1) * reports // batches:
-                means = {name: fmean(values) for name, values in recent.items()}
+    done = {"batches": 0, "episodes": 0}
+    snapshot = Snapshot(job.snapshot(stage), {**learner.parts(), **(keep or {}), "done": done})
+    snapshot.restore()
+    total, width, recent = -(-steps // env.num_slots), env.num_slots, _Recent(env.metrics)
+    observers = [Returns(width), Metrics(env.metrics, width)]
+    transitions = _learning(learner, env, _episodes(job.train_seed, cases, done), done, total)
+    start = done["batches"] * width
+    with progress_bar(total * width, "step", desc=stage, initial=start, unit_scale=True) as bar:
+        for rows in finished_rows(transitions, observers):
+            bar.update(width)
+            recent.add(rows)
+            batches = done["batches"]
+            if batches * reports // total > (batches - 1) * reports // total:
+                means = recent.take()
                 bar.set_postfix(means, refresh=False)
-                recent.clear()
-                yield (
-                    batch * env.num_slots,
-                    means | {k: v.item() for k, v in learner.losses.items()},
-                )
+                yield batches * width, means | {k: v.item() for k, v in learner.losses.items()}
+                snapshot.save()
+
+
+def _episodes(seed: int, cases: Sequence[Case], done: dict[str, int]) -> Iterator[Episode]:
+    unplayed = itertools.islice(seeded_episodes(seed, "training"), done["episodes"], None)
+    for episode in with_cases(unplayed, cases):
+        done["episodes"] += 1
+        yield episode
+
+
+def _learning(
+    learner: Learner, env: EnvBatch, episodes: Iterator[Episode], done: dict[str, int], total: int
+) -> Iterator[Transition]:
+    assert env.max_steps is not None
+    transitions = play(env, learner, episodes, env.max_steps)
+    for batch, transition in zip(range(done["batches"], total), transitions, strict=False):
+        learner.learn(transition, batch / total)
+        done["batches"] += 1
+        yield transition
+
+
+class _Recent:
+    """The figures of the episodes that have finished since the last report."""
+
+    def __init__(self, metrics: Iterable[str]) -> None:
+        self._names = ("return", "length", *metrics)
+        self._values: dict[str, list[float]] = defaultdict(list)
+
+    def add(self, rows: Sequence[Row]) -> None:
+        for row, name in itertools.product(rows, self._names):
+            if row.get(name) is not None:
+                self._values[name].append(row[name])
+
+    def take(self) -> dict[str, float]:
+        means = {name: fmean(values) for name, values in self._values.items()}
+        self._values.clear()
+        return means
 
 
 @contextmanager

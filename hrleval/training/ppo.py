@@ -1,7 +1,7 @@
 """Proximal policy optimisation, for any policy that can sample and score its actions."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -83,6 +83,9 @@ class Ppo(Learner):
                 self.loss(Rollout(*(field[rows] for field in rollout))).backward()
                 nn.utils.clip_grad_norm_(self.policy.parameters(), settings.max_gradient_norm)
                 self._optimiser.step()
+
+    def parts(self) -> dict[str, Any]:
+        return {"policy": self.policy, "optimiser": self._optimiser, "generator": self._generator}
 
     @torch.no_grad()
     def rollout(self, steps: list[dict[str, Tensor]]) -> Rollout:

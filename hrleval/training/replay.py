@@ -1,6 +1,6 @@
 """Replay of the loop's transitions, as n-step returns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -35,10 +35,20 @@ class Replay:
         step = stored_fields(transition, self._device)
         if not self._fields:
             length = max(self._capacity // len(transition.slots), self._n_step)
-            self._fields = {k: v.new_empty(length, *v.shape) for k, v in step.items()}
+            self._fields = {k: v.new_zeros(length, *v.shape) for k, v in step.items()}
         for name, ring in self._fields.items():
             ring[self._added % len(ring)] = step[name]
         self._added += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"fields": self._fields, "added": self._added}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The episodes that were under way are gone, so their last steps count as truncations."""
+        self._fields = {name: ring.to(self._device) for name, ring in state["fields"].items()}
+        self._added = state["added"]
+        ends = self._fields["done"]
+        ends[(self._added - 1) % len(ends)] = 1
 
     def sample(self, count: int, generator: torch.Generator) -> Sample:
         """Returns stop at an episode's end, and bootstrap there unless it was a termination."""

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -54,10 +55,10 @@ class Sac(Learner):
         self._replay = Replay(settings.replay_size, settings.n_step, settings.discount, device)
         self._settings, self._generator, self._device = settings, generator, device
         self._augment = augment
-        self._steps = self._updates = 0
+        self._counts = {"steps": 0, "updates": 0}
 
     def act(self, slots: Array, observation: Array) -> Array:
-        if self._steps < self._settings.warmup:
+        if self._counts["steps"] < self._settings.warmup:
             return 2 * torch.rand(len(slots), self._actions, generator=self._generator).numpy() - 1
         with torch.no_grad():
             inputs = self.actor.select(torch.tensor(observation, device=self._device))
@@ -66,14 +67,27 @@ class Sac(Learner):
     def learn(self, transition: Transition, progress: float) -> None:
         settings = self._settings
         self._replay.add(transition)
-        self._steps += len(transition.slots)
-        if self._steps < settings.warmup or not self._replay.ready:
+        self._counts["steps"] += len(transition.slots)
+        if self._counts["steps"] < settings.warmup or not self._replay.ready:
             return
         for optimiser in (self._actor_optimiser, self._critic_optimiser):
             anneal(optimiser, settings.learning_rate, settings.final_learning_rate, progress)
         for _ in range(settings.updates):
             batch = self._replay.sample(settings.batch_size, self._generator)
             self._update(self._augment(batch) if self._augment else batch)
+
+    def parts(self) -> dict[str, Any]:
+        return {
+            "actor": self.actor,
+            "critics": self.critics,
+            "targets": self.targets,
+            "log_temperature": self.log_temperature,
+            "actor_optimiser": self._actor_optimiser,
+            "critic_optimiser": self._critic_optimiser,
+            "replay": self._replay,
+            "generator": self._generator,
+            "counts": self._counts,
+        }
 
     def critic_loss(self, batch: Sample) -> Tensor:
         """Squared error against the soft n-step target. Observations are already selected."""
@@ -105,8 +119,8 @@ class Sac(Learner):
         self._critic_optimiser.step()
         self.losses["critic_loss"] = loss.detach()
 
-        self._updates += 1
-        if self._updates % self._settings.actor_interval:
+        self._counts["updates"] += 1
+        if self._counts["updates"] % self._settings.actor_interval:
             return
         self._actor_optimiser.zero_grad()
         self.actor_loss(batch.observation).backward(inputs=self._actor_parameters)
@@ -125,7 +139,5 @@ class Sac(Learner):
         return torch.stack([self._run(critic, both)[:, 0] for critic in critics])  # type: ignore[arg-type]
 
     def _run(self, network: Network, inputs: Tensor) -> Tensor:
-        """The head stays in float32: bfloat16 cannot tell near values apart."""
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self._settings.bfloat16):
-            hidden = network.trunk(inputs)
-        return network.head(hidden.float())
+            return network.output(inputs)

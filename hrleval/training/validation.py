@@ -1,25 +1,43 @@
-"""Scores an agent in training, on episodes that it is neither trained nor finally judged on."""
+"""Keeps the best checkpoint of a training job, chosen on episodes set aside for that."""
 
-import itertools
+import dataclasses
+import shutil
 from collections.abc import Callable
-from contextlib import closing
-from statistics import fmean
+from pathlib import Path
+from typing import Any
 
-from hrleval.evaluation.episodes import seeded_episodes
-from hrleval.evaluation.session import Session
+from hrleval import checkpoints
+from hrleval.files import replacing
 from hrleval.learning import TrainingJob
-from hrleval.protocols import Agent, AgentContext, EnvContext
+from hrleval.training.periodic import PeriodicEvaluator
 
 
-def validation_return(
-    build: Callable[[AgentContext], Agent], job: TrainingJob, episodes: int
-) -> float:
-    """The mean of the task's own return, on a new instance of the job's environment."""
-    slots = min(episodes, job.env.preferred_slots)
-    with closing(job.env.build(EnvContext(slots, job.threads))) as env:
-        assert env.max_steps is not None
-        spaces = env.observation_space, env.action_space
-        agent = build(AgentContext(job.env.name, *spaces, slots, env.max_steps, job.device))
-        chosen = itertools.islice(seeded_episodes(job.train_seed, "validation"), episodes)
-        steps = Session(env, agent, (), env.max_steps, job.device).rows(chosen)
-        return fmean(row["return"] for rows in steps for row in rows if row["outcome"] != "error")
+class BestCheckpoint:
+    """Evaluates checkpoints as a user would, from their files. Keep `evaluator` in the snapshot.
+
+    `agent` is the method's settings, with a `checkpoint` field; `settings` are those of
+    `PeriodicEvaluator`.
+    """
+
+    def __init__(self, agent: Any, job: TrainingJob, path: Path, **settings: Any) -> None:
+        self._path, self._latest = path, path.with_name(f"latest{checkpoints.SUFFIX}")
+        self._agent = dataclasses.replace(agent, checkpoint=self._latest)
+        usual = {
+            "env": job.env,
+            "seed": job.train_seed,
+            "threads": job.threads,
+            "device": job.device,
+        }
+        self.evaluator = PeriodicEvaluator(on_best=lambda _: self._keep(), **(usual | settings))
+
+    def offer(self, save: Callable[[Path], object], step: int) -> dict[str, float]:
+        """Judge the checkpoint that `save` writes, and give the figure for its learning curve."""
+        save(self._latest)
+        verdict = self.evaluator.evaluate(self._agent, step, step)
+        if not self._path.exists():  # Episodes failed, but training must end with some checkpoint.
+            self._keep()
+        return {f"validation_{verdict.result.manifest.config['metric']}": verdict.score}
+
+    def _keep(self) -> None:
+        with replacing(self._path) as partial:
+            shutil.copyfile(self._latest, partial)

@@ -7,13 +7,18 @@ import torch
 from gymnasium import spaces
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from hrleval.learning import PpoSettings, SacSettings
+from hrleval.learning import PpoSettings, SacSettings, TrainingJob
 from hrleval.networks import Architecture, Network, torch_threads
 from hrleval.protocols import EnvBatch, Step
 from hrleval.training import learner
 from hrleval.training.ppo import ActorCritic, Ppo, Rollout, advantages
 from hrleval.training.replay import Replay, Sample, stored_fields
 from hrleval.training.sac import Sac, squashed_sample
+
+
+@pytest.fixture
+def job(tmp_path):
+    return TrainingJob(None, 0, tmp_path, print, "cpu", 1)
 
 
 class Echo(EnvBatch):
@@ -126,16 +131,18 @@ def test_ppos_loss_matches_a_hand_calculation(generator):
     assert ppo.loss(batch).item() == pytest.approx(0.5 * 9 - (1.2 - 2) / 2)
 
 
-def test_sac_learns(generator):
+def test_sac_learns(generator, job):
     actor = Network(Architecture(inputs=1, hidden=[32], outputs=2))
     settings = SacSettings(warmup=256, batch_size=64, learning_rate=1e-2, replay_size=4096)
-    pauses = learner.train(Sac(actor, settings, generator), Echo(), 3200, 0, 10, "")
+    pauses = learner.train(Sac(actor, settings, generator), Echo(), job, "", steps=3200, reports=10)
     returns = [figures["return"] for _, figures in pauses]
     assert returns[0] < -0.4 < -0.15 < returns[-1]
 
 
-def test_ppo_learns(generator):
+def test_ppo_learns(generator, job):
     policy, settings = Linear(), PpoSettings(horizon=8, minibatches=2, learning_rate=2e-2)
-    pauses = list(learner.train(Ppo(policy, settings, generator), Echo(), 10_000, 0, 4, ""))
+    pauses = list(
+        learner.train(Ppo(policy, settings, generator), Echo(), job, "", steps=10_000, reports=4)
+    )
     assert [steps for steps, _ in pauses] == [2528, 5024, 7520, 10_016]
     assert policy.gain.item() == pytest.approx(1, abs=0.15)

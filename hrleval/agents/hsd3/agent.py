@@ -37,6 +37,7 @@ class Hsd3Agent(Agent):
     def __init__(self, hierarchy: Hierarchy, context: AgentContext, deterministic: bool) -> None:
         self.options = hierarchy.wiring.subsets
         self._interface, self._interval = hierarchy.wiring.interface, hierarchy.wiring.interval
+        self.features = [self._interface.space.features[i].name for i in self._interface.ids]
         self._device, self._deterministic = context.device, deterministic
         self._subset_network = for_acting(hierarchy.networks["subset"], context.device)
         self._goal_network = for_acting(hierarchy.networks["goal"], context.device)

@@ -8,6 +8,7 @@ import matplotlib
 
 from hrleval.analysis.canvas import STYLE, Chart, Palette, rendered
 from hrleval.analysis.report import exports, figures, findings, heat_maps, page
+from hrleval.analysis.report.panels import groups, hierarchy, navigation, transfer
 from hrleval.analysis.statistics.comparisons import Comparison, Verdicts, compare
 from hrleval.analysis.statistics.robustness import curves
 from hrleval.analysis.statistics.suite import suites
@@ -25,6 +26,12 @@ from hrleval.files import write_whole
 PAGE = "report.html"
 EXPORTS = "report"
 
+_PANELS = {
+    "By group": groups,
+    "Inside the hierarchy": hierarchy,
+    "Navigation": navigation,
+    "Transfer": transfer,
+}
 _MAX_ROWS = 40
 _MAX_VERDICTS = 12
 _COLOURS = {"better": "green", "worse": "red"}
@@ -51,7 +58,12 @@ def write_report(
     ]
     verdicts = compare(study)
     with matplotlib.rc_context(STYLE):
-        tables, charts = _contents(study, verdicts, results)
+        palette = Palette(g.contender for ranked in study.rankings.values() for g in ranked)
+        tables, charts = _contents(study, palette, verdicts, results)
+        sections = {title: part.panels(study, palette) for title, part in _PANELS.items()}
+        panels = {name: panel for section in sections.values() for name, panel in section.items()}
+        tables |= {name: panel for name, panel in panels.items() if isinstance(panel, Table)}
+        charts |= {name: panel for name, panel in panels.items() if not isinstance(panel, Table)}
         exported = _export(tables, charts, output / EXPORTS)
     warnings = list(dict.fromkeys([*failed, *missing, *study.notes]))
     incomplete = _incomplete(results)
@@ -62,6 +74,7 @@ def write_report(
     title = settings.title or _title(study)
     html = page.render(
         **exported,
+        panels=sections,
         title=title,
         facts=_facts(study, results),
         notes=[*warnings, *incomplete, *notes],
@@ -81,10 +94,9 @@ def write_report(
 
 
 def _contents(
-    study: Study, verdicts: Verdicts, results: Sequence[Result]
+    study: Study, palette: Palette, verdicts: Verdicts, results: Sequence[Result]
 ) -> tuple[dict[str, Table], dict[str, Chart | None]]:
     robust, tasks = curves(study), suites(study)
-    palette = Palette(group.contender for ranked in study.rankings.values() for group in ranked)
     tables = {
         "comparisons": findings.comparisons(study, verdicts),
         "ranking": findings.ranking(study),

@@ -23,7 +23,7 @@ class Decisions(EnvBatch):
         self._interface, self._interval = wiring.interface, wiring.interval
         self._skill = Skill(hierarchy, world.num_slots, device)
         self._observation = zeros_for(world.observation_space, world.num_slots)
-        self.world_steps = 0
+        self.counts = {"world_steps": 0}
         self._forward = [i for i, f in enumerate(wiring.goal_space.features) if f.delta][:1]
 
         self.num_slots, self.fps = world.num_slots, world.fps / self._interval
@@ -62,7 +62,7 @@ class Decisions(EnvBatch):
             if not len(rows):
                 break
             live = slots[rows]
-            self.world_steps += len(live)
+            self.counts["world_steps"] += len(live)
             step = self._world.step(live, self._skill.act(live, take(self._observation, live)))
             put(self._observation, live, step.observation)
             reward[rows] += step.reward

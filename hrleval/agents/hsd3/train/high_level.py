@@ -1,6 +1,5 @@
 """The second stage: a high level that solves the task through the frozen skill."""
 
-import math
 from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from gymnasium.spaces import flatdim
 
-from hrleval.agents.hsd3.agent import Hsd3Agent
+from hrleval.agents.hsd3 import Hsd3
 from hrleval.agents.hsd3.hierarchy import Hierarchy, Wiring
 from hrleval.agents.hsd3.recipe import HighLevelRecipe, Recipe
 from hrleval.agents.hsd3.train import inputs
@@ -21,7 +20,7 @@ from hrleval.protocols import EnvContext
 from hrleval.settings import to_config
 from hrleval.training import learner
 from hrleval.training.ppo import Ppo
-from hrleval.training.validation import validation_return
+from hrleval.training.validation import BestCheckpoint
 
 
 def train_high_level(
@@ -33,7 +32,7 @@ def train_high_level(
     path: Path,
 ) -> None:
     """Train over `skill`, whose header is `earlier`, keeping the best agent so far in `path`."""
-    stage, wiring, best = recipe.high_level, skill.wiring, -math.inf
+    stage, wiring = recipe.high_level, skill.wiring
     training = (earlier.training if earlier else {}) | {"high_level": to_config(stage)}
     with closing(job.env.build(EnvContext(stage.ppo.num_envs, job.threads))) as world:
         env = Decisions(world, skill, stage, job.device)
@@ -41,16 +40,16 @@ def train_high_level(
             policy = _policy(flatdim(env.observation_space), wiring, sizes, stage)
         ppo = Ppo(policy, stage.ppo, generator, job.device)
 
-        pauses = learner.train(ppo, env, stage.ppo.steps, job.train_seed, recipe.reports, "task")
-        for _, figures in pauses:
+        best = BestCheckpoint(Hsd3(), job, path, episodes=stage.validation_episodes)
+        keep = {"best": best.evaluator, "counts": env.counts}
+        for _, figures in learner.train(
+            ppo, env, job, "high_level", steps=stage.ppo.steps, reports=recipe.reports, keep=keep
+        ):
             agent = Hierarchy(wiring, skill.networks | policy.acting_networks())
-            build = partial(Hsd3Agent, agent, deterministic=True)
-            score = validation_return(build, job, stage.validation_episodes)
-            step = (earlier.train_step if earlier else 0) + env.world_steps
-            job.log("high_level", step, figures | {"validation_return": score})
-            if score > best:
-                best, labels = score, {"env": job.env.name, "train_seed": job.train_seed}
-                agent.save(path, **labels, train_step=step, training=training)
+            step = (earlier.train_step if earlier else 0) + env.counts["world_steps"]
+            labels = {"env": job.env.name, "train_seed": job.train_seed, "train_step": step}
+            save = partial(agent.save, **labels, training=training)
+            job.log("high_level", step, figures | best.offer(save, step))
 
 
 def _policy(

@@ -34,7 +34,9 @@ def pretrain_skill(
     with closing(floor.build(EnvContext(stage.sac.num_envs, job.threads))) as world:
         env = GoalReaching(world, wiring.interface, stage)
         sac = _learner(env, wiring, sizes[wiring.goal_space.robot_key], recipe, job)
-        pauses = learner.train(sac, env, stage.sac.steps, job.train_seed, recipe.reports, "skill")
+        pauses = learner.train(
+            sac, env, job, "skill", steps=stage.sac.steps, reports=recipe.reports
+        )
         for step, figures in pauses:
             job.log("skill", step, figures)
             Hierarchy(wiring, {"skill": sac.actor}).save(

@@ -1,0 +1,152 @@
+"""What the loop asks of an environment."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from gymnasium import Space
+
+from hrleval.errors import UserError
+from hrleval.protocols.agents import Provenance
+from hrleval.protocols.episodes import Case, Columns, Episode, Reduction
+from hrleval.settings import Part, to_config
+from hrleval.trees import Array, Tree
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What one step of a batch gave."""
+
+    observation: Tree
+    reward: Array
+    terminated: Array
+    truncated: Array | None = None
+    """Endings that the environment makes for other reasons; the loop applies `max_steps`."""
+    info: Columns = field(default_factory=dict)
+    """Numbers or flags; NaN in a row whose simulator did not report that entry.
+
+    Observers understand `success`; `position` (n, 2) after the step, with `start` (n, 2) and
+    `shortest_path` in the same units; and `mask` (n, height, width), the true class of each pixel
+    of the observation that the action was chosen on.
+    """
+    errors: Mapping[int, str] = field(default_factory=dict)
+    """The cause, by slot, where the simulator failed in this step or in the reset before it."""
+
+
+class EnvBatch(ABC):
+    """Many simulators that are reset explicitly and stepped together."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    num_slots: int
+    max_steps: int | None
+    """The environment's own step limit."""
+    fps: float
+    """Steps per second of simulated time."""
+    metrics: Mapping[str, Reduction] = {}
+    """Entries of `Step.info` that always become columns, and how each is reduced over steps."""
+    action_names: Sequence[str] = ()
+    """What each discrete action is called."""
+    classes: Sequence[str] = ()
+    """Names for the values of `info["mask"]`."""
+
+    @abstractmethod
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
+        """Start these episodes and return their first observations."""
+
+    @abstractmethod
+    def step(self, slots: Array, action: Array) -> Step:
+        """Advance these slots only. A finished slot stays as it is until it is reset."""
+
+    def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
+        """Give physical parameters, such as `mass.torso`, to the episodes about to be reset.
+
+        `scale` multiplies nominal values and `values` replaces them; whatever is not named goes
+        back to nominal. A name that would change nothing is a `UserError`, even with no slots.
+        """
+        raise UserError("this environment has no physical parameters to change")
+
+    def push(self, slots: Array, body: str | None, force: Array) -> None:
+        """Hold a force (n, 3), in newtons, on a body until the next push or reset.
+
+        `None` is the robot's root. An unknown body is a `UserError`, even with no slots.
+        """
+        raise UserError("this environment has no bodies to push")
+
+    def render(self, slot: int) -> Array:
+        """A picture (height, width, 3) of the slot as it is now."""
+        raise UserError("this environment cannot be drawn")
+
+    def close(self) -> None:  # noqa: B027
+        """Release processes and graphics contexts."""
+
+
+def available_cores() -> int:
+    """The cores that this process may use, which on a cluster are fewer than the machine has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class EnvContext:
+    """What a job asks of its environment."""
+
+    num_slots: int
+    threads: int = field(default_factory=available_cores)
+    """Cores to use, as threads or worker processes."""
+    info_keys: tuple[str, ...] = ()
+    """Entries of `Step.info` that the user wants beyond the environment's own `metrics`."""
+    render: bool = False
+    """Whether `render` will be called."""
+    step_timeout: float = 120.0
+    """Seconds after which a simulator in another process counts as hung."""
+
+
+class EnvSettings(Part, ABC):
+    """Chooses an environment."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Names the task in tables and finds shipped checkpoints: `WalkerHurdles`, `Hopper-v5`."""
+
+    @property
+    def preferred_slots(self) -> int:
+        """The batch size past which this environment gets no faster: `num_envs=auto`."""
+        return 256
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether two batches may step in two threads, and spend little of a step in Python."""
+        return False
+
+    @property
+    def expected_columns(self) -> tuple[str, ...]:
+        """Columns that these settings ask for by name, so that their absence is a mistake."""
+        return ()
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """Labels of its cases by which results are also broken down: `task`, `room`, `suite`."""
+        return ()
+
+    def cases(self) -> Sequence[Case]:
+        """What episodes differ in besides their seed, if anything.
+
+        Episode i plays case i, starting over after the last; by default each is played once.
+        """
+        return ()
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides its episodes, as JSON. Rows are mixed only where this is the same."""
+        return to_config(self)
+
+    def for_agent(self, provenance: Provenance) -> Self:
+        """These settings, with what the user left open taken from the agent's checkpoint."""
+        return self
+
+    @abstractmethod
+    def build(self, context: EnvContext) -> EnvBatch: ...

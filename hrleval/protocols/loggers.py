@@ -1,0 +1,26 @@
+"""Where results go besides the run folder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from hrleval.settings import Part
+
+
+class Logger:
+    """Sends one job's results elsewhere. This base class sends nothing."""
+
+    def log(self, values: Mapping[str, float], step: int) -> None:
+        """Record a point of a learning curve, against environment steps."""
+
+    def log_run(self, folder: Path) -> None:
+        """Record a finished evaluation from its run folder."""
+
+
+class LoggerSettings(Part, ABC):
+    """Chooses a logger."""
+
+    @abstractmethod
+    def open(self, folder: Path) -> AbstractContextManager[Logger]:
+        """Start logging the job whose manifest is in `folder`."""
