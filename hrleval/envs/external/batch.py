@@ -29,7 +29,7 @@ class GymBatch(EnvBatch):
         self.observation_space, self.action_space = profile.observation_space, profile.action_space
         self.max_steps, self.fps = profile.max_steps, profile.fps
         self.num_slots, self.workers, self.metrics = num_slots, workers, metrics
-        self._info = recipe.info
+        self._recipe = recipe
         self._dynamics: dict[int, tuple[dict[str, float], dict[str, float]]] = {}
         self._rehearsed: set[str] = set()
         self._blank_picture: Array | None = None
@@ -65,7 +65,7 @@ class GymBatch(EnvBatch):
         action = action.astype(self.action_space.dtype)  # A copy, which they may write into.
         if not self.workers:
             return self._ask(0, "step", slots.tolist(), action)
-        whole = blank_step(self.observation_space, len(slots), self._info)
+        whole = blank_step(self.observation_space, len(slots), self._recipe)
         errors: dict[int, str] = {}
         for rows, part in self._share_out("step", slots, action):
             put(_arrays(whole), rows, _arrays(part))

@@ -113,13 +113,15 @@ class _Trace(NamedTuple):
     step_seconds: float
 
 
-def take_profile(recipe: Recipe, in_worker: bool) -> Profile:
+def take_profile(recipe: Recipe, in_worker: bool, trial: bool = True) -> Profile:
     with closing((Worker if in_worker else Local)(partial(_Probe, recipe))) as host:
         try:
             host.wait_until_ready()
             profile: Profile = call(host, "describe")
         except WorkerDied as death:
             raise UserError(f"cannot make the environment: {death}") from None
+        if not trial:
+            return profile
         try:
             return dataclasses.replace(profile, **call(host, "try_out"))
         except (WorkerDied, _Inconclusive):

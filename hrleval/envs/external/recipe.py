@@ -38,24 +38,28 @@ class Recipe:
     """Whether each episode gets a new instance."""
     info: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For each entry of `Step.info`, the keys of `info` that may hold it, by preference."""
+    blanks: Mapping[str, Any] = field(default_factory=dict)
+    """For entries that are not plain numbers, the flag or array that stands for no report."""
+    numbered: bool = False
+    """Whether the function is told which slot it makes an instance for, as `slot`."""
 
-    def make(self) -> tuple[Env, int | None]:
+    def make(self, slot: int = 0) -> tuple[Env, int | None]:
         """A new instance, and the step limit that the caller must apply to it."""
-        env = self._unprocessed()
+        env = self._unprocessed(slot)
         if not isinstance(env, gymnasium.Env):
             raise UserError(f"the function gave a {type(env).__name__}, not one gymnasium.Env")
         if self.atari:
             env = AtariPreprocessing(env, self.atari)
         return env, _lift_time_limits(env) or own_step_limit(env)
 
-    def _unprocessed(self) -> Env:
+    def _unprocessed(self, slot: int) -> Env:
         if self.module:
             import_from_here(self.module)
         if isinstance(self.source, EnvSpec):
             drawn = {"render_mode": "rgb_array"} if self.render else {}
             keywords: dict[str, Any] = {"disable_env_checker": True, **self.kwargs, **drawn}
             return gymnasium.make(self.source, **keywords)
-        env = self.source(**self.kwargs)
+        env = self.source(**self.kwargs, **({"slot": slot} if self.numbered else {}))
         if self.render:
             env.unwrapped.render_mode = "rgb_array"
         return env

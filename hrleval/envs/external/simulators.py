@@ -109,8 +109,8 @@ class Simulator:
         return {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 
 
-def new_simulator(recipe: Recipe) -> Simulator:
-    return simulator_of(recipe.make()[0])
+def new_simulator(recipe: Recipe, slot: int = 0) -> Simulator:
+    return simulator_of(recipe.make(slot)[0])
 
 
 def simulator_of(env: Env) -> Simulator:
@@ -139,7 +139,7 @@ class Simulators:
                 self._drop(slot)
             try:
                 if slot not in self._playing:
-                    self._playing[slot] = new_simulator(self._recipe)
+                    self._playing[slot] = new_simulator(self._recipe, slot)
                 put(observations, np.array(row), self._playing[slot].reset(start))
             except UserError:
                 raise
@@ -149,7 +149,7 @@ class Simulators:
         return observations
 
     def step(self, slots: list[int], actions: Array) -> Step:
-        step = blank_step(self._space, len(slots), self._recipe.info)
+        step = blank_step(self._space, len(slots), self._recipe)
         observations, rewards = step.observation, step.reward
         terminated, truncated = step.terminated, step.truncated
         assert truncated is not None
@@ -172,7 +172,7 @@ class Simulators:
                 rewards[row] = reward if isinstance(reward, float) else _number(reward)
                 for key, column in wanted:
                     if key in info:
-                        column[row] = _reported(info, key)
+                        column[row] = info[key] if column.ndim > 1 else _reported(info, key)
             except UserError:
                 raise
             except Exception as error:
@@ -222,9 +222,10 @@ class Simulators:
             self._playing.pop(slot).close()
 
 
-def blank_step(space: Space[Any], count: int, info: Mapping[str, Any]) -> Step:
+def blank_step(space: Space[Any], count: int, recipe: Recipe) -> Step:
     """Arrays for `count` rows in which nothing happened and nothing was reported."""
-    unreported = {name: np.full(count, np.nan) for name in info}
+    blanks = {name: np.asarray(recipe.blanks.get(name, np.nan)) for name in recipe.info}
+    unreported = {name: np.full((count, *blank.shape), blank) for name, blank in blanks.items()}
     flags = np.zeros(count, bool), np.zeros(count, bool)
     return Step(zeros_for(space, count), np.zeros(count), *flags, unreported)
 
