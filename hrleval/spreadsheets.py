@@ -60,6 +60,13 @@ class Sheet:
         return UserError(f"'{self.path}', line {line}: {cause}")
 
 
+def read_text(path: Path, what: str) -> str:
+    path = require_file(path, what)
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"'{path}' is larger than {MAX_BYTES // 10**6} MB")
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
 def read_sheet(
     path: Path,
     is_heading: Callable[[str], bool],
@@ -70,10 +77,7 @@ def read_sheet(
 
     A cell that `is_verbatim` keeps its inner spacing, and is data even alone in its row.
     """
-    path = require_file(path, "table")
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"'{path}' is larger than {MAX_BYTES // 10**6} MB")
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = read_text(path, "table")
     for separator in _SEPARATORS:
         rows = _rows(path, text, separator, is_verbatim)
         if (start := _header_line(rows, is_heading)) is not None:

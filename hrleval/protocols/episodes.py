@@ -32,3 +32,5 @@ class Case:
     """Become the episode's reset options."""
     labels: Mapping[str, Any] = field(default_factory=dict)
     """Become columns of its row."""
+    key: str | None = None
+    """Names a case that a run plays only once, with a seed that follows from this name."""

@@ -1,0 +1,59 @@
+"""A suite, and the order of its episodes, in which every beginning is a balanced subset."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+Options: TypeAlias = Mapping[str, Any]
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Each of the routes in each of the weathers."""
+
+    name: str
+    fields: Options = field(default_factory=dict)
+    """Reset options that all of its episodes share: a town, the traffic."""
+    routes: Sequence[Options] | Path = ()
+    """The options that differ, such as `start` and `end`; or a pose file, read once needed."""
+    weathers: Sequence[Any] = ()
+    """Values of the option `weather`. Without any, each route is played once, as it is."""
+
+
+def crossed(first: Sequence[T], second: Sequence[U]) -> list[tuple[T, U]]:
+    """All pairs, along diagonals: however many are taken, each value has its share to within 1."""
+    m, n = len(first), len(second)
+    lap = math.lcm(m, n)
+    return [(first[(i + i // lap) % m], second[i % n]) for i in range(m * n)]
+
+
+def interleaved(lists: Iterable[Sequence[T]]) -> list[T]:
+    """The lists merged so that all begin at once, and advance in proportion to their lengths."""
+    placed = [(i / len(items), item) for items in lists for i, item in enumerate(items)]
+    return [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+
+
+def spread(kinds: Sequence[object]) -> list[int]:
+    """Positions in a list that may be sorted by anything, taking its kinds of entry in turn.
+
+    Within a kind, steps of the golden ratio leave no large gap, and each kind starts elsewhere.
+    """
+    positions = defaultdict(list)
+    for position, kind in enumerate(kinds):
+        positions[kind].append(position)
+
+    def scattered(items: list[int], phase: float) -> list[int]:
+        order = sorted(range(len(items)), key=lambda i: (i * _GOLDEN + phase) % 1)
+        return [items[i] for i in order]
+
+    return interleaved(
+        scattered(each, k / len(positions)) for k, each in enumerate(positions.values())
+    )
