@@ -89,6 +89,14 @@ class TrainingJob:
     device: str
     threads: int
 
+    @property
+    def latest(self) -> Path:
+        """Where a trainer saves its newest checkpoint before it logs, as `BestCheckpoint` does.
+
+        In a sweep each is kept, and becomes a point of the report's learning curves.
+        """
+        return self.folder / "latest.safetensors"
+
     def snapshot(self, stage: str) -> Path:
         """Where a stage keeps what it needs to resume, until the whole job is complete."""
         return self.folder / SNAPSHOTS / f"{stage}.pt"

@@ -8,4 +8,7 @@ defaults:
 _target_: hrleval.commands.train.Train
 train_seed: null
 device: auto
+evaluation:  # Of each run of a sweep, for the report at its end; null for none.
+  episodes: null
+  points: 10
 resume: false

@@ -2,9 +2,12 @@
 
 import dataclasses
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hrleval.commands import AnyLogger, Command, Launch
+from hrleval.analysis.study.settings import ReportSettings
+from hrleval.commands import AnyLogger, Command, Launch, Outcome
+from hrleval.commands.trained import Scoring, evaluations_of, keep_latest
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
@@ -16,7 +19,7 @@ from hrleval.settings import Index, settings, to_config
 
 @settings
 class Train(Command):
-    """Train an agent into a run folder."""
+    """Train an agent into a run folder. A sweep also evaluates its agents, and compares them."""
 
     agent: AnyAgent
     """The method; its own settings, under `agent.training`, say how it is trained."""
@@ -27,21 +30,49 @@ class Train(Command):
     train_seed: Index | None = None
     """Seeds the weights, the exploration and the training episodes; 0 if not given."""
     seed: Index | None = None
-    """Chooses episodes for evaluation, and has no effect here: alone, it is refused."""
+    """Chooses the episodes on which a sweep is evaluated; without `train_seed`, it is refused."""
     name: str | None = None
     """A name for this run."""
     threads: Threads = "auto"
     """Cores for simulators and learner; `auto` is all that this process may use."""
     device: Device = "auto"
     """Where networks are trained: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
+    evaluation: Scoring | None = Scoring()
+    """How a sweep evaluates each of its training runs; `null` for not at all."""
+    report: ReportSettings = ReportSettings()
+    """What the report at the end of a sweep compares, and how."""
     resume: bool = False
     """Go on from the last report of the run or sweep in the output folder."""
 
     def run(self, launch: Launch) -> Path:
-        from hrleval.evaluation.folder import claim
-        from hrleval.networks import resolve_device, torch_threads
-        from hrleval.training.curves import Curves
+        from hrleval.networks import resolve_device
 
+        self._check(launch)
+        share = launch.with_its_share(self)
+        manifest = self._manifest(launch, self.train_seed or 0, resolve_device(share.device))
+        name = launch.choices["agent"], f"seed{self.train_seed or 0}", manifest.fingerprint[:10]
+        folder = launch.folder(*name)
+        # A used sweep folder has been refused already, so whatever is there is this job's own.
+        resume = self.resume or launch.in_sweep
+        scoring = self.evaluation if launch.in_sweep else None
+        checkpoint = _finished(folder, manifest) if resume else None
+        checkpoint = checkpoint or share._train(folder, manifest, resume, scoring is not None)
+        print(f"Trained. Evaluate it with agent.checkpoint={checkpoint}")
+        if scoring:
+            scoring.run(share, launch, folder, checkpoint)
+        return folder
+
+    def conclude(self, outcomes: Sequence[Outcome]) -> None:
+        launch = outcomes[0].launch
+        if launch.in_sweep and self.evaluation:
+            from hrleval.analysis.report.writing import write_report
+            from hrleval.analysis.study.runs import find_runs
+
+            folders = find_runs([evaluations_of(o.folder) for o in outcomes if o.folder])
+            failures = [(o.launch.label, o.error) for o in outcomes if o.error is not None]
+            write_report(folders, failures, self.report, launch.output)
+
+    def _check(self, launch: Launch) -> None:
         if self.seed is not None and (self.train_seed is None or "seed" in launch.swept):
             raise UserError(
                 "seed only chooses evaluation episodes, so each value would train the same agent; "
@@ -50,28 +81,31 @@ class Train(Command):
         if not isinstance(self.agent, Trainable):
             raise UserError(f"agent={launch.choices['agent']} cannot be trained")
         self.agent.check_trainable(self.env)
-        share = launch.with_its_share(self)
-        seed, device = self.train_seed or 0, resolve_device(share.device)
-        threads = cores_for(share.threads)
-        manifest = self._manifest(launch, seed, device)
-        folder = launch.folder(launch.choices["agent"], f"seed{seed}", manifest.fingerprint[:10])
-        # A used sweep folder has been refused already, so whatever is there is this job's own.
-        resume = self.resume or launch.in_sweep
-        checkpoint = _finished(folder, manifest) if resume else None
-        if checkpoint is None:
-            with (
-                claim(folder, manifest, resume) as manifest,
-                self.logger.open(folder) as logger,
-                torch_threads(threads),
-            ):
-                log = Curves(folder, logger).log
-                job = TrainingJob(self.env, seed, folder, log, device, threads)
-                checkpoint = self.agent.train(job)
-                files = manifest.files | describe_files({"checkpoint": checkpoint})
-                dataclasses.replace(manifest, status="complete", files=files).write(folder)
-                shutil.rmtree(folder / SNAPSHOTS, ignore_errors=True)
-        print(f"Trained. Evaluate it with agent.checkpoint={checkpoint}")
-        return folder
+
+    def _train(self, folder: Path, manifest: Manifest, resume: bool, keep_all: bool) -> Path:
+        from hrleval.evaluation.folder import claim
+        from hrleval.networks import resolve_device, torch_threads
+        from hrleval.training.curves import Curves
+
+        def log(stage: str, step: int, figures: Mapping[str, float]) -> None:
+            curves.log(stage, step, figures)
+            if keep_all:
+                keep_latest(job)
+
+        assert isinstance(self.agent, Trainable)
+        device, threads = resolve_device(self.device), cores_for(self.threads)
+        job = TrainingJob(self.env, self.train_seed or 0, folder, log, device, threads)
+        with (
+            claim(folder, manifest, resume) as manifest,
+            self.logger.open(folder) as logger,
+            torch_threads(threads),
+        ):
+            curves = Curves(folder, logger)
+            checkpoint = self.agent.train(job)
+            files = manifest.files | describe_files({"checkpoint": checkpoint})
+            dataclasses.replace(manifest, status="complete", files=files).write(folder)
+            shutil.rmtree(folder / SNAPSHOTS, ignore_errors=True)
+        return checkpoint
 
     def _manifest(self, launch: Launch, seed: int, device: str) -> Manifest:
         config = to_config({"agent": self.agent, "env": self.env, "train_seed": seed})

@@ -1,0 +1,81 @@
+"""What a training sweep does with each run: evaluate its checkpoints, for the closing report."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hrleval import checkpoints
+from hrleval.commands import Launch
+from hrleval.evaluation.settings import Evaluation
+from hrleval.files import replacing
+from hrleval.learning import TrainingJob
+from hrleval.settings import Count, Index, Settings, settings
+
+if TYPE_CHECKING:
+    from hrleval.commands.train import Train
+
+_KEPT = "checkpoints"
+_RECIPE = "agent.training."
+
+
+@settings
+class Scoring(Settings):
+    """The `evaluation.*` keys. No run has trained or been validated on these episodes."""
+
+    episodes: Count | None = None
+    """For each checkpoint: by default 50, or one for each of the environment's own cases."""
+    points: Index = 10
+    """Checkpoints of a run, evenly spaced up to its last. 0 takes its best on validation alone."""
+    max_steps: Count | None = None
+    """The episode's step limit; by default the environment's."""
+    metric: str = "return"
+    """The column that the report ranks by."""
+
+    def run(self, job: "Train", launch: Launch, folder: Path, best: Path) -> None:
+        """Evaluate the training run in `folder`, playing only what has not been played yet."""
+        from hrleval.evaluation import runner, session
+
+        agent: Any = job.agent
+        for checkpoint in self._spaced(folder) or [best]:
+            asked = Evaluation(
+                agent=dataclasses.replace(agent, checkpoint=checkpoint),
+                env=job.env,
+                episodes=self.episodes,
+                seed=job.seed or 0,
+                max_steps=self.max_steps,
+                metric=self.metric,
+                labels=_labels(launch),
+                threads=job.threads,
+                device=job.device,
+            )
+            evaluation, provenance = session.resolve(asked)
+            names = {"perturbation": "none", **launch.choices}
+            manifest = runner.describe(evaluation, provenance, names, sweep=launch.sweep)
+            place = evaluations_of(folder) / f"{checkpoint.stem}-{manifest.fingerprint[:10]}"
+            runner.run_in_folder(evaluation, manifest, place, resume=True)
+
+    def _spaced(self, folder: Path) -> list[Path]:
+        kept = sorted((folder / _KEPT).glob("step*"), key=lambda path: int(path.stem[4:]))
+        count = min(self.points, len(kept))
+        return [kept[(i + 1) * len(kept) // count - 1] for i in range(count)]
+
+
+def evaluations_of(folder: Path) -> Path:
+    """Beside the training run's folder, since a search for runs does not look inside one."""
+    return folder.parent / "evaluations" / folder.name
+
+
+def keep_latest(job: TrainingJob) -> None:
+    """Copy the trainer's newest checkpoint, if it has one yet, under its step."""
+    if job.latest.exists():
+        step = checkpoints.read_header(job.latest).train_step
+        (job.folder / _KEPT).mkdir(exist_ok=True)
+        with replacing(job.folder / _KEPT / f"step{step}{checkpoints.SUFFIX}") as partial:
+            shutil.copyfile(job.latest, partial)
+
+
+def _labels(launch: Launch) -> dict[str, int | float | str]:
+    """An evaluation does not record how its agent was trained, so what the sweep varied is said."""
+    varied = {key: value for key, value in launch.swept.items() if key.startswith(_RECIPE)}
+    return {key.removeprefix(_RECIPE).replace(".", "_"): value for key, value in varied.items()}
