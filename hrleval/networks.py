@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from hrleval.errors import UserError
 from hrleval.settings import Count, Index, Settings, settings
 from hrleval.trees import Array, Tree, tree_map
+
+M = TypeVar("M", bound=nn.Module)
 
 ROW_MULTIPLE = 16
 """BLAS picks other kernels for leftover rows, so unpadded batches differ in their last bits."""
@@ -127,9 +129,14 @@ class Network(nn.Module):
 
 
 def restore(architecture: Architecture, weights: Mapping[str, Tensor]) -> Network:
-    """A network with exactly these weights, built without drawing random ones."""
+    """A network with exactly these weights."""
+    return with_weights(partial(Network, architecture), weights)
+
+
+def with_weights(build: Callable[[], M], weights: Mapping[str, Tensor]) -> M:
+    """The module that `build` makes, allocating nothing until its sizes match the weights'."""
     with torch.device("meta"):
-        network = Network(architecture)
+        network = build()
     for name, expected in network.state_dict().items():
         found = tuple(weights[name].shape) if name in weights else "missing"
         if found != expected.shape:

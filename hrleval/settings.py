@@ -14,6 +14,10 @@ from hrleval.errors import UserError, unknown
 
 T = TypeVar("T")
 
+_PACKAGE = Path(__file__).parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+"""The built-in YAML files: inside an installed package, or beside a checkout's."""
+
 Count = Annotated[int, Field(gt=0)]
 Index = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]

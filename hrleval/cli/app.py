@@ -32,10 +32,8 @@ from hrleval.commands import Command, Outcome
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.manifest import NAME
 from hrleval.files import LOCK
-from hrleval.settings import locate
+from hrleval.settings import CONF, locate
 
-_PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _INTERRUPTED = 130
 
 

@@ -77,6 +77,8 @@ class Manifest(Settings):
     """Short names of the parts, by config key: `{"agent": "hsd3", "env": "WalkerHurdles"}`."""
     files: dict[str, dict[str, str]] = Field(default_factory=dict)
     """The `path` and `sha256` of each file that the agent read, by role, such as `checkpoint`."""
+    details: dict[str, Any] = Field(default_factory=dict)
+    """What the agent's files say that reports show, such as MULTIPOLAR's `source_weights`."""
     planned: int = 0
     """The number of episodes that the run set out to play."""
     device: str | None = None

@@ -104,6 +104,7 @@ class _Recent:
 
     def take(self) -> dict[str, float]:
         means = {name: fmean(values) for name, values in self._values.items()}
+        means["episodes"] = len(self._values["length"])
         self._values.clear()
         return means
 
