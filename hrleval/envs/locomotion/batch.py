@@ -100,4 +100,5 @@ def load_model(task: Task, for_show: bool = False) -> mujoco.MjModel:
         spec = mujoco.MjSpec.from_file(str(_ASSETS / task.model_file))
         for element in [] if for_show else [*spec.cameras, *spec.lights]:
             spec.delete(element)
+        spec.option.timestep = task.timestep or spec.option.timestep
         return spec.compile()

@@ -52,6 +52,9 @@ class Task:
     observed_velocity_range: Range | None = None
     healthy_at_z_limits: bool = False
     control_in_float64: bool = False
+    observes_torso_position: bool = False
+    timestep: float | None = None
+    """Seconds of a substep, in place of the model's own."""
 
     frame_skip: int
     reset_noise_scale: float
@@ -76,7 +79,8 @@ class Task:
         """What `State` must hold besides `qpos` and `qvel`."""
         tracking = {"root": [], "torso": ["xpos"], "centre_of_mass": ["xipos", "body_mass"]}
         charged = ["cfrc_ext"] if self.contact_cost_weight else []
-        return frozenset([*self._sensed, *tracking[self.tracked], *charged])
+        placed = ["xpos"] if self.observes_torso_position else []
+        return frozenset([*self._sensed, *tracking[self.tracked], *charged, *placed])
 
     def observation(self, xp: ModuleType, state: State) -> Array:
         hidden = self.ground_axes if self.exclude_current_positions_from_observation else 0
@@ -84,6 +88,8 @@ class Task:
         for name, first_row in self._sensed.items():
             values = self._contact_forces(xp, state) if name == "cfrc_ext" else state[name]
             parts.append(_flat(values[:, first_row:]))
+        if self.observes_torso_position:
+            parts.append(state["xpos"][:, 1])
         return xp.concatenate(parts, axis=1)
 
     def position(self, xp: ModuleType, state: State) -> Array:
