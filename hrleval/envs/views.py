@@ -8,11 +8,22 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from hrleval.protocols import EnvBatch, EnvContext, Episode, Step
-from hrleval.settings import from_config
+from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Episode, Step
+from hrleval.settings import from_config, to_config
 from hrleval.trees import Array, Tree, put, take, tree_map, zeros_for
 
 _ONLY_SLOT = np.zeros(1, np.int64)
+
+
+def register_batch(chosen: EnvSettings, max_steps: int) -> None:
+    """Give these settings the id `hrleval/NAME-v0`."""
+    gymnasium.register(
+        f"hrleval/{chosen.name}-v0",
+        entry_point=f"{__name__}:SingleEnv",
+        vector_entry_point=f"{__name__}:VectorEnv",
+        max_episode_steps=max_steps,
+        kwargs=to_config(chosen),
+    )
 
 
 class SingleEnv(gymnasium.Env[Any, Any]):
@@ -38,7 +49,7 @@ class SingleEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Tree, float, bool, bool, dict[str, Any]]:
         step = _checked(self.batch.step(_ONLY_SLOT, np.asarray(action)[None]))
         truncated = step.truncated is not None and bool(step.truncated[0])
-        info = {name: values[0].item() for name, values in step.info.items()}
+        info = {name: rows[0] if rows.ndim > 1 else rows.item() for name, rows in step.info.items()}
         reward, terminated = float(step.reward[0]), bool(step.terminated[0])
         return take(step.observation, 0), reward, terminated, truncated, info
 
@@ -102,7 +113,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             )
 
         def spread(values: Array) -> Array:
-            whole = np.zeros(self.num_envs, values.dtype)
+            whole = np.zeros((self.num_envs, *values.shape[1:]), values.dtype)
             whole[slots] = values
             return whole
 

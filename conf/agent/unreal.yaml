@@ -1,0 +1,3 @@
+_target_: hrleval.agents.unreal.Unreal
+checkpoint: null
+deterministic: false

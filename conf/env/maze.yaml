@@ -1,0 +1,1 @@
+_target_: hrleval.envs.navigation.Maze

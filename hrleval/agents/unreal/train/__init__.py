@@ -1,0 +1,1 @@
+"""Trains UNREAL, with one batch of synchronous actors in place of the original's threads."""

@@ -1,0 +1,169 @@
+"""The learner: all actors step together, and every rollout makes one update."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hrleval.agents.unreal.network import REWARD_FRAMES, UnrealNetwork
+from hrleval.agents.unreal.recipe import Recipe
+from hrleval.agents.unreal.senses import Senses
+from hrleval.agents.unreal.train import losses
+from hrleval.agents.unreal.train.history import History, Steps
+from hrleval.agents.unreal.train.rmsprop import RmsProp
+from hrleval.agents.unreal.train.unrolling import Unrolled
+from hrleval.evaluation.loop import Transition
+from hrleval.protocols import Episode
+from hrleval.training.learner import Learner, anneal
+from hrleval.trees import Array, Tree
+
+_DECODER_DECAY = 2e-4
+
+
+class Actors(Learner):
+    """Trains `network` in place. Every slot must be live in every step."""
+
+    def __init__(
+        self,
+        network: UnrealNetwork,
+        recipe: Recipe,
+        classes: Sequence[str],
+        generator: torch.Generator,
+        device: str = "cpu",
+    ) -> None:
+        super().__init__()
+        self._network = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self._recipe, self._generator, self._device = recipe, generator, device
+        adam, weights = recipe.optimiser == "adam", network.parameters()
+        self._optimiser = torch.optim.Adam(weights, fused=True) if adam else RmsProp(weights)
+        self._class_weights = self._tensor([recipe.class_weights.get(c, 1.0) for c in classes])
+        self._senses = Senses(network.architecture, recipe.num_envs)
+        self._history = History(recipe.replay_size // recipe.num_envs, generator)
+        self._state = torch.zeros(recipe.num_envs, network.state_size, device=device)
+        self._first_state = self._state.clone()
+        """As it was when the rollout began."""
+        self._masks: list[Array] = []
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        self._senses.reset(slots)
+        self._state[self._tensor(slots)] = 0
+
+    @torch.no_grad()
+    def act(self, slots: Array, observation: Tree) -> Array:
+        self._sensed = image, context = self._sense(slots, observation)
+        with self._precision():
+            self._state = self._network.advance(self._network.encode(image), context, self._state)
+        chances = self._network.logits_and_value(self._state)[0].softmax(dim=1).cpu()
+        return torch.multinomial(chances, 1, generator=self._generator)[:, 0].numpy()
+
+    def observe(self, slots: Array, action: Array, reward: Array) -> None:
+        self._senses.observe(slots, action, reward)
+
+    def learn(self, transition: Transition, progress: float) -> None:
+        self._remember(transition)
+        recipe = self._recipe
+        if self._history.added % recipe.rollout:
+            return
+        self._network.train()
+        with self._precision():
+            terms = self._on_policy() | self._from_replay()
+        self._network.eval()
+        self._optimiser.zero_grad()
+        torch.stack(list(terms.values())).sum().backward()
+        nn.utils.clip_grad_norm_(self._network.parameters(), recipe.max_gradient_norm)
+        anneal(self._optimiser, recipe.learning_rate, 0, progress)
+        self._optimiser.step()
+        self.losses = {f"{name}_loss": term.detach() for name, term in terms.items()}
+        self._first_state, self._masks = self._state.clone(), []
+
+    def parts(self) -> dict[str, Any]:
+        """Not the replay: it is large, and soon filled again."""
+        return {"network": self._network, "optimiser": self._optimiser, "draws": self._generator}
+
+    def _remember(self, transition: Transition) -> None:
+        step = Steps(
+            *self._sensed,
+            self._tensor(transition.action),
+            self._tensor(self._senses.felt(transition.reward)),
+            *self._sense(transition.slots, transition.next_observation),
+            *map(self._tensor, (transition.length, transition.terminated, transition.done)),
+        )
+        self._history.add(step)
+        if self._recipe.segmentation != "none":
+            self._masks.append(transition.info["mask"])
+
+    def _on_policy(self) -> dict[str, Tensor]:
+        recipe = self._recipe
+        run = Unrolled(self._network, self._history.latest(recipe.rollout), self._first_state)
+        logits, value = map(run.by_time, self._network.logits_and_value(run.states))
+        target = run.returns(run.steps.reward, self._value, recipe.discount)
+        terms = losses.actor_critic(logits, value, run.steps.action, target, recipe.entropy_weight)
+        return terms | ({"segmentation": self._segmentation(run)} if self._masks else {})
+
+    def _segmentation(self, run: Unrolled) -> Tensor:
+        network, recipe = self._network, self._recipe
+        order = torch.randperm(len(run.states), generator=self._generator)
+        rows = order[: recipe.segmentation_frames]
+        logits = network.class_logits(
+            network.decoder_features(run.features[rows], run.states[rows])
+        )
+        mask = self._tensor(np.concatenate(self._masks)[rows.numpy()])
+        kernels = [weight for weight in network.decoder.parameters() if weight.ndim > 1]
+        decay = 0.5 * _DECODER_DECAY * sum(kernel.square().sum() for kernel in kernels)
+        return recipe.segmentation_weight * (
+            losses.segmentation(logits, mask, self._class_weights) + decay
+        )
+
+    def _from_replay(self) -> dict[str, Tensor]:
+        """Each task begins as soon as the replay has what it needs."""
+        recipe, network, terms = self._recipe, self._network, {}
+        has_runs = self._history.added >= recipe.replay_steps
+        if recipe.pixel_control and has_runs:
+            run = self._replayed()
+            change = losses.pixel_change(run.steps.image, run.steps.next_image)
+            target = run.returns(
+                change, lambda s: self._q(s).amax(1), recipe.pixel_control_discount
+            )
+            terms["pixel_control"] = losses.pixel_control(
+                run.by_time(self._q(run.states)),
+                run.steps.action,
+                target,
+                recipe.pixel_control_weight,
+            )
+        if recipe.value_replay and has_runs:
+            run = self._replayed()
+            target = run.returns(run.steps.reward, self._value, recipe.discount)
+            value = run.by_time(self._value(run.states))
+            terms["value_replay"] = losses.value_replay(value, target)
+        if recipe.reward_prediction and (
+            drawn := self._history.reward_samples(recipe.reward_samples)
+        ):
+            frames, reward = drawn
+            features = network.encode(frames.flatten(0, 1)).unflatten(0, (-1, REWARD_FRAMES))
+            terms["reward_prediction"] = losses.reward_prediction(
+                network.reward_logits(features), reward
+            )
+        return terms
+
+    def _replayed(self) -> Unrolled:
+        recipe = self._recipe
+        return Unrolled(self._network, self._history.runs(recipe.replay_runs, recipe.replay_steps))
+
+    def _value(self, states: Tensor) -> Tensor:
+        return self._network.logits_and_value(states)[1]
+
+    def _q(self, states: Tensor) -> Tensor:
+        return self._network.control_q(self._network.control_features(states))
+
+    def _sense(self, slots: Array, observation: Tree) -> tuple[Tensor, Tensor]:
+        image, context = self._senses.read(slots, observation)
+        return self._tensor(image), self._tensor(context)
+
+    def _tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self._device)
+
+    def _precision(self) -> torch.autocast:
+        kind = torch.device(self._device).type
+        return torch.autocast(kind, torch.bfloat16, enabled=self._recipe.bfloat16)

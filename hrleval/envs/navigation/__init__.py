@@ -1,0 +1,104 @@
+"""Navigation from pixels: a built-in maze, and ViZDoom."""
+
+import importlib.util
+from collections.abc import Sequence
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
+
+from hrleval.envs.navigation import schedules
+from hrleval.envs.navigation.scenarios import SCENARIOS, Scenario, TaskName
+from hrleval.envs.views import register_batch
+from hrleval.errors import UserError, missing_extra
+from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
+from hrleval.settings import settings
+
+
+@settings
+class Maze(EnvSettings):
+    """The 7 by 7 maze that comes with UNREAL, seen from above. Its goal is not shown."""
+
+    @property
+    def name(self) -> str:
+        return "Maze"
+
+    @property
+    def step_limit(self) -> int:
+        return 500
+
+    @property
+    def overlaps(self) -> bool:
+        return True
+
+    def build(self, context: EnvContext) -> EnvBatch:
+        from hrleval.envs.navigation.maze import MazeBatch
+
+        return MazeBatch(context.num_slots, self.step_limit)
+
+
+@settings
+class Vizdoom(EnvSettings):
+    """A ViZDoom scenario (Kempka et al., 2016), or a goal to find on the map of MyWayHome."""
+
+    task: TaskName = "room_goal"
+    """`room_goal` or `point_goal`; or the scenario `my_way_home`, `health_gathering` or `basic`."""
+    split: Literal["train", "val", "test"] = "val"
+    """The schedule of a goal task. No two splits share a starting point."""
+    episodes_per_scene: Annotated[int, Field(gt=0, le=1000)] = 14
+    """Episodes that a goal task's schedule starts in each of the eight rooms."""
+
+    def __post_init__(self) -> None:
+        for option in ("split", "episodes_per_scene"):
+            if not self.has_goals and getattr(self, option) != getattr(Vizdoom, option):
+                raise UserError(
+                    f"{option} would change nothing on {self.task}; it is for room_goal, point_goal"
+                )
+
+    @property
+    def name(self) -> str:
+        return f"vizdoom_{self.task}".title().replace("_", "")
+
+    @property
+    def scenario(self) -> Scenario:
+        return SCENARIOS[self.task]
+
+    @property
+    def has_goals(self) -> bool:
+        return self.task in ("room_goal", "point_goal")
+
+    @property
+    def step_limit(self) -> int:
+        return self.scenario.steps
+
+    @property
+    def preferred_slots(self) -> int:
+        """Few, as each slot has to start an engine."""
+        return 16
+
+    @property
+    def overlaps(self) -> bool:
+        return True
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return ("room",) if self.has_goals else ()
+
+    def cases(self) -> Sequence[Case]:
+        if not self.has_goals:
+            return ()
+        return schedules.schedule(self.task, self.split, self.episodes_per_scene)
+
+    def build(self, context: EnvContext) -> EnvBatch:
+        if importlib.util.find_spec("vizdoom") is None:
+            raise missing_extra("env=vizdoom", "vizdoom")
+        from hrleval.envs.navigation.doom_batch import DoomBatch
+
+        return DoomBatch(self, context)
+
+
+def register() -> None:
+    """Give each a Gymnasium id, such as `hrleval/Maze-v0` and `hrleval/VizdoomBasic-v0`."""
+    register_batch(Maze(), Maze().step_limit)
+    for task in get_args(TaskName):
+        chosen = Vizdoom(task=task)
+        register_batch(chosen, chosen.step_limit)

@@ -1,0 +1,101 @@
+"""The maze as a batch: a slot's state is its cell, and all else is looked up."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from hrleval.envs.physics.stock import check_options
+from hrleval.protocols import EnvBatch, Episode, Step
+from hrleval.trees import Array
+
+PLAN = (
+    "..#...G",
+    "..#.###",
+    "S.#...#",
+    "..###..",
+    "..#.#..",
+    "..#....",
+    ".....##",
+)
+SHORTEST_PATH = 20
+CELL_PIXELS = 12
+MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+
+_CELLS = np.array([list(line) for line in PLAN])
+_START, _GOAL = (int(np.flatnonzero(mark == _CELLS)[0]) for mark in "SG")
+_SEEN_COLOURS = np.array([(0, 0, 0), (255, 0, 0), (0, 255, 0)], np.uint8)
+_DRAWN_COLOURS = np.array([(24, 26, 32), (104, 112, 130), (86, 204, 242), (242, 201, 76)], np.uint8)
+_DRAWN_CELL_PIXELS = 48
+
+
+class MazeBatch(EnvBatch):
+    """The goal pays 1 and ends the episode. Walking into a wall or the border costs 1."""
+
+    fps = 15.0
+    metrics = {"success": "last"}  # noqa: RUF012
+    action_names = tuple(MOVES)
+    classes = ("floor", "wall", "agent")
+
+    def __init__(self, num_slots: int, max_steps: int) -> None:
+        self.num_slots, self.max_steps = num_slots, max_steps
+        self._cell = np.full(num_slots, _START)
+        self._leads_to = _destinations()
+        self._masks = np.stack([_enlarged(_plan_with(c), CELL_PIXELS) for c in range(_CELLS.size)])
+        self._frames = _SEEN_COLOURS[self._masks]
+        self.observation_space = spaces.Box(0, 255, self._frames.shape[1:], np.uint8)
+        self.action_space = spaces.Discrete(len(MOVES))
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> Array:
+        check_options(episodes)
+        self._cell[slots] = _START
+        return self._frames[self._cell[slots]]
+
+    def step(self, slots: Array, action: Array) -> Step:
+        chosen = action.reshape(-1, 1) == np.arange(len(MOVES))
+        refused = slots[~chosen.any(axis=1)].tolist()
+        before = self._cell[slots]
+        self._cell[slots] = after = self._leads_to[before, chosen.argmax(axis=1)]
+        arrived = after == _GOAL
+        info = {
+            "success": arrived,
+            "position": _position(after),
+            "start": _position(np.full(len(slots), _START)),
+            "shortest_path": np.full(len(slots), float(SHORTEST_PATH)),
+            "mask": self._masks[before],
+        }
+        reward = arrived.astype(float) - (after == before)
+        errors = dict.fromkeys(refused, f"the action is not one of 0 to {len(MOVES) - 1}")
+        return Step(self._frames[after], reward, arrived, info=info, errors=errors)
+
+    def render(self, slot: int) -> Array:
+        """Unlike the observation, this shows the goal."""
+        plan = _plan_with(self._cell[slot])
+        plan.flat[_GOAL] = plan.flat[_GOAL] or len(self.classes)
+        return _DRAWN_COLOURS[_enlarged(plan, _DRAWN_CELL_PIXELS)]
+
+
+def _destinations() -> Array:
+    """The cell that each move from each cell leads to."""
+    blocked = np.pad(_CELLS == "#", 1, constant_values=True)
+    here = np.stack(np.divmod(np.arange(_CELLS.size), _CELLS.shape[1]))[..., None]
+    there = here + np.array(list(MOVES.values())).T[:, None]
+    row, column = np.where(blocked[*(there + 1)], here, there)
+    return row * _CELLS.shape[1] + column
+
+
+def _plan_with(agent: int) -> Array:
+    """The class of each cell."""
+    plan = (_CELLS == "#").astype(np.uint8)
+    plan.flat[agent] = MazeBatch.classes.index("agent")
+    return plan
+
+
+def _enlarged(plan: Array, times: int) -> Array:
+    return plan.repeat(times, axis=0).repeat(times, axis=1)
+
+
+def _position(cells: Array) -> Array:
+    """In cells, to the right and up from the bottom left one, as on a map."""
+    row, column = np.divmod(cells, _CELLS.shape[1])
+    return np.stack([column, len(PLAN) - 1 - row], axis=1).astype(float)
