@@ -85,6 +85,38 @@ def read_sheet(
     raise UserError(f"'{path}' has no header row; expected {expected}")
 
 
+def read_records(path: Path, expected: str) -> Sheet:
+    """A table with columns of the user's own naming: its header is the widest row of names.
+
+    Only comments, rules and sentences are passed over. `none` is a value like any other.
+    """
+    text = normalize("NFC", read_text(path, "table"))
+    tables = {separator: _records(path, text, separator) for separator in _SEPARATORS}
+    headers = [
+        (len(names), -line, -_SEPARATORS.index(separator), separator)
+        for separator, rows in tables.items()
+        for line, row in rows.items()
+        if all(map(str.isidentifier, names := [cell for cell in row if cell]))
+    ]
+    if not headers:
+        raise UserError(f"'{path}' has no header row; expected {expected}")
+    width, line, _, separator = max(headers)
+    rows, start = tables[separator], -line
+    if width > 1 and sum(map(bool, rows.get(start - 1, ()))) >= width:
+        raise UserError(f"'{path}', line {start - 1}: expected {expected}, each one word")
+    kept = {n: row for n, row in rows.items() if n >= start and not (width > 1 and _is_note(row))}
+    return _sheet(path, kept, separator)
+
+
+def _records(path: Path, text: str, separator: str) -> dict[int, list[str]]:
+    rows = _cells(path, text, separator).items()
+    return {n: row for n, row in rows if "".join(row).strip("-:") and not row[0].startswith("#")}
+
+
+def _is_note(row: list[str]) -> bool:
+    return not any(row[1:]) and bool(re.search(r"[^\W\d]{2}:|\w\s+\w+\s+\w", row[0]))
+
+
 def _rows(
     path: Path, text: str, separator: str, is_verbatim: Callable[[str], object]
 ) -> dict[int, list[str]]:
@@ -97,14 +129,16 @@ def _rows(
         filled = any(not is_blank(cell.strip(":")) for cell in row[1:])
         return bool(row) and not row[0].startswith("# ") and (filled or bool(is_verbatim(row[0])))
 
+    rows = {n: list(map(tidied, row)) for n, row in _cells(path, text, separator).items()}
+    return {line: row for line, row in rows.items() if is_data(row)}
+
+
+def _cells(path: Path, text: str, separator: str) -> dict[int, list[str]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    rows = {}
     try:
-        for row in reader:
-            rows[reader.line_num] = [tidied(cell.strip()) for cell in row]
+        return {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035
     except csv.Error as error:
         raise UserError(f"'{path}', line {reader.line_num}: {error}") from error
-    return {line: row for line, row in rows.items() if is_data(row)}
 
 
 def _header_line(rows: dict[int, list[str]], is_heading: Callable[[str], bool]) -> int | None:

@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich.cells import cell_len
@@ -10,14 +11,26 @@ from rich.console import Console
 from rich.text import Text
 
 from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import arrange
+from hrleval.analysis.study.breakdown import breakdowns
 from hrleval.analysis.study.factors import Flat
-from hrleval.analysis.tables import Table, cell_parts, cell_text, mean_of, rates_of, shortfall
+from hrleval.analysis.study.settings import ReportSettings
+from hrleval.analysis.tables import (
+    Table,
+    cell_parts,
+    cell_text,
+    counted,
+    mean_of,
+    rates_of,
+    shortfall,
+)
 from hrleval.evaluation.folder import Result
 
 _GAP = "  "
 _UNLIMITED = 10_000
 _PROSE_WIDTH = 100
 _LONGEST_SETTING = 40
+_MAX_GROUPS = 100
 
 
 def print_results(results: Sequence[Result]) -> None:
@@ -38,6 +51,21 @@ def print_results(results: Sequence[Result]) -> None:
     for run, result in jobs:
         if use := result.summary.get("option_use"):
             _print_option_use(factors.label(run, keys), use)
+
+
+def print_run(result: Result) -> None:
+    """A single run's row, and its results by group."""
+    print_results([result])
+    if result.summary["episodes"]:
+        for breakdown in breakdowns(arrange([result], ReportSettings())):
+            print_first_rows(breakdown.table(), _MAX_GROUPS, "summary.json")
+
+
+def print_first_rows(table: Table, most: int, source: str) -> None:
+    """The table's beginning, with a word on where the rest is."""
+    more = len(table.rows) - most
+    note = f"{source} has {counted(more, 'more row')}. " * (more > 0) + table.note
+    print_table(replace(table, rows=table.rows[:most], note=note))
 
 
 def _telling_apart(runs: Sequence[Flat], keys: list[str]) -> list[str]:

@@ -35,13 +35,16 @@ class Report(Command):
         roots += [run for address in addresses for run in download(address, output / "runs")]
 
         from hrleval.analysis.report.writing import write_report
+        from hrleval.analysis.study.didrive import find_result_files
         from hrleval.analysis.study.runs import find_runs
 
-        if not (folders := find_runs(roots)):
+        folders, files = find_runs(roots), find_result_files(roots)
+        if not (folders or files):
             raise UserError(
-                f"no runs in '{', '.join(sources)}'; a run's folder has a manifest.json"
+                f"no runs in '{', '.join(sources)}'; a run's folder has a manifest.json, "
+                "and DI-drive's results are named SUITE_seedN.csv"
             )
-        write_report(folders, [], self.report, output)
+        write_report(folders, [], self.report, output, files)
 
     def _sources(self) -> list[str]:
         """A folder's name may itself have a comma."""

@@ -10,6 +10,7 @@ from pydantic import Field
 from hrleval.analysis.command_lines import command_line
 from hrleval.analysis.stress.settings import Breaking
 from hrleval.commands import AnyLogger, Command, Launch, Outcome
+from hrleval.commands.evaluate import log_saved_run
 from hrleval.errors import UserError
 from hrleval.evaluation.manifest import Manifest, fingerprint
 from hrleval.evaluation.settings import Evaluation
@@ -57,9 +58,8 @@ class Stress(Evaluation, Command):
         )
         folder = launch.folder(launch.choices["agent"], manifest.fingerprint[:10])
         resume = self.resume or launch.in_sweep
-        run_stress(job, self.stress, manifest, folder, partial(_replay, launch), resume)
-        with self.logger.open(folder) as logger:
-            logger.log_run(folder)
+        run_stress(job, self.stress, manifest, folder, partial(_replay, launch, job), resume)
+        log_saved_run(self.logger, folder)
         return folder
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
@@ -85,7 +85,7 @@ class Stress(Evaluation, Command):
             )
 
 
-def _replay(launch: Launch, strengths: Mapping[str, float], seed: int) -> str:
+def _replay(launch: Launch, job: Evaluation, strengths: Mapping[str, float], seed: int) -> str:
     """The command line that evaluates and records one episode at these strengths."""
 
     def is_kept(override: str) -> bool:
@@ -97,4 +97,14 @@ def _replay(launch: Launch, strengths: Mapping[str, float], seed: int) -> str:
         # It may choose this command and set its keys; Hydra deletes only what exists.
         kept += ["command=evaluate", "stress=off", "~stress"]
     at = [f"{key}={value}" for key, value in strengths.items()]
-    return command_line([*kept, *at, f"episode_seeds=[{seed}]", "video=1"])
+    return command_line([*kept, *at, *_alone(job, seed), "video=1"])
+
+
+def _alone(job: Evaluation, seed: int) -> list[str]:
+    """The settings that play only this episode. Its seed does not say which case it was."""
+    if not job.env.cases():
+        return [f"episode_seeds=[{seed}]"]
+    index = next(episode.index for episode in job.episode_list() if episode.seed == seed)
+    seeds = job.episode_seeds and f"episode_seeds={list(job.episode_seeds)}".replace(" ", "")
+    listing = [seeds] if seeds else [f"seed={job.seed}", f"episodes={job.total}"]
+    return [*listing, f"shard={index + 1}/{job.total}"]

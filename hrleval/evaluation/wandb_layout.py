@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,7 @@ VIDEOS_KEY = "videos"
 SETTING_PREFIX = "setting/"
 """Numeric settings are also logged as metrics, because only those can be a line's x axis."""
 
+_MAX_GROUPS = 100
 _LINK = "wandb/run.json"
 RECORDS = (
     "manifest.json",
@@ -119,10 +121,35 @@ def flat_config(manifest: Manifest) -> dict[str, Any]:
 
 
 def flat_summary(summary: Mapping[str, Any]) -> dict[str, float]:
-    """The defined numbers of a summary; `return_ci` is `return_ci_low` and `return_ci_high`."""
+    """The defined numbers of a summary; `return_ci` is `return_ci_low` and `return_ci_high`.
+
+    A group's are under its name, `suite/Full/success_rate`, unless its label has very many values.
+    """
+    return _numbers(summary) | {
+        flat_key(f"{label}/{value}/{key}"): number
+        for label, groups in summary.get("groups", {}).items()
+        if len(groups) <= _MAX_GROUPS
+        for value, own in groups.items()
+        for key, number in _numbers(own).items()
+    }
+
+
+def group_tables(summary: Mapping[str, Any]) -> dict[str, tuple[list[str], list[list[Any]]]]:
+    """The columns and rows of a table for each label, such as `by_suite`."""
+    tables = {}
+    for label, groups in summary.get("groups", {}).items():
+        figures = {value: _numbers(own) for value, own in groups.items()}
+        keys = list(dict.fromkeys(key for numbers in figures.values() for key in numbers))
+        rows = [[value, *map(numbers.get, keys)] for value, numbers in figures.items()]
+        tables["by_" + re.sub(r"\W", "_", label)] = [label, *keys], rows
+    return tables
+
+
+def _numbers(summary: Mapping[str, Any]) -> dict[str, float]:
     named = {
         key: dict(zip(("low", "high"), value, strict=True)) if key.endswith("_ci") else value
         for key, value in summary.items()
+        if key != "groups"
     }
     return {key: value for key, value in _flatten(named).items() if isinstance(value, int | float)}
 

@@ -14,6 +14,7 @@ from hrleval.errors import unknown
 from hrleval.evaluation.journal import read_rows
 from hrleval.protocols import EnvBatch, EnvSettings, Step
 from hrleval.settings import settings
+from tests.envs.suites import roads
 
 CONF = Path(__file__).parents[1] / "conf"
 SLED = f"agent=constant env=countdown env._target_={__name__}.Sled logger=none"
@@ -293,3 +294,23 @@ def test_the_settings_import_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"torch", "pandas", "scipy", "matplotlib"} & set(loaded.stdout.split())
+
+
+def test_a_failing_logger_does_not_cost_the_result(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard.summary.writer.event_file_writer", None)
+    line = f"command=stress {SLED} {WEAK} episodes=8".replace("logger=none", "logger=tensorboard")
+    code, printed, errors = cli(f"{line} --config-dir {CONF} hydra.run.dir=out")
+    assert code == 1
+    assert "'tensorboard' extra" in errors
+    assert "Saved in" in printed
+
+
+def test_the_replay_of_a_suites_episode_plays_its_own_route(cli):
+    line = f"command=stress {roads.LINE} env.suite=all {WEAK} stress.floor=0 logger=none seed=3"
+    assert cli(f"{line} --config-dir {CONF} hydra.run.dir=out")[0] == 0
+    failure = json.loads(Path("out/stress.json").read_text())["breaking_points"][0]["failure"]
+    assert cli("hydra.run.dir=again", *shlex.split(failure["command"])[1:], "video=0")[0] == 0
+    case = ["seed", "suite", "route", "weather"]
+    [again] = read_rows(Path("again/episodes.csv"))[case].to_numpy().tolist()
+    assert again[0] == failure["seed"]
+    assert again in read_rows(Path("out/episodes.csv"))[case].to_numpy().tolist()

@@ -6,6 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 from hrleval.loggers.tensorboard import TensorBoard
+from tests.envs.suites import roads
 from tests.loggers.runs import TOYS, training
 
 
@@ -26,6 +27,11 @@ def test_an_evaluation_has_its_summary_and_config_once_even_if_resumed(cli, tmp_
     (content,) = read.PluginTagToContent("hparams").values()
     columns = metadata.parse_session_start_info_plugin_data(content).hparams
     assert columns["env"].string_value == "Countdown"
+
+
+def test_each_suite_has_its_own_scalars(cli, tmp_path):
+    assert cli(f"{TOYS} {roads.LINE} env.suite=all logger=tensorboard hydra.run.dir=run")[0] == 0
+    assert events(tmp_path / "run").Scalars("eval/suite/Busy-v2/episodes")[0].value == 6
 
 
 def test_curves_are_against_env_steps_and_survive_an_error(tmp_path):

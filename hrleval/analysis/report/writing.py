@@ -1,24 +1,24 @@
 """Ends a sweep: the table and the verdicts in the terminal, `report.html`, and its exports."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
 
 from hrleval.analysis.canvas import STYLE, Chart, Palette, rendered
 from hrleval.analysis.report import exports, figures, findings, heat_maps, page
-from hrleval.analysis.report.panels import groups, hierarchy, navigation, transfer
+from hrleval.analysis.report.panels import Panels, groups, hierarchy, navigation, transfer
 from hrleval.analysis.statistics.comparisons import Comparison, Verdicts, compare
 from hrleval.analysis.statistics.robustness import curves
 from hrleval.analysis.statistics.suite import suites
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Study, arrange
+from hrleval.analysis.study.didrive import load_result_files
 from hrleval.analysis.study.runs import folders_of, join_shards, load_runs
 from hrleval.analysis.study.selection import filtered, with_outside_data
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import Table, cell_text, counted, shortfall
-from hrleval.analysis.terminal import print_claim, print_results, print_table, print_text
+from hrleval.analysis.terminal import print_claim, print_first_rows, print_results, print_text
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.files import write_whole
@@ -42,13 +42,18 @@ def write_report(
     failures: Sequence[tuple[str, str]],
     settings: ReportSettings,
     output: Path,
+    files: Sequence[Path] = (),
 ) -> list[Result]:
-    """Report on these run folders and failed jobs (label, cause). Returns the runs that it read."""
+    """Report on these run folders, failed jobs (label, cause) and DI-drive's result files.
+
+    Returns the runs that it read from the folders.
+    """
     loaded, notes = load_runs(folders)
-    _print_notes(notes)
-    if not loaded:
+    imported, skipped = load_result_files(files)
+    _print_notes(notes := notes + skipped)
+    if not (loaded or imported):
         raise UserError("found no evaluation that can be read")
-    results, missing = join_shards(filtered(loaded, settings.filter))
+    results, missing = join_shards(filtered(loaded + imported, settings.filter))
     if len(results) <= _MAX_ROWS:  # First, so that a mistake in the settings does not cost it.
         print_results(results)
 
@@ -67,7 +72,7 @@ def write_report(
         exported = _export(tables, charts, output / EXPORTS)
     warnings = list(dict.fromkeys([*failed, *missing, *study.notes]))
     incomplete = _incomplete(results)
-    _print_findings(study, verdicts, tables, jobs=len(results))
+    _print_findings(study, verdicts, tables, sections["By group"], jobs=len(results))
     _print_notes(warnings if len(results) <= _MAX_ROWS else warnings + incomplete)
 
     videos, recorded = page.worst_videos(study)
@@ -123,6 +128,8 @@ def _export(
 ) -> dict[str, dict[str, object]]:
     """Save each table and figure, and give them with their files, as the page takes them."""
     kept: dict[str, dict[str, object]] = {"tables": {}, "charts": {}}
+    for earlier in (*folder.glob("tables/by_*"), *folder.glob("figures/by_*")):
+        earlier.unlink()  # These are named after labels, which this report may not have.
     for name, table in tables.items():
         files = {k: write(table).encode() for k, write in exports.FORMATS.items() if table.rows}
         _replace(folder / "tables" / name, exports.FORMATS, files)
@@ -149,14 +156,16 @@ def _replace(stem: Path, kinds: Iterable[str], files: Mapping[str, bytes]) -> No
 
 
 def _print_findings(
-    study: Study, verdicts: Verdicts, tables: Mapping[str, Table], jobs: int
+    study: Study, verdicts: Verdicts, tables: Mapping[str, Table], by_group: Panels, jobs: int
 ) -> None:
     names = ["across_tasks", "robustness"]
     if jobs > _MAX_ROWS or jobs != len(study.groups) or study.references:
         names.insert(0, "ranking")  # Otherwise it would repeat the table of jobs.
     for table in (tables[name] for name in names if tables[name].rows):
-        note = _left_out(len(table.rows) - _MAX_ROWS, "row") + table.note
-        print_table(replace(table, rows=table.rows[:_MAX_ROWS], note=note).folded())
+        print_first_rows(table.folded(), _MAX_ROWS, "The report")
+    for panel in by_group.values():
+        if isinstance(panel, Table):
+            print_first_rows(panel, _MAX_ROWS, "The report")
     if leading := _leading(verdicts):
         print()
         print_text(f"Verdicts, with the difference in mean {study.metric}", "bold")

@@ -167,7 +167,7 @@ def _split(
         return list(group_by), [key for key in rest if key == "env" or key not in group_by]
     contenders = [key for key in keys if factors.root(key) in ("agent", "method", "labels")]
     if not contenders and not any(map(factors.is_perturbation, keys)):
-        contenders = [key for key in keys if key != "env"]
+        contenders = [key for key in keys if key not in ("env", "env.suite")]
     return contenders, [key for key in keys if key not in contenders]
 
 

@@ -33,6 +33,8 @@ def settings_of(manifest: Manifest) -> Flat:
         if key.endswith("._target_"):
             part = key.removesuffix("._target_")
             flat[part] = manifest.names.get(part, str(value).rpartition(".")[2])
+        elif key == "env.suite" and value and all(isinstance(name, str) for name in value):
+            flat[key] = ",".join(value)
         elif value is not None:
             flat[key] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
     flat |= {part: manifest.names.get(part, flat.get(part, part)) for part in ("agent", "env")}
@@ -53,7 +55,7 @@ def factors_of(
     _forget_implied_paths(runs, manifests, keep)
     ignored = (*NOT_EVALUATED, *SAMPLING, *TRAINING)
     keys = [key for key in differing(runs) if key != HASH and root(key) not in ignored]
-    keys = [key for key in keys if not _follows_its_part(key, runs)]
+    keys = [key for key in keys if key != "env.group_by" and not _follows_its_part(key, runs)]
     if varies_within(runs, HASH, [*keys, *TRAINING]):  # One path held different files.
         keys.append(HASH)
     return runs, keys

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.folder import EPISODES, Result, is_evaluation
 from hrleval.evaluation.settings import NOT_EVALUATED
-from hrleval.evaluation.summary import summarise
+from hrleval.evaluation.summary import Labels, summarise
 from hrleval.progress import progress_bar
 
 _LIST_KEYS = ("seed", "episode_seeds")
@@ -83,8 +84,13 @@ def _load(folder: Path) -> Result:
     result = Result.load(folder)
     if not pd.api.types.is_integer_dtype(result.episodes["seed"]) and len(result.episodes):
         raise UserError(f"the seed column of {EPISODES} should hold whole numbers")
-    summary = result.summary | summarise(result.episodes, result.summary["planned"])
+    summary = result.summary | _summary(result.episodes, result.summary["planned"], [result])
     return dataclasses.replace(result, summary=summary)
+
+
+def _summary(rows: pd.DataFrame, planned: int, sources: Sequence[Result]) -> dict[str, Any]:
+    labels = max((Labels.recorded(run.summary) for run in sources), key=lambda own: len(own.groups))
+    return summarise(rows, planned, labels)
 
 
 def join(results: Sequence[Result]) -> Result:
@@ -98,7 +104,7 @@ def join(results: Sequence[Result]) -> Result:
     rows = rows[source == source.groupby(rows["seed"].to_numpy()).transform("first")]
     rows = rows.sort_values("episode", kind="stable", ignore_index=True).infer_objects()
     return dataclasses.replace(
-        newest[0], episodes=rows, summary=summarise(rows, len(rows) + _unplayed(results))
+        newest[0], episodes=rows, summary=_summary(rows, len(rows) + _unplayed(results), newest)
     )
 
 
@@ -126,7 +132,7 @@ def join_shards(results: Sequence[Result]) -> tuple[list[Result], list[str]]:
     notes = []
     for parts in grouped(shards, lambda result: result.manifest.fingerprint).values():
         joined = join(parts)
-        summary = summarise(joined.episodes, _whole_plan(joined))
+        summary = _summary(joined.episodes, _whole_plan(joined), parts)
         config = joined.manifest.config | {"shard": None}
         overrides = tuple(o for o in joined.manifest.overrides if not o.startswith("shard="))
         manifest = dataclasses.replace(joined.manifest, config=config, overrides=overrides)

@@ -13,6 +13,7 @@ from hrleval.envs import classic, locomotion
 from hrleval.envs.external.atari import Atari
 from hrleval.envs.external.ids import RETIRED, Function, find_spec, source_hash
 from hrleval.envs.external.recipe import Recipe, say
+from hrleval.envs.suites import SuiteSettings
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
 from hrleval.settings import describe_invalid, from_config, settings
@@ -39,7 +40,7 @@ def _plain(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 @settings
-class Gym(EnvSettings):
+class Gym(SuiteSettings):
     """A Gymnasium environment, by its id or from a function."""
 
     id: str | None = None

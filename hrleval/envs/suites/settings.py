@@ -1,5 +1,6 @@
 """The settings that choose suites, and the cases that they come to."""
 
+import difflib
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from hrleval.envs.suites.files import read_episode_list, read_poses
-from hrleval.envs.suites.suite import Options, Suite, crossed, interleaved, spread
+from hrleval.envs.suites.suite import Options, Suite, crossed, interleaved, numbered, spread
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Case, EnvSettings
 from hrleval.settings import Count, settings
@@ -22,12 +23,13 @@ _CHOICES = ("suite", "episodes_per_suite", "weathers", "group_by")
 
 
 def _listed(value: Any) -> Any:
-    values = [value] if isinstance(value, str | int | Path | Mapping) else value
+    values = [value] if isinstance(value, str | int | float | Path | Mapping) else value
     return values and [str(item) if isinstance(item, Path) else item for item in values]
 
 
 OneOrMore = BeforeValidator(_listed)
 Names = Annotated[tuple[str, ...], Field(min_length=1), OneOrMore]
+Weathers = Annotated[tuple[int | float | str, ...], Field(min_length=1), OneOrMore]
 Choices = Annotated[tuple[str | dict[str, Any], ...], Field(min_length=1), OneOrMore]
 
 
@@ -35,6 +37,9 @@ def named(kind: str, name: object, known: Iterable[str]) -> str:
     """The known name that this is, in any case."""
     spellings = {each.casefold(): each for each in known}
     if (folded := str(name).casefold()) not in spellings:
+        nearest = difflib.get_close_matches(folded, spellings, n=1)
+        if nearest:
+            raise UserError(f"unknown {kind} '{name}'; did you mean '{spellings[nearest[0]]}'?")
         raise unknown(kind, str(name), spellings.values())
     return spellings[folded]
 
@@ -47,7 +52,7 @@ class SuiteSettings(EnvSettings):
     """A name, an alias, a file of episodes or a product of reset options; or a list of those."""
     episodes_per_suite: Count | None = None
     """Play no more than this many of each suite, balanced over its weathers and routes."""
-    weathers: Names | None = None
+    weathers: Weathers | None = None
     """In place of each suite's own."""
     group_by: Names | None = None
     """Options by which results are broken down, besides the suite; by default the weather."""
@@ -111,35 +116,44 @@ class SuiteSettings(EnvSettings):
         if not isinstance(choice, str):
             return [_product(choice)]
         catalogue, aliases = {suite.name: suite for suite in self.catalogue()}, self.aliases()
-        if Path(choice).suffix or "/" in choice or not catalogue:
-            return read_episode_list(Path(choice))
+        if (path := Path(choice)).suffix.lower() == ".txt":
+            return [Suite(path.stem, routes=path)]
+        if path.suffix or "/" in choice or not catalogue:
+            return read_episode_list(path)
         name = named("suite", choice, [*catalogue, *aliases])
         return [catalogue[member] for member in aliases.get(name, [name])]
 
     def _cases_of(self, suite: Suite) -> list[Case]:
-        cases = {}
+        cases = {}  # By key, as two spellings of a weather may turn out to be one.
         for number, varying in _episodes(suite, self.weathers or suite.weathers):
             if taken := sorted(_RESERVED & varying.keys()):
-                raise UserError(f"suite '{suite.name}' cannot set '{taken[0]}': results have it")
+                cause = f"'{taken[0]}' is a column of the results, so it cannot be an option"
+                raise UserError(f"suite '{suite.name}': {cause}")
             try:
                 options = self.checked({**suite.fields, **varying})
             except UserError as error:
                 raise UserError(f"suite '{suite.name}', route {number}: {error}") from None
-            labels = {name: str(options.get(name, varying[name])) for name in varying}
+            labels = {name: _label(options.get(name, varying[name])) for name in varying}
             key = f"{suite.name}/{number}/{labels.get('weather', '')}"
-            cases[key] = Case(options, {"suite": suite.name, "route": str(number)} | labels, key)
+            cases[key] = Case(options, {"suite": suite.name, "route": number} | labels, key)
         return list(cases.values())
+
+
+def _label(option: Any) -> Any:
+    return option if isinstance(option, str | int | float) else json.dumps(option, default=str)
 
 
 def _episodes(suite: Suite, weathers: Sequence[Any]) -> Iterator[tuple[int, Options]]:
     """Each episode's route number and own options, in the order of play."""
-    routes = read_poses(suite.routes) if isinstance(suite.routes, Path) else suite.routes
-    _check_size(suite.name, len(routes) * max(len(weathers), 1))
-    if not weathers:
-        order = spread([str(route.get("weather")) for route in routes])
-        return ((position + 1, routes[position]) for position in order)
-    pairs = crossed(list(enumerate(routes, 1)), list(dict.fromkeys(weathers)))
-    return ((number, {**route, "weather": weather}) for (number, route), weather in pairs)
+    rows = read_poses(suite.routes) if isinstance(suite.routes, Path) else suite.routes
+    routes = numbered(rows)
+    if weathers:
+        distinct = list(dict(routes).items())
+        _check_size(suite.name, len(distinct) * len(weathers))
+        pairs = crossed(distinct, list(dict.fromkeys(weathers)))
+        return ((number, {**route, "weather": weather}) for (number, route), weather in pairs)
+    _check_size(suite.name, len(routes))
+    return (routes[position] for position in spread([str(row.get("weather")) for row in rows]))
 
 
 def _product(written: Options) -> Suite:
@@ -147,6 +161,8 @@ def _product(written: Options) -> Suite:
     name = str(written.get("name", "product"))
     axes = {key: values for key, values in written.items() if isinstance(values, list)}
     fields = {key: value for key, value in written.items() if key not in (*axes, "name")}
+    for key in (key for key, values in axes.items() if not values):
+        raise UserError(f"suite '{name}' has no values for '{key}'")
     weathers = axes.pop("weather", [])
 
     def times(routes: list[Options], key: str) -> list[Options]:

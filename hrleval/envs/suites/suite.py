@@ -1,7 +1,7 @@
 """A suite, and the order of its episodes, in which every beginning is a balanced subset."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +26,18 @@ class Suite:
     """The options that differ, such as `start` and `end`; or a pose file, read once needed."""
     weathers: Sequence[Any] = ()
     """Values of the option `weather`. Without any, each route is played once, as it is."""
+
+
+def numbered(rows: Iterable[Options]) -> list[tuple[int, Options]]:
+    """Each row with its route's number: the same in another weather, but a new one if repeated."""
+    seen: Counter[str] = Counter()
+    numbers: dict[tuple[str, int], int] = {}
+    routes = []
+    for row in rows:
+        route = repr([item for item in row.items() if item[0] != "weather"])
+        seen[episode := f"{route} {row.get('weather')}"] += 1
+        routes.append((numbers.setdefault((route, seen[episode]), len(numbers) + 1), row))
+    return routes
 
 
 def crossed(first: Sequence[T], second: Sequence[U]) -> list[tuple[T, U]]:

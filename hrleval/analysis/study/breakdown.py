@@ -1,0 +1,161 @@
+"""Results by the labels that an environment groups them by, gathered over runs and seeds."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from hrleval.analysis.statistics.samples import as_rate
+from hrleval.analysis.study import factors
+from hrleval.analysis.study.arrangement import Entry, Group, Study
+from hrleval.analysis.study.factors import grouped
+from hrleval.analysis.tables import Table, number_text
+from hrleval.evaluation.summary import Labels, estimate, in_natural_order, split
+from hrleval.intervals import Estimate, mean_interval
+
+_SEED, _TRAINING = "evaluation seed", "training run"
+
+
+@dataclass(frozen=True)
+class Share:
+    """How one contender did on the episodes with one value of a label."""
+
+    contender: str
+    condition: str
+    value: str
+    scores: Mapping[str, Estimate]
+    by_seed: Mapping[int, float]
+    """The mean of the breakdown's measure, for each value of `seed`."""
+    episodes: int
+    errors: int
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    label: str
+    measure: str
+    """The column that matters most: the metric that was asked for, or else success."""
+    shares: Sequence[Share]
+    note: str
+
+    def table(self) -> Table:
+        varying = [k for k in ("condition", "contender") if self._varies(k)]
+        has_seeds = any(len(share.by_seed) > 1 for share in self.shares)
+        has_errors = any(share.errors for share in self.shares)
+        rows = [
+            {key: getattr(share, key) for key in varying}
+            | {self.label: share.value, "n": share.episodes}
+            | ({"errors": share.errors} if has_errors else {})
+            | {self.measure: share.scores.get(self.measure)}
+            | (self._over_seeds(share) if has_seeds else {})
+            | dict(share.scores)
+            for share in self.shares
+        ]
+        keys = [key for key in ("condition", self.label, "contender") if key in rows[0]]
+        spread = " Over seeds: mean ± standard deviation of each seed's result." * has_seeds
+        return Table(f"By {self.label}", rows, keys, self.note + spread)
+
+    def _varies(self, key: str) -> bool:
+        return key != self.label and len({getattr(share, key) for share in self.shares}) > 1
+
+    def _over_seeds(self, share: Share) -> dict[str, Any]:
+        means = pd.Series(share.by_seed, dtype=float)
+        mean, spread = means.mean(), means.std()
+        if len(means) < 2:
+            text = ""
+        elif self.is_rate:
+            text = f"{100 * mean:.1f}% ± {100 * spread:.1f}"
+        else:
+            text = f"{number_text(mean, spread)} ± {number_text(spread, spread)}"
+        return {"over seeds": text, "seeds": ",".join(map(str, share.by_seed))}
+
+    @property
+    def is_rate(self) -> bool:
+        scores = (share.scores.get(self.measure) for share in self.shares)
+        return any(score and score.method == "Wilson" for score in scores)
+
+
+def breakdowns(study: Study) -> list[Breakdown]:
+    """One for each label, but for those that divide nothing. Suites are always listed."""
+    played = [group for group in study.groups if any(_labels(e) for e in group.chosen)]
+    # Runs that differ only in their suites fill one table.
+    keys = [key for key in study.condition_keys if key != "env.suite"]
+    pools = grouped(played, lambda g: (factors.label(g.settings, keys), g.contender))
+    episodes = {names: _episodes(groups) for names, groups in pools.items()}
+    entries = [entry for group in played for entry in group.chosen]
+    columns = _columns(study, entries)
+    found = []
+    for label in dict.fromkeys(label for entry in entries for label in _labels(entry)):
+        shares = list(_shares(episodes, label, columns))
+        if len({share.value for share in shares}) > (label != "suite"):
+            found.append(Breakdown(label, columns[0], shares, _note(played)))
+    return found
+
+
+def _labels(entry: Entry) -> Sequence[str]:
+    return Labels.recorded(entry.result.summary).groups
+
+
+def _columns(study: Study, entries: Sequence[Entry]) -> list[str]:
+    keys = [key for entry in entries for key in entry.result.summary]
+    flags = [key.removesuffix("_rate") for key in keys if key.endswith("_rate")]
+    asked = [name for entry in entries for name in entry.result.manifest.config.get("metrics", ())]
+    is_default = study.metric == "return" and not study.settings.metric
+    first = "success" if is_default and "success" in flags else study.metric
+    return list(dict.fromkeys([first, *flags, "return", "length", *asked]))
+
+
+def _episodes(groups: Sequence[Group]) -> pd.DataFrame:
+    """The rows behind these groups, each episode of a training run once."""
+    parts = []
+    for entry in (entry for group in groups for entry in group.chosen):
+        rows, sources = entry.result.episodes, entry.sources
+        seeds = {s: run.manifest.config["seed"] for run in sources for s in run.episodes["seed"]}
+        counted = rows["seed"].isin(entry.scores.index) | (rows["outcome"] == "error")
+        origin = {_SEED: rows["seed"].map(seeds), _TRAINING: str(entry.settings.get("train_seed"))}
+        parts.append(rows.assign(**origin)[counted])
+    rows = pd.concat(parts, ignore_index=True)
+    rows = rows.sort_values("outcome", key=lambda outcome: outcome == "error", kind="stable")
+    return rows.drop_duplicates([_TRAINING, "seed"])
+
+
+def _shares(
+    episodes: Mapping[tuple[str, str], pd.DataFrame], label: str, columns: Sequence[str]
+) -> Iterator[Share]:
+    for condition, pools in grouped(episodes, lambda names: names[0]).items():
+        parts = {names[1]: split(episodes[names], label) for names in pools}
+        for value in in_natural_order({value for part in parts.values() for value in part}):
+            for contender in (contender for contender in parts if value in parts[contender]):
+                rows = parts[contender][value]
+                good = rows[rows["outcome"] != "error"]
+                scores = {name: s for name in columns if (s := _score(good, name))}
+                by_seed = _means(good, columns[0], _SEED).to_dict() if columns[0] in scores else {}
+                errors = len(rows) - len(good)
+                yield Share(contender, condition, value, scores, by_seed, len(good), errors)
+
+
+def _score(rows: pd.DataFrame, column: str) -> Estimate | None:
+    """As in the ranking, the unit is the training run if there are several."""
+    pooled = estimate(rows[column]) if column in rows else None
+    if not (pooled and pooled.n):
+        return None
+    if rows[_TRAINING].nunique() == 1:
+        return pooled
+    mean = mean_interval(_means(rows, column, _TRAINING))
+    return as_rate(mean) if pooled.method == "Wilson" else mean
+
+
+def _means(rows: pd.DataFrame, column: str, by: str) -> pd.Series:
+    return rows[column].astype(float).groupby(rows[by]).mean().dropna()
+
+
+def _note(groups: Sequence[Group]) -> str:
+    notes = ["[95% intervals] over n episodes: Student t for means, Wilson for rates."]
+    if any(len(group.chosen) > 1 for group in groups):
+        notes.append("With several training runs: Student t over the runs.")
+    if any("env.episodes_per_suite" in group.settings for group in groups):
+        notes.append("env.episodes_per_suite took a balanced subset of each larger suite.")
+    if not all(group.is_complete for group in groups):
+        notes.append("Incomplete: not every planned episode has a score.")
+    return " ".join(notes)
