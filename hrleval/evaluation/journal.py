@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,10 @@ class Journal:
         write_whole(path, text or _lines([self._columns]))
 
     def append(self, rows: Sequence[Row]) -> None:
-        known = set(self._columns)
-        added = dict.fromkeys(name for row in rows for name in row if name not in known)
-        if added:
-            self._columns += added
-            self._rewrite([*cells, *("" for _ in added)] for cells in self._cells())
+        before, self._columns = self._columns, _columns_for(rows, self._columns)
+        if self._columns != before:
+            old = (dict(zip(before, cells, strict=False)) for cells in self._cells())
+            self._rewrite([row.get(name) for name in self._columns] for row in old)
         lines = _lines([as_cell(row.get(name)) for name in self._columns] for row in rows)
         with self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(lines)
@@ -49,11 +49,11 @@ class Journal:
                     cells[success] = "False"
         self._rewrite(rows)
 
-    def _cells(self) -> list[list[str]]:
-        return list(csv.reader(io.StringIO(_whole_lines(self._path))))[1:]
+    def _cells(self) -> Iterator[list[str]]:
+        return itertools.islice(csv.reader(io.StringIO(_whole_lines(self._path))), 1, None)
 
-    def _rewrite(self, cells: Iterable[list[str]]) -> None:
-        write_whole(self._path, _lines([self._columns, *cells]))
+    def _rewrite(self, cells: Iterable[list[Any]]) -> None:
+        write_whole(self._path, _lines(itertools.chain([self._columns], cells)))
 
 
 class MemoryJournal:
@@ -69,7 +69,7 @@ class MemoryJournal:
         return {row["episode"] for row in self._rows}
 
     def rows(self) -> pd.DataFrame:
-        return _in_order(pd.DataFrame(self._rows))
+        return _in_order(pd.DataFrame(self._rows, columns=_columns_for(self._rows, COLUMNS)))
 
 
 def read_rows(path: Path) -> pd.DataFrame:
@@ -80,6 +80,24 @@ def read_rows(path: Path) -> pd.DataFrame:
         return _in_order(rows)
     except (ValueError, KeyError) as error:
         raise UserError(f"'{path}' is not a table of episodes: {error}") from error
+
+
+def _columns_for(rows: Iterable[Row], columns: Sequence[str]) -> list[str]:
+    """`columns` and the rows' new ones, in an order that is the same if an error came first.
+
+    A new one follows the column that it follows in its row, but `error` is always the last.
+    """
+    columns, known = list(columns), set(columns)
+    for row in rows:
+        if row.keys() <= known:
+            continue
+        place = len(COLUMNS)
+        for name in row:
+            if name not in known:
+                columns.insert(len(columns) if name == "error" else place, name)
+            place = max(place, columns.index(name) + 1)
+        known.update(row)
+    return columns
 
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,9 +1,12 @@
 """Observers turn the loop's transitions into one row per episode."""
 
+import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from tqdm import tqdm
 
 from hrleval.evaluation.loop import Transition
 from hrleval.protocols import Agent, Columns, Perturbation, Reduction
@@ -23,7 +26,7 @@ class Observer:
         """See one step of the live slots."""
 
     def finish(self, slots: Array) -> Columns:
-        """Give the columns of these slots' finished episodes, and forget them."""
+        """Give the columns of these slots' episodes, finished or failed, and forget them."""
         return {}
 
 
@@ -108,33 +111,43 @@ def finished_rows(
     transitions: Iterable[Transition], observers: Sequence[Observer]
 ) -> Iterator[list[Row]]:
     """For each step of the loop, the rows of the episodes that it finished: often none."""
+    causes: Counter[str] = Counter()
     for transition in transitions:
         for observer in observers:
             observer.watch(transition)
-        yield _rows(transition, observers) if transition.done.any() else []
+        if transition.retried:
+            causes.update(transition.errors[slot] for slot in transition.retried)
+        ended = transition.done.nonzero()[0]
+        yield _rows(transition, ended, observers) if len(ended) else []
+    if causes:
+        (commonest, _), count = causes.most_common(1)[0], causes.total()
+        tqdm.write(f"note: retries after faults: {count}; most often: {commonest}", sys.stderr)
 
 
-def _rows(transition: Transition, observers: Sequence[Observer]) -> list[Row]:
-    ended = np.flatnonzero(transition.done)
+def _rows(transition: Transition, ended: Array, observers: Sequence[Observer]) -> list[Row]:
     slots = transition.slots[ended]
     columns = {
         name: values.tolist()
         for observer in observers
         for name, values in observer.finish(slots).items()
     }
+    lengths, terminated = transition.length[ended].tolist(), transition.terminated[ended].tolist()
     rows = []
     for i, (position, slot) in enumerate(zip(ended.tolist(), slots.tolist(), strict=True)):
+        if slot in transition.retried:
+            continue
         episode = transition.episodes[position]
         row = {
             "episode": episode.index,
             "seed": episode.seed,
             "return": None,
-            "length": int(transition.length[position]),
-            "outcome": "terminated" if transition.terminated[position] else "truncated",
+            "length": lengths[i],
+            "outcome": "terminated" if terminated[i] else "truncated",
         }
         if slot in transition.errors:  # What a failed episode gathered is no score.
-            row |= {"outcome": "error", "error": transition.errors[slot]}
+            row |= {**episode.labels, "outcome": "error", "error": transition.errors[slot]}
         else:
             row |= {name: values[i] for name, values in columns.items() if values[i] is not None}
-        rows.append(row | dict(episode.labels))
+            row |= episode.labels
+        rows.append(row)
     return rows

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -33,6 +33,8 @@ class Step:
     """
     errors: Mapping[int, str] = field(default_factory=dict)
     """The cause, by slot, where the simulator failed in this step or in the reset before it."""
+    bystanders: Collection[int] = ()
+    """Those of these slots that only went down with another's fault, as in a shared process."""
 
 
 class EnvBatch(ABC):
@@ -83,6 +85,25 @@ class EnvBatch(ABC):
         """Release processes and graphics contexts."""
 
 
+class StaggeredBatch(EnvBatch):
+    """A batch whose slots come in teams, each of which can go on while the others are at work."""
+
+    teams: Sequence[Array]
+    """The slots of each, larger teams first. Slots that would not make it faster are in none."""
+
+    @abstractmethod
+    def begin_reset(self, slots: Array, episodes: Sequence[Episode]) -> Callable[[], Tree]:
+        """As `reset` without waiting: the function that it gives does that."""
+
+    @abstractmethod
+    def begin_step(self, slots: Array, action: Array) -> Callable[[], Step]:
+        """As `step` without waiting."""
+
+    @abstractmethod
+    def ready(self, teams: Collection[int]) -> Sequence[int]:
+        """Wait until some of these teams are not at work, and give their numbers."""
+
+
 def available_cores() -> int:
     """The cores that this process may use, which on a cluster are fewer than the machine has."""
     if hasattr(os, "sched_getaffinity"):
@@ -102,7 +123,7 @@ class EnvContext:
     render: bool = False
     """Whether `render` will be called."""
     step_timeout: float = 120.0
-    """Seconds after which a simulator in another process counts as hung."""
+    """Seconds after which a simulator counts as hung."""
 
 
 class EnvSettings(Part, ABC):

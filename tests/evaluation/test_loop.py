@@ -60,7 +60,7 @@ def test_an_environment_without_a_limit_needs_one():
 @pytest.mark.parametrize("value", ["nan", "inf"])
 def test_a_non_finite_action_is_an_error_even_where_clipping_would_hide_it(value):
     result = hrleval.evaluate(Constant(value=value), Countdown(), perturbation=ActionNoise())
-    assert set(result.episodes["error"]) == {"non-finite action"}
+    assert set(result.episodes["error"]) == {"non-finite action, after 3 attempts"}
     assert result.episodes["return"].isna().all()
     assert result.summary["return_mean"] is None
 

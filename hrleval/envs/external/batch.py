@@ -1,22 +1,27 @@
 """Any Gymnasium environment as a batch, played here or dealt out to worker processes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from hrleval.envs.external.probe import Profile
 from hrleval.envs.external.recipe import Recipe, say
 from hrleval.envs.external.simulators import Simulators, Start, blank_step
-from hrleval.envs.external.workers import Local, Worker, WorkerDied, call
+from hrleval.envs.external.watch import NOBODY
+from hrleval.envs.external.workers import Local, Worker, WorkerDied, ready
 from hrleval.errors import UserError
-from hrleval.protocols import Columns, EnvBatch, Episode, Reduction, Step
+from hrleval.protocols import Columns, Episode, Reduction, Step
+from hrleval.protocols.envs import StaggeredBatch
 from hrleval.trees import Array, Tree, put, zeros_for
 
+Shares: TypeAlias = dict[int, Array]
+"""The rows of a call that each host was given."""
 
-class GymBatch(EnvBatch):
-    """Slot i belongs to host i % hosts, which keeps all of them busy as the last episodes end."""
+
+class GymBatch(StaggeredBatch):
+    """Slot i belongs to host i % hosts, and the slots of a worker make a team."""
 
     def __init__(
         self,
@@ -29,110 +34,146 @@ class GymBatch(EnvBatch):
         self.observation_space, self.action_space = profile.observation_space, profile.action_space
         self.max_steps, self.fps = profile.max_steps, profile.fps
         self.num_slots, self.workers, self.metrics = num_slots, workers, metrics
+        used = int(min(num_slots, profile.most_slots(workers)))
+        self.teams = [np.arange(first, used, workers) for first in range(workers)]
         self._recipe = recipe
         self._dynamics: dict[int, tuple[dict[str, float], dict[str, float]]] = {}
         self._rehearsed: set[str] = set()
         self._blank_picture: Array | None = None
-        self._lost: dict[int, str] = {}
-        """The cause, for each slot whose episode went down with its worker."""
+        self._lost: dict[int, WorkerDied] = {}
+        """The slots whose episode went down with their worker."""
 
         simulators = partial(Simulators, recipe, self.observation_space)
-        self._new_host: Callable[[], Local | Worker] = partial(
-            Worker if workers else Local, simulators
-        )
-        self._hosts: list[Local | Worker] = []
+        self._new_host = partial(Worker if workers else Local, simulators, recipe.timeout)
+        self._hosts: list[Any] = []
         try:
             self._hosts.extend(self._new_host() for _ in range(max(workers, 1)))
-            for host in self._hosts:
-                host.wait_until_ready()
+            for index in range(len(self._hosts)):
+                self._ask(index, "ping")
             if recipe.render:
-                self._blank_picture = np.zeros_like(self._ask(0, "rehearse", "drawn", "render"))
+                self._blank_picture = np.zeros_like(self._rehearse(0, "drawn", "render"))
         except BaseException:
             self.close()
             raise
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
+        return self.begin_reset(slots, episodes)()
+
+    def step(self, slots: Array, action: Array) -> Step:
+        return self.begin_step(slots, action)()
+
+    def begin_reset(self, slots: Array, episodes: Sequence[Episode]) -> Callable[[], Tree]:
         starts = np.empty(len(slots), object)
         for row, (slot, episode) in enumerate(zip(slots.tolist(), episodes, strict=True)):
             starts[row] = Start(episode.seed, dict(episode.options), *self._dynamics.get(slot, ()))
             self._lost.pop(slot, None)
-        observation = zeros_for(self.observation_space, len(slots))
-        for rows, part in self._share_out("reset", slots, starts):
-            put(observation, rows, part)
-        return observation
+        return partial(self._first_observations, slots, self._share_out("reset", slots, starts))
 
-    def step(self, slots: Array, action: Array) -> Step:
+    def begin_step(self, slots: Array, action: Array) -> Callable[[], Step]:
         action = action.astype(self.action_space.dtype)  # A copy, which they may write into.
-        if not self.workers:
-            return self._ask(0, "step", slots.tolist(), action)
-        whole = blank_step(self.observation_space, len(slots), self._recipe)
-        errors: dict[int, str] = {}
-        for rows, part in self._share_out("step", slots, action):
-            put(_arrays(whole), rows, _arrays(part))
-            errors |= part.errors
-        errors |= {slot: self._lost[slot] for slot in slots.tolist() if slot in self._lost}
-        return Step(**_arrays(whole), errors=errors)
+        return partial(self._whole_step, slots, self._share_out("step", slots, action))
+
+    def ready(self, teams: Collection[int]) -> Sequence[int]:
+        return ready({team: self._hosts[team] for team in teams})
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
-        self._rehearse("changed", "check_names", list(scale), list(values))
+        host = self._host_of(slots)
+        self._rehearse(host, "changed", "check_names", list(scale), list(values))
         for name in (*scale, *values):
-            if self._rehearse("changed", "is_idle", name):
+            if self._rehearse(host, "changed", "is_idle", name):
                 say(f"warning: '{name}' changed nothing in a short trial; is it switched off?")
         for row, slot in enumerate(slots.tolist()):
             self._dynamics[slot] = _row(scale, row), _row(values, row)
 
     def push(self, slots: Array, body: str | None, force: Array) -> None:
-        self._rehearse("pushed", "push", body, np.zeros(3))
-        list(self._share_out("push", slots, force, body))
+        self._rehearse(self._host_of(slots), "pushed", "push", body, np.zeros(3))
+        list(self._answers(self._share_out("push", slots, force, body)))
 
     def render(self, slot: int) -> Array:
         if self._blank_picture is None:
             raise UserError("this environment was not built for drawing")
-        picture = self._ask(slot % len(self._hosts), "render", slot)
+        index = slot % len(self._hosts)
+        self._send(index, "render", slot)
+        picture = self._receive(index)
         return self._blank_picture if picture is None else picture
 
     def close(self) -> None:
+        for host in self._hosts:  # All at once, so that those that hang are not awaited in turn.
+            host.dismiss()
         while self._hosts:
             self._hosts.pop().close()
 
-    def _share_out(
-        self, method: str, slots: Array, values: Array, *common: Any
-    ) -> Iterator[tuple[Array, Any]]:
-        """Call all hosts at once, each with its slots and their values; give rows and answers."""
+    def _first_observations(self, slots: Array, shares: Shares) -> Tree:
+        observation = zeros_for(self.observation_space, len(slots))
+        for rows, part in self._answers(shares):
+            put(observation, rows, part)
+        return observation
+
+    def _whole_step(self, slots: Array, shares: Shares) -> Step:
+        parts = list(self._answers(shares))
+        if parts and len(parts[0][0]) == len(slots):
+            return parts[0][1]
+        whole = _arrays(blank_step(self.observation_space, len(slots), self._recipe))
+        lost = {slot: self._lost[slot] for slot in self._lost.keys() & slots.tolist()}
+        errors = {slot: str(death) for slot, death in lost.items()}
+        for rows, part in parts:
+            put(whole, rows, _arrays(part))
+            errors |= part.errors
+        # A death that was no slot's doing counts against all, or it could go on for ever.
+        bystanders = [slot for slot, death in lost.items() if death.slot not in (slot, NOBODY)]
+        return Step(**whole, errors=errors, bystanders=bystanders)
+
+    def _share_out(self, method: str, slots: Array, values: Array, *common: Any) -> Shares:
+        """Start a call on all hosts at once, each with its slots and their values."""
         owners = slots % len(self._hosts)
-        if self._lost:
-            owners[np.isin(slots, list(self._lost))] = -1
-        shares = [np.flatnonzero(owners == index) for index in range(len(self._hosts))]
-        busy = [(index, rows) for index, rows in enumerate(shares) if len(rows)]
-        for index, rows in busy:
-            self._hosts[index].send(method, slots[rows].tolist(), values[rows], *common)
-        for index, rows in busy:
-            try:
-                yield rows, self._hosts[index].receive()
-            except WorkerDied as death:
-                self._replace(index, str(death))
+        if lost := self._lost.keys() & slots.tolist():
+            owners[np.isin(slots, list(lost))] = NOBODY
+        shares = {i: (owners == i).nonzero()[0] for i in set(owners.tolist()) - {NOBODY}}
+        for index, rows in shares.items():
+            self._send(index, method, slots[rows].tolist(), values[rows], *common)
+        return shares
 
-    def _replace(self, index: int, cause: str) -> None:
-        self._lost |= dict.fromkeys(range(index, self.num_slots, len(self._hosts)), cause)
-        self._hosts[index] = self._new_host()
-        self._hosts[index].wait_until_ready()
+    def _answers(self, shares: Shares) -> Iterator[tuple[Array, Any]]:
+        """Rows and their results, from the hosts that lived to give any."""
+        for index, rows in shares.items():
+            if (answer := self._receive(index)) is not None:
+                yield rows, answer
 
-    def _rehearse(self, *request: Any) -> Any:
+    def _send(self, index: int, method: str, *arguments: Any) -> None:
+        if self._hosts[index].busy:  # With a call of a loop that was left early.
+            self._receive(index)
+        self._hosts[index].send(method, *arguments)
+
+    def _receive(self, index: int) -> Any:
+        try:
+            return self._hosts[index].receive()
+        except WorkerDied as death:
+            self._lost = dict.fromkeys(self._slots_of(index), death) | self._lost
+            self._hosts[index] = self._new_host()
+            return None
+
+    def _rehearse(self, index: int, purpose: str, *request: Any) -> Any:
         """Have a spare instance try a request. Only the first time gives an answer."""
         if repr(request) in self._rehearsed:
             return None
-        answer = self._ask(0, "rehearse", *request)
+        answer = self._ask(index, "rehearse", purpose, *request, purpose=purpose)
         self._rehearsed.add(repr(request))
         return answer
 
-    def _ask(self, index: int, method: str, *arguments: Any) -> Any:
+    def _ask(self, index: int, method: str, *arguments: Any, purpose: str = "loaded") -> Any:
+        """Make a call without which the job cannot go on."""
+        self._send(index, method, *arguments)
         try:
-            return call(self._hosts[index], method, *arguments)
+            return self._hosts[index].receive()
         except WorkerDied as death:
-            self._replace(index, str(death))
-            if method == "rehearse":
-                raise UserError(f"the environment cannot be {arguments[0]}: {death}") from None
-            return None
+            raise UserError(f"the environment cannot be {purpose}: {death}") from None
+
+    def _host_of(self, slots: Array) -> int:
+        """One that is free while the loop attends to these slots."""
+        return int(slots[0]) % len(self._hosts) if len(slots) else 0
+
+    def _slots_of(self, index: int) -> range:
+        return range(index, self.num_slots, len(self._hosts))
 
 
 def _arrays(step: Step) -> dict[str, Tree]:

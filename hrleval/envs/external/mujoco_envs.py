@@ -8,7 +8,8 @@ import mujoco
 import numpy as np
 
 from hrleval.envs.external.recipe import Env
-from hrleval.envs.external.simulators import Diverged, Simulator, Start
+from hrleval.envs.external.simulators import Simulator, Start
+from hrleval.envs.external.watch import Fault
 from hrleval.envs.physics import opengl
 from hrleval.envs.physics.cpu import pushed_body, silence_mujoco_log
 from hrleval.envs.physics.dynamics import KINDS, Dynamics
@@ -48,7 +49,7 @@ class MujocoSimulator(Simulator):
         result = self._step(action)
         if np.count_nonzero(self._warnings):
             kind = mujoco.mjtWarning(int(np.argmax(self._warnings)))
-            raise Diverged(f"physics diverged ({kind.name})")
+            raise Fault(f"physics diverged ({kind.name})")
         return result
 
     def change(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:

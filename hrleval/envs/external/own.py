@@ -37,7 +37,13 @@ def batch_of(
     blanks = blanks or {}
     info = {name: (name,) for name in (*metrics, *blanks, *context.info_keys)}
     recipe = Recipe(
-        make, render=context.render, fresh=fresh, info=info, blanks=blanks, numbered=numbered
+        make,
+        render=context.render,
+        fresh=fresh,
+        info=info,
+        blanks=blanks,
+        numbered=numbered,
+        timeout=context.step_timeout,
     )
     workers = min(context.threads if workers is None else workers, context.num_slots)
     profile = take_profile(recipe, in_worker=workers > 0, trial=False)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -23,6 +24,7 @@ from hrleval.envs.external.simulators import (
     refusing,
     simulator_of,
 )
+from hrleval.envs.external.watch import Marker
 from hrleval.envs.external.workers import Local, Worker, WorkerDied, call
 from hrleval.errors import UserError
 from hrleval.protocols import EnvContext, available_cores
@@ -33,6 +35,7 @@ T = TypeVar("T")
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ARRAY_NAMES = "Box, Discrete, MultiDiscrete or MultiBinary"
 _FIRST_TRIAL_SECONDS = 0.2
+_TRIAL_PATIENCE_SECONDS, _TRIAL_PATIENCE_MAKES = 20.0, 10
 
 _MEMORY_BUDGET = 2 * 2**30
 _SLOTS_PER_CORE, _SLOW_SLOTS_PER_CORE = 64, 4
@@ -41,6 +44,8 @@ _SLOW_WAIT_SECONDS = 0.2
 _CHEAP_STEP_SECONDS, _CHEAP_MAKE_SECONDS = 15e-6, 300e-6
 _CHEAP_MAKE_STEPS = 20
 _LEAST_SHARE_SECONDS = 300e-6
+_AMPLE_SHARE_SECONDS = 2e-3
+"""Times the number of workers: work between two messages that makes the loop's own cost small."""
 
 _DEFAULT_FPS = 30.0
 _ATARI_FPS = 60.0
@@ -83,12 +88,18 @@ class Profile:
         return self.remembers or self.make_seconds < cheap
 
     def workers_for(self, context: EnvContext) -> int:
-        """As many as have enough to do between two messages; 0 unless that is two or more."""
+        """As many as have enough to do between two messages; 0 if one would only be slower."""
         if self.step_seconds < _CHEAP_STEP_SECONDS:
             return 0
         busy = int(context.num_slots * self.step_seconds / _LEAST_SHARE_SECONDS)
         workers = min(busy, context.threads, context.num_slots)
-        return workers if workers > 1 else 0
+        return workers if workers > 1 or self.step_seconds >= _SLOW_STEP_SECONDS else 0
+
+    def most_slots(self, workers: int) -> float:
+        """Past this, more slots only leave one worker with several episodes when others are done."""
+        if not self.step_seconds:
+            return math.inf
+        return workers * math.ceil(workers * _AMPLE_SHARE_SECONDS / self.step_seconds)
 
     @property
     def seed_fault(self) -> str | None:
@@ -114,14 +125,15 @@ class _Trace(NamedTuple):
 
 
 def take_profile(recipe: Recipe, in_worker: bool, trial: bool = True) -> Profile:
-    with closing((Worker if in_worker else Local)(partial(_Probe, recipe))) as host:
+    with closing((Worker if in_worker else Local)(partial(_Probe, recipe), recipe.timeout)) as host:
         try:
-            host.wait_until_ready()
-            profile: Profile = call(host, "describe")
+            profile: Profile
+            profile, making = _timed(lambda: call(host, "describe"))
         except WorkerDied as death:
             raise UserError(f"cannot make the environment: {death}") from None
         if not trial:
             return profile
+        host.watch.timeout = _TRIAL_PATIENCE_SECONDS + _TRIAL_PATIENCE_MAKES * making
         try:
             return dataclasses.replace(profile, **call(host, "try_out"))
         except (WorkerDied, _Inconclusive):
@@ -136,11 +148,12 @@ class _Inconclusive(UserError):
 class _Probe:
     """The part of the trial that runs beside the environment."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, recipe: Recipe, marker: Marker) -> None:
+        self._recipe, self._marker = recipe, marker
         self._open = ExitStack()
 
     def describe(self) -> Profile:
+        self._move_on()
         with refusing("cannot make the environment"):
             env, limit = self._recipe.make()
         self._first = self._open.enter_context(closing(simulator_of(env)))
@@ -156,6 +169,10 @@ class _Probe:
     def close(self) -> None:
         self._open.close()
 
+    def _move_on(self) -> None:
+        """Each call of the environment has the whole time limit."""
+        self._marker[0] += 1
+
     def _behaviour(self, first: Simulator) -> dict[str, Any]:
         seed, *others = TRIAL_SEEDS
         original = self._play(first, seed, _FIRST_TRIAL_SECONDS)
@@ -164,6 +181,7 @@ class _Probe:
 
         # The first instance also paid for imports and caches, so it is the second that is measured.
         memory = psutil.Process().memory_info().rss
+        self._move_on()
         env, making = _timed(lambda: self._recipe.make()[0])
         second = self._open.enter_context(closing(simulator_of(env)))
         if env.unwrapped is first.env.unwrapped:
@@ -184,10 +202,12 @@ class _Probe:
         """Play fixed random actions. Running out of `seconds` shortens all later trials too."""
         space, actions = simulator.env.observation_space, copy.deepcopy(simulator.env.action_space)
         actions.seed(0)
+        self._move_on()
         observation, reset_seconds = _timed(lambda: simulator.reset(Start(seed)))
         signals = [_signal(space, observation)]
         times: list[float] = []
         while len(times) < self._steps:
+            self._move_on()
             action, start = actions.sample(), time.perf_counter()
             observation, reward, terminated, truncated, _ = simulator.step(action)
             times.append(time.perf_counter() - start)

@@ -42,6 +42,8 @@ class Recipe:
     """For entries that are not plain numbers, the flag or array that stands for no report."""
     numbered: bool = False
     """Whether the function is told which slot it makes an instance for, as `slot`."""
+    timeout: float = 600.0
+    """Seconds after which an instance that is being made, reset or stepped counts as hung."""
 
     def make(self, slot: int = 0) -> tuple[Env, int | None]:
         """A new instance, and the step limit that the caller must apply to it."""

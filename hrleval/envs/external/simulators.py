@@ -14,8 +14,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.utils.env_checker import data_equivalence
 
+from hrleval.envs.external.ids import import_from_here
 from hrleval.envs.external.parameters import Parameters
 from hrleval.envs.external.recipe import Env, Recipe
+from hrleval.envs.external.watch import Fault, Marker
 from hrleval.errors import UserError
 from hrleval.protocols import Step
 from hrleval.trees import Array, Tree, put, zeros_for
@@ -51,7 +53,9 @@ class Simulator:
             self.change(start.scale, start.values)
             self._changed = bool(start.scale or start.values)
         reset = self._parameters.around(self.env.reset) if self._changed else self.env.reset
-        observation, _ = reset(seed=start.seed, options=dict(start.options) or None)
+        observation, info = reset(seed=start.seed, options=dict(start.options) or None)
+        if info:
+            _check_normal(info)
         if self._changed:
             self._parameters.check_held()
         return observation
@@ -123,17 +127,26 @@ def simulator_of(env: Env) -> Simulator:
 
 
 class Simulators:
-    """Plays some slots of a batch. An instance that fails is dropped, and made anew at a reset."""
+    """Plays some slots of a batch. An instance that fails is dropped, and made anew at a reset.
 
-    def __init__(self, recipe: Recipe, observation_space: Space[Any]) -> None:
-        self._recipe, self._space = recipe, observation_space
+    The marker names the slot whose instance is running, in case that never comes back.
+    """
+
+    def __init__(self, recipe: Recipe, observation_space: Space[Any], marker: Marker) -> None:
+        self._recipe, self._space, self._marker = recipe, observation_space, marker
         self._playing: dict[int, Simulator] = {}
         self._failures: dict[int, str] = {}
+        if recipe.module:  # Here, a slow import is not held against a slot.
+            import_from_here(recipe.module)
+
+    def ping(self) -> None:
+        """Answer, to show that all is loaded."""
 
     def reset(self, slots: list[int], starts: Sequence[Start]) -> Tree:
         """A failure shows in the slot's next step."""
         observations = zeros_for(self._space, len(slots))
         for row, (slot, start) in enumerate(zip(slots, starts, strict=True)):
+            self._marker[0] = slot
             self._failures.pop(slot, None)
             if self._recipe.fresh:
                 self._drop(slot)
@@ -144,8 +157,8 @@ class Simulators:
             except UserError:
                 raise
             except Exception as error:
-                self._fail(slot, f"reset raised {describe(error)}")
-        self._refuse_nan(slots, observations)
+                self._fail(slot, describe(error, "reset raised "))
+        self._refuse_non_finite(slots, observations, "observation")
         return observations
 
     def step(self, slots: list[int], actions: Array) -> Step:
@@ -158,36 +171,44 @@ class Simulators:
         ]
         wanted.reverse()  # The preferred key is written last.
         is_dict = isinstance(observations, dict)
+        playing, marker = self._playing, self._marker
 
         for row, (slot, action) in enumerate(zip(slots, actions, strict=True)):
-            if slot in self._failures:
+            if slot not in playing:
                 continue
-            simulator = self._playing[slot]
+            marker[0] = slot
             try:
-                seen, reward, terminated[row], truncated[row], info = simulator.step(action)
+                seen, reward, ended, cut, info = playing[slot].step(action)
+                if info:
+                    _check_normal(info)
+                    for key, column in wanted:
+                        if key in info:
+                            column[row] = info[key] if column.ndim > 1 else _reported(info, key)
                 if is_dict:
                     put(observations, np.array(row), seen)
                 else:
                     observations[row] = seen
                 rewards[row] = reward if isinstance(reward, float) else _number(reward)
-                for key, column in wanted:
-                    if key in info:
-                        column[row] = info[key] if column.ndim > 1 else _reported(info, key)
+                if ended or cut:
+                    terminated[row], truncated[row] = ended, cut
             except UserError:
                 raise
             except Exception as error:
                 self._fail(slot, describe(error))
 
-        self._refuse_nan(slots, observations)
+        self._refuse_non_finite(slots, observations, "observation")
+        self._refuse_non_finite(slots, rewards, "reward")
         errors = {slot: self._failures[slot] for slot in self._failures.keys() & slots}
         return Step(observations, rewards, terminated, truncated, step.info, errors)
 
     def push(self, slots: list[int], forces: Array, body: str | None) -> None:
         for slot, force in zip(slots, forces, strict=True):
             if slot in self._playing:
+                self._marker[0] = slot
                 self._playing[slot].push(body, force)
 
     def render(self, slot: int) -> Array | None:
+        self._marker[0] = slot
         return self._playing[slot].render() if slot in self._playing else None
 
     def rehearse(self, purpose: str, method: str, *arguments: Any) -> Any:
@@ -204,14 +225,14 @@ class Simulators:
         for slot in list(self._playing):
             self._drop(slot)
 
-    def _refuse_nan(self, slots: list[int], observations: Tree) -> None:
-        if isinstance(observations, dict):
-            for part in observations.values():
-                self._refuse_nan(slots, part)
-        elif observations.dtype.kind == "f" and (missing := np.isnan(observations)).any():
-            for row in np.unique(np.nonzero(missing)[0]):
-                self._fail(slots[row], "NaN in the observation")
-            observations[missing] = 0
+    def _refuse_non_finite(self, slots: list[int], values: Tree, what: str) -> None:
+        if isinstance(values, dict):
+            for part in values.values():
+                self._refuse_non_finite(slots, part, what)
+        elif values.dtype.kind == "f" and np.count_nonzero(bad := ~np.isfinite(values)):
+            for row in np.unique(np.nonzero(bad)[0]):
+                self._fail(slots[row], f"non-finite {what}")
+            values[bad] = 0
 
     def _fail(self, slot: int, cause: str) -> None:
         self._failures.setdefault(slot, cause)
@@ -219,6 +240,7 @@ class Simulators:
 
     def _drop(self, slot: int) -> None:
         if slot in self._playing:
+            self._marker[0] = slot
             self._playing.pop(slot).close()
 
 
@@ -230,17 +252,19 @@ def blank_step(space: Space[Any], count: int, recipe: Recipe) -> Step:
     return Step(zeros_for(space, count), np.zeros(count), *flags, unreported)
 
 
-class Diverged(Exception):
-    """The simulator went wrong without saying so; the message is the whole cause."""
+def _check_normal(info: Mapping[str, Any]) -> None:
+    """A simulator's own way to say that it failed: `abnormal` is true, or a text with the cause."""
+    if flag := info.get("abnormal"):
+        raise Fault(f"abnormal: {flag}" if isinstance(flag, str) else "flagged as abnormal")
 
 
-def describe(error: Exception) -> str:
+def describe(error: Exception, lead: str = "") -> str:
     """One line with the exception, and the place that raised it."""
-    if isinstance(error, Diverged):
+    if isinstance(error, Fault):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     message = " ".join(str(error).split())
-    return f"{type(error).__name__}: {message} ({Path(place.filename).name}:{place.lineno})"
+    return f"{lead}{type(error).__name__}: {message} ({Path(place.filename).name}:{place.lineno})"
 
 
 @contextlib.contextmanager

@@ -169,7 +169,7 @@ def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):
 
 @pytest.mark.parametrize(
     ("step_seconds", "slots", "threads", "workers"),
-    [(5e-6, 256, 8, 0), (1e-4, 2, 8, 0), (1e-4, 128, 8, 8), (0.1, 3, 8, 3), (0.1, 8, 1, 0)],
+    [(5e-6, 256, 8, 0), (1e-4, 2, 8, 0), (1e-4, 128, 8, 8), (0.1, 3, 8, 3), (0.1, 8, 1, 1)],
 )
 def test_workers_are_used_where_they_pay(step_seconds, slots, threads, workers):
     profile = probe.Profile("", NESTED, NESTED, None, 30.0, step_seconds=step_seconds)

@@ -43,7 +43,7 @@ def is_gone(pid):
         ("reset", 0, "reset raised RuntimeError: no route (toy_envs.py:"),
         ("step", 0, "RuntimeError: lost the server (toy_envs.py:"),
         ("step", 2, "RuntimeError: lost the server (toy_envs.py:"),
-        ("nan", 0, "NaN in the observation"),
+        ("nan", 0, "non-finite observation"),
         ("exit", 2, "the worker died (exit code 7)"),
     ],
 )
