@@ -1,9 +1,59 @@
-"""Observers for navigation."""
+"""Observers for navigation: how far an agent went, what it did, and what it made of the view."""
 
-from hrleval.evaluation.observers import Observer
-from hrleval.protocols import Agent, EnvBatch
+import numpy as np
+from gymnasium import spaces
+
+from hrleval.evaluation.action_traces import LETTERS, ActionTrace
+from hrleval.evaluation.loop import Transition
+from hrleval.evaluation.observers import Metrics, Observer
+from hrleval.evaluation.segmentation import Confusion
+from hrleval.protocols import Agent, Columns, EnvBatch
+from hrleval.trees import Array
 
 
 def observers(env: EnvBatch, agent: Agent) -> list[Observer]:
-    """Those that this pairing has the signals for."""
-    return []
+    """Those that this pairing has the signals for. Only a step tells whether it has positions."""
+    found: list[Observer] = [PathLength(env)]
+    if isinstance(env.action_space, spaces.Discrete) and 0 < len(env.action_names) <= len(LETTERS):
+        found.append(ActionTrace(env.action_names, int(env.action_space.start), env.num_slots))
+    if env.classes:
+        found.append(Confusion(agent, env.classes, env.num_slots))
+    return found
+
+
+class PathLength(Observer):
+    """The distance travelled and, where the shortest path is known, success weighted by it."""
+
+    def __init__(self, env: EnvBatch) -> None:
+        self._position = np.full((env.num_slots, 2), np.nan)
+        self._travelled = np.zeros(env.num_slots)
+        success = env.metrics.get("success", "last")
+        self._task = Metrics({"shortest_path": "max", "success": success}, env.num_slots)
+        self._has_positions = False
+
+    def watch(self, transition: Transition) -> None:
+        position = transition.info.get("position")
+        if position is not None and position.shape[1:] == (2,):
+            self._has_positions = True
+            self._move(transition.slots, position, transition.info.get("start", position))
+            self._task.watch(transition)
+
+    def _move(self, slots: Array, position: Array, start: Array) -> None:
+        before = self._position[slots]
+        before = np.where(np.isnan(before), start, before)
+        distance = np.hypot(*(position - before).T)
+        reported = np.isfinite(distance)
+        self._travelled[slots] += np.where(reported, distance, 0)
+        self._position[slots] = np.where(reported[:, None], position, before)
+
+    def finish(self, slots: Array) -> Columns:
+        if not self._has_positions:
+            return {}
+        travelled, task = self._travelled[slots], self._task.finish(slots)
+        self._travelled[slots], self._position[slots] = 0, np.nan
+        shortest = task["shortest_path"].astype(float)
+        longer = np.maximum(travelled, shortest)
+        efficiency = np.divide(shortest, longer, out=np.ones_like(longer), where=longer > 0)
+        spl = (task["success"].astype(bool) * efficiency).astype(object)
+        spl[~np.isfinite(shortest)] = None
+        return {"path_length": travelled, "shortest_path": task["shortest_path"], "spl": spl}
