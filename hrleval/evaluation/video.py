@@ -1,11 +1,11 @@
-"""Videos of scored episodes, made by playing them again and checked against their rows."""
+"""Videos of scored episodes, made by playing them again and checked against their rows.
+
+An agent with diagnostics is filmed with the panels of `command=watch`; any other, without.
+"""
 
 import dataclasses
-import importlib.util
 import math
 import sys
-from collections.abc import Generator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,21 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from hrleval.errors import missing_extra
-from hrleval.evaluation.loop import Transition
-from hrleval.evaluation.observers import Observer
+from hrleval.evaluation.display.compositor import Compositor, title_of
+from hrleval.evaluation.display.recording import check_encoder, movie
+from hrleval.evaluation.episodes import with_cases
 from hrleval.evaluation.session import Session, open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import scored
 from hrleval.progress import progress_bar
-from hrleval.protocols import EnvBatch, Episode
+from hrleval.protocols import Episode
 
 _MOST_FPS = 50
 
 
 def check_can_record(evaluation: Evaluation) -> None:
     """Find out before the run, not after it, that an encoder or a renderer is missing."""
-    if importlib.util.find_spec("imageio_ffmpeg") is None:
-        raise missing_extra("video", "video")
+    check_encoder()
     with open_session(dataclasses.replace(evaluation, num_envs=1), render=True) as session:
         session.env.reset(np.zeros(1, np.int64), [next(evaluation.episode_list())])
         session.env.render(0)
@@ -50,7 +49,7 @@ def record_videos(evaluation: Evaluation, rows: pd.DataFrame, folder: Path, prog
         progress_bar(steps, "step", desc="video", disable=not progress) as bar,
     ):
         for path, row in missing.items():
-            _replay(session, row, path, evaluation.video_seconds, bar)
+            _replay(evaluation, session, row, path, bar)
 
 
 def _choose(evaluation: Evaluation, rows: pd.DataFrame) -> pd.DataFrame:
@@ -60,55 +59,30 @@ def _choose(evaluation: Evaluation, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values([evaluation.metric, "return"], ascending=ascending).head(1)
 
 
-def _replay(session: Session, row: Any, path: Path, seconds: float, bar: "tqdm[Any]") -> None:
-    partial = path.with_name(f".{path.name}")
-    with closing(_Camera(session.env, partial, seconds)) as camera:
-        for finished in session.rows([Episode(row["episode"], row["seed"])], [camera]):
+def _replay(
+    evaluation: Evaluation, session: Session, row: Any, path: Path, bar: "tqdm[Any]"
+) -> None:
+    """Film the episode's first `video_seconds`, in real time."""
+    env, unchecked = session.env, path.with_name(f".{path.name}")
+    stride, last_step = math.ceil(env.fps / _MOST_FPS), max(evaluation.video_seconds * env.fps, 1)
+    compositor = Compositor(env, session.agent, title_of(evaluation))
+    episodes = with_cases([Episode(row["episode"], row["seed"])], evaluation.env.cases())
+    with movie(unchecked, env.fps / stride) as write:
+        for step, finished in enumerate(session.rows(episodes, [compositor])):
+            if step + 1 <= last_step and (finished or step % stride == 0):
+                write(
+                    compositor.frame()
+                    if compositor.shows_diagnostics
+                    else compositor.moment["scene"]
+                )
             bar.update()
             replayed = finished and (finished[0]["return"], finished[0]["length"])
     if replayed == (row["return"], row["length"]):
-        partial.replace(path)
+        unchecked.replace(path)
         return
-    partial.unlink()
+    unchecked.unlink()
     print(
         f"no video of episode {row['episode']}: played again, it gave another result, so the agent "
         "or the environment depends on more than the episode's seed",
         file=sys.stderr,
     )
-
-
-class _Camera(Observer):
-    """Films the first `seconds` of the one live slot, in real time."""
-
-    def __init__(self, env: EnvBatch, path: Path, seconds: float) -> None:
-        self._env, self._path = env, path
-        self._stride = math.ceil(env.fps / _MOST_FPS)
-        self._last_step = max(seconds * env.fps, 1)
-        self._encoder: Generator[Any, Any, Any] | None = None
-
-    def watch(self, transition: Transition) -> None:
-        step = int(transition.length[0])
-        if step > self._last_step or ((step - 1) % self._stride and not transition.done[0]):
-            return
-        frame = np.ascontiguousarray(self._env.render(0))
-        if self._encoder is None:
-            self._encoder = self._start_encoder(frame.shape[1], frame.shape[0])
-        self._encoder.send(frame)
-
-    def close(self) -> None:
-        if self._encoder is not None:
-            self._encoder.close()
-
-    def _start_encoder(self, width: int, height: int) -> Generator[Any, Any, Any]:
-        import imageio_ffmpeg
-
-        encoder = imageio_ffmpeg.write_frames(
-            str(self._path.resolve()),
-            (width, height),
-            fps=self._env.fps / self._stride,
-            macro_block_size=2,
-            ffmpeg_log_level="error",
-            output_params=["-preset", "veryfast"],
-        )
-        encoder.send(None)
-        return encoder
