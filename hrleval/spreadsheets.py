@@ -110,7 +110,7 @@ def read_records(path: Path, expected: str) -> Sheet:
 
 def _records(path: Path, text: str, separator: str) -> dict[int, list[str]]:
     rows = _cells(path, text, separator).items()
-    return {n: row for n, row in rows if "".join(row).strip("-:") and not row[0].startswith("#")}
+    return {n: row for n, row in rows if "".join(row).strip("-:`") and not row[0].startswith("#")}
 
 
 def _is_note(row: list[str]) -> bool:

@@ -121,11 +121,13 @@ def flat_config(manifest: Manifest) -> dict[str, Any]:
 
 
 def flat_summary(summary: Mapping[str, Any]) -> dict[str, float]:
-    """The defined numbers of a summary; `return_ci` is `return_ci_low` and `return_ci_high`.
+    """The defined numbers of a summary; `return_ci` is `return_ci_low` and `return_ci_high`."""
+    return _numbers(summary) | group_figures(summary)
 
-    A group's are under its name, `suite/Full/success_rate`, unless its label has very many values.
-    """
-    return _numbers(summary) | {
+
+def group_figures(summary: Mapping[str, Any]) -> dict[str, float]:
+    """Each group's numbers, as `suite/Full/success_rate`, unless its label has very many values."""
+    return {
         flat_key(f"{label}/{value}/{key}"): number
         for label, groups in summary.get("groups", {}).items()
         if len(groups) <= _MAX_GROUPS

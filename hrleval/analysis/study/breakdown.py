@@ -14,7 +14,7 @@ from hrleval.analysis.tables import Table, number_text
 from hrleval.evaluation.summary import Labels, estimate, in_natural_order, split
 from hrleval.intervals import Estimate, mean_interval
 
-_SEED, _TRAINING = "evaluation seed", "training run"
+_SEED, _TRAINING, _REPEAT = "evaluation seed", "training run", "use of its seed"
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,11 @@ def _episodes(groups: Sequence[Group]) -> pd.DataFrame:
         seeds = {s: run.manifest.config["seed"] for run in sources for s in run.episodes["seed"]}
         counted = rows["seed"].isin(entry.scores.index) | (rows["outcome"] == "error")
         origin = {_SEED: rows["seed"].map(seeds), _TRAINING: str(entry.settings.get("train_seed"))}
+        origin[_REPEAT] = rows.groupby("seed").cumcount()
         parts.append(rows.assign(**origin)[counted])
     rows = pd.concat(parts, ignore_index=True)
     rows = rows.sort_values("outcome", key=lambda outcome: outcome == "error", kind="stable")
-    return rows.drop_duplicates([_TRAINING, "seed"])
+    return rows.drop_duplicates([_TRAINING, "seed", _REPEAT])
 
 
 def _shares(

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ _OWN_COLUMNS = ("suite", "route", "start", "end", "weather", "seed")
 _FLAGS = {"true": True, "false": False}
 _WHOLE = re.compile(r"\+?(\d{1,18})(?:\.0*)?")
 _PROSE = re.compile(r"[^\W\d]{2}")
-_NUMBER = re.compile(r"[-+\u2212]?(?!0\d)[.,]?\d(?:[\d.,]|[ '\u2019]\d{3})*(?:[eE][-+]?\d\d?)?%?")
-"""With a leading zero, digits are a name: `007`."""
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d(?:[\d.,]|[ '\u2019]\d{3})*(?:[eE][-+]?\d\d?)?%?")
+_CODE = re.compile(r"0\d+|\d{16,}")
+"""Digits that are a name: `007`, or more of them than a number would keep."""
 
 
 def read_poses(path: Path) -> list[Options]:
@@ -43,34 +45,49 @@ def read_episode_list(path: Path) -> list[Suite]:
     names = [name.lower() if name.lower() in _OWN_COLUMNS else name for name in sheet.header]
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise UserError(f"'{path}' has two columns named '{repeated[0]}'; rename one")
-    rows = {
-        line: {name: cell for name, cell in zip(names, row, strict=True) if name and cell}
-        for line, row in sheet.rows.items()
+    columns = {
+        name: {line: row[i] for line, row in sheet.rows.items() if row[i]}
+        for i, name in enumerate(names)
+        if name
     }
-    suites = {line: row.pop("suite", path.stem) for line, row in rows.items()}
-    values = _values(sheet, [(line, cell) for line, row in rows.items() for cell in row.values()])
+    suites, options = columns.pop("suite", {}), _typed(sheet, columns)
     routes = defaultdict(list)
-    for line, row in rows.items():
-        routes[suites[line]].append({name: values[cell] for name, cell in row.items()})
+    for line in sheet.rows:
+        row = {name: values[line] for name, values in options.items() if line in values}
+        routes[suites.get(line, path.stem)].append(row)
     if not routes:
         raise UserError(f"'{path}' has no episodes below its header")
     return [Suite(name, routes=own) for name, own in routes.items()]
 
 
-def _values(sheet: Sheet, cells: list[tuple[int, str]]) -> dict[str, Any]:
-    """What each cell stands for: a number, a flag, a list, or else its text."""
-    numbers = sheet.numbers((line, cell) for line, cell in cells if _NUMBER.fullmatch(cell))
-    values: dict[str, Any] = {}
-    for line, cell in cells:
-        if re.fullmatch(r"-?[1-9]\d{0,18}", cell):
-            values[cell] = int(cell)
-        elif cell in numbers:
-            values[cell] = int(numbers[cell]) if numbers[cell].is_integer() else numbers[cell]
-        elif cell.startswith("["):
-            try:
-                values[cell] = json.loads(cell)
-            except (ValueError, RecursionError):
-                raise sheet.error(line, f"'{cell}' is not a list; quote it: \"[1, 2]\"") from None
-        else:
-            values[cell] = _FLAGS.get(cell.lower(), cell)
-    return values
+def _typed(sheet: Sheet, columns: Mapping[str, Mapping[int, str]]) -> dict[str, dict[int, Any]]:
+    """The cells' values. Where most of a column is numbers, any other cell is a mistake."""
+    numeric = [name for name, cells in columns.items() if _is_numeric(cells.values())]
+    numbers = sheet.numbers(cell for name in numeric for cell in columns[name].items())
+    return {
+        name: {
+            line: _plain(numbers[cell]) if name in numeric else _literal(sheet, line, cell)
+            for line, cell in cells.items()
+        }
+        for name, cells in columns.items()
+    }
+
+
+def _is_numeric(cells: Collection[str]) -> bool:
+    if any(map(_CODE.fullmatch, cells)):
+        return False
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
+
+
+def _plain(number: float) -> int | float:
+    return int(number) if number.is_integer() else number
+
+
+def _literal(sheet: Sheet, line: int, cell: str) -> Any:
+    """A list, a flag, or else the text."""
+    if not cell.startswith("["):
+        return _FLAGS.get(cell.lower(), cell)
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        raise sheet.error(line, f"'{cell}' is not a list; quote it: \"[1, 2]\"") from None

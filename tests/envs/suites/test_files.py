@@ -49,10 +49,10 @@ def test_episode_lists_are_read_as_they_are_saved(saved, text):
 
 
 def test_cells_keep_their_kind_and_a_blank_one_sets_nothing(saved):
-    text = 'suite,map,lit,goal\n01,007,TRUE,"[1, 2.5]"\n1,NA,,\n1,old town,false,\n'
+    text = 'suite,map,lit,goal\n01,007,TRUE,"[1, 2.5]"\n1,12,,\n1,old town,false,\n'
     assert [(suite.name, suite.routes) for suite in read_episode_list(saved(text))] == [
         ("01", [{"map": "007", "lit": True, "goal": [1, 2.5]}]),
-        ("1", [{"map": "NA"}, {"map": "old town", "lit": False}]),
+        ("1", [{"map": "12"}, {"map": "old town", "lit": False}]),
     ]
 
 
@@ -68,6 +68,7 @@ def test_a_list_may_have_one_column(saved):
         ("start,Start\n1,2\n", "two columns named 'start'"),
         ("start,end\n1,2,3\n", "line 2: more cells"),
         ("the map,the sky\nold,rain\n", "line 1: .*each one word"),
+        ("wind\n1\n2\nabout 3\n", "line 4: 'about 3' is not a number"),
         ("a;b\n1,250;2\n", r"may be 1250 or 1\.25"),
     ],
 )
