@@ -43,6 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         overrides = [arguments.rewrite(override) for override in flags.overrides]
+        _report_hidden(flags.config_dir, overrides)
         with _hydra(flags.config_dir) as hydra:
             if flags.cfg:
                 return _show(hydra, overrides, flags.cfg)
@@ -68,6 +69,22 @@ def _hydra(config_dir: Path | None) -> Iterator[Hydra]:
         yield Hydra.create_main_hydra2("hrleval", search_path)
     finally:
         GlobalHydra.instance().clear()
+
+
+def _report_hidden(config_dir: Path | None, overrides: Sequence[str]) -> None:
+    """Hydra would silently take a built-in file in place of the user's of the same name."""
+    chosen = {
+        (key_of(o).partition("@")[0], name)
+        for o in overrides
+        for name in o.partition("=")[2].split(",")
+    }
+    for path in sorted(config_dir.glob("*/*.yaml")) if config_dir else ():
+        built_in = CONF / path.parent.name / path.name
+        if built_in.exists() and not built_in.samefile(path):
+            problem = f"'{path}' is hidden by the built-in file of that name; rename it"
+            if (path.parent.name, path.stem) in chosen:
+                raise UserError(problem)
+            print(f"warning: {problem}", file=sys.stderr)
 
 
 def _show(hydra: Hydra, overrides: list[str], which: str) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,12 +26,13 @@ examples:
   %(prog)s agent=hsd3 env=walker
   %(prog)s agent=hsd3,random perturbation=action_noise perturbation.std=0,0.2 -m
   %(prog)s experiment=hsd3_protocol
+  %(prog)s command=list    # every choice and experiment, and the shipped checkpoints
 """
 
 
 def parse(arguments: Sequence[str] | None, conf: Path) -> argparse.Namespace:
     """Flags may stand anywhere among the overrides."""
-    choices = "\n".join(f"  {g + '=':14}{' '.join(group_choices(conf, g))}" for g in GROUPS)
+    choices = "\n".join(_choices_line(conf, group) for group in GROUPS if group != "experiment")
     parser = argparse.ArgumentParser(
         description="How good a reinforcement-learning agent really is, what breaks it and why.",
         epilog=f"groups:\n{choices}\n{_EXAMPLES}",
@@ -42,6 +44,13 @@ def parse(arguments: Sequence[str] | None, conf: Path) -> argparse.Namespace:
     add("-cd", USER_CONFIGS, type=Path, metavar="DIR", help="a folder of your own config groups")
     add("-c", "--cfg", choices=["job", "hydra", "all"], help="print the first job's config")
     return parser.parse_intermixed_args(arguments)
+
+
+def _choices_line(conf: Path, group: str) -> str:
+    names = " ".join(group_choices(conf, group))
+    return textwrap.fill(
+        names, 80, initial_indent=f"  {group + '=':14}", subsequent_indent=16 * " "
+    )
 
 
 def group_choices(conf: Path, group: str) -> list[str]:
@@ -62,6 +71,11 @@ def rewrite(override: str) -> str:
         return override
     if _TEXT_LISTS.fullmatch(key) and not _is_quoted(value):
         value = ",".join(map(quote, value.split(",")))
+    elif key == "agent.sources" and not re.search(r"['\"{]", value):  # A list of paths.
+        paths = filter(None, value.strip("[]").split(","))
+        value = (
+            f"[{','.join(quote(path.strip()) for path in paths)}]" if "],[" not in value else value
+        )
     elif key in _TEXTS and not _is_quoted(value):
         value = quote(value)
     # With ++, Hydra takes keys that no YAML file lists; the settings classes then check them.

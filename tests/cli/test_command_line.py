@@ -129,3 +129,23 @@ def test_a_mistake_is_refused_before_anything_heavy_loads(tmp_path):
     assert not {"torch", "pandas", "mujoco", "scipy", "wandb", "matplotlib"} & set(
         done.stdout.split()
     )
+
+
+def test_list_shows_every_choice_the_users_too_and_what_ships(cli, tmp_path):
+    (tmp_path / "mine/agent").mkdir(parents=True)
+    (tmp_path / "mine/agent/clever.yaml").write_text("_target_: clever.Clever\n")
+    code, output, _ = cli("command=list --config-dir mine")
+    assert code == 0
+    for name in ("clever", "action_noise", "hsd3_protocol", "hsd3-WalkerHurdles"):
+        assert f"\n  {name} " in output
+    assert not (tmp_path / "outputs").exists()
+
+
+def test_a_file_that_a_built_in_hides_is_reported_and_cannot_be_chosen(cli, tmp_path):
+    (tmp_path / "mine/agent").mkdir(parents=True)
+    (tmp_path / "mine/agent/random.yaml").write_text("_target_: clever.Clever\n")
+    code, _, error = cli("agent=sb3,random --config-dir mine -m")
+    assert (code, error.count("\n")) == (1, 1)
+    assert "random.yaml' is hidden by the built-in" in error
+    code, _, error = cli("command=list --config-dir mine")
+    assert (code, error.split(":")[0]) == (0, "warning")

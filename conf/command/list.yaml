@@ -1,0 +1,2 @@
+# @package _global_
+_target_: hrleval.commands.listing.Listing

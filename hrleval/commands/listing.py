@@ -1,0 +1,64 @@
+"""`command=list`."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import yaml
+
+from hrleval import checkpoints
+from hrleval.commands import Command, Launch
+from hrleval.settings import CONF, locate, settings
+
+_GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
+
+
+@settings
+class Listing(Command):
+    """Show every choice, and the checkpoints that ship."""
+
+    makes_runs = False
+
+    def run(self, launch: Launch) -> None:
+        for group in _GROUPS:
+            own = {path.stem: f"Yours: {path}" for path in _files(group, *_config_dirs(launch))}
+            built_in = {path.stem: _purpose(path) for path in _files(group, CONF)}
+            _print_section(f"{group}=", own | built_in)
+        shipped = sorted(checkpoints.PRETRAINED.glob(f"*{checkpoints.SUFFIX}"))
+        _print_section("shipped checkpoints", {path.stem: _training(path) for path in shipped})
+
+
+def _config_dirs(launch: Launch) -> list[Path]:
+    flags = (override.partition("=") for override in launch.overrides)
+    return [Path(folder) for flag, _, folder in flags if flag == "--config-dir"]
+
+
+def _files(group: str, *folders: Path) -> Iterator[Path]:
+    return (path for folder in folders for path in folder.glob(f"{group}/*.yaml"))
+
+
+def _purpose(path: Path) -> str:
+    """A file's opening comment, or else the first line on its settings class."""
+    text = path.read_text("utf-8")
+    opening = text.removeprefix("# @package _global_\n").partition("\n")[0]
+    if opening.startswith("# "):
+        return opening.removeprefix("# ")
+    return str(locate(yaml.safe_load(text)["_target_"]).__doc__).partition("\n")[0]
+
+
+def _training(path: Path) -> str:
+    header = checkpoints.read_header(path)
+    return f"agent={header.method}, after {header.train_step:,} steps of training"
+
+
+def _print_section(title: str, entries: Mapping[str, str]) -> None:
+    print(title)
+    margin, width = (
+        4 + max(map(len, entries), default=0),
+        shutil.get_terminal_size((120, 0)).columns,
+    )
+    for name, text in sorted(entries.items()):
+        lines = textwrap.wrap(text, max(width - margin, 40))
+        print(f"  {name}".ljust(margin) + f"\n{margin * ' '}".join(lines))
+    print()
