@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hrleval import checkpoints
 from hrleval.files import replacing
 from hrleval.learning import TrainingJob
 from hrleval.training.periodic import PeriodicEvaluator
@@ -16,11 +15,12 @@ class BestCheckpoint:
     """Evaluates checkpoints as a user would, from their files. Keep `evaluator` in the snapshot.
 
     `agent` is the method's settings, with a `checkpoint` field; `settings` are those of
-    `PeriodicEvaluator`.
+    `PeriodicEvaluator`. With `episodes=0` nothing is evaluated, and the last checkpoint is kept.
     """
 
     def __init__(self, agent: Any, job: TrainingJob, path: Path, **settings: Any) -> None:
-        self._path, self._latest = path, path.with_name(f"latest{checkpoints.SUFFIX}")
+        self._path, self._latest = path, job.latest
+        self._judges = settings.get("episodes") != 0
         self._agent = dataclasses.replace(agent, checkpoint=self._latest)
         usual = {
             "env": job.env,
@@ -33,6 +33,9 @@ class BestCheckpoint:
     def offer(self, save: Callable[[Path], object], step: int) -> dict[str, float]:
         """Judge the checkpoint that `save` writes, and give the figure for its learning curve."""
         save(self._latest)
+        if not self._judges:
+            self._keep()
+            return {}
         verdict = self.evaluator.evaluate(self._agent, step, step)
         if not self._path.exists():  # Episodes failed, but training must end with some checkpoint.
             self._keep()
