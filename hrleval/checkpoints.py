@@ -1,14 +1,17 @@
 """Our checkpoint: one safetensors file whose metadata says how to rebuild and label the agent."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
 import safetensors
 
 from hrleval.errors import UserError
 from hrleval.files import require_file, write_whole
+from hrleval.protocols import Provenance
 from hrleval.settings import Index, Settings, settings
 
 if TYPE_CHECKING:
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
 PRETRAINED = Path(__file__).parent / "pretrained"
+
+_ROBOTS = {"walker": "walker", "humanoid_pc": "humanoid", "humanoid": "humanoid env.robot=humanoid"}
 
 
 @settings
@@ -38,15 +43,27 @@ class Header(Settings):
     """The settings that it was trained with."""
 
 
-def shipped(method: str, env_name: str) -> Path:
-    """The checkpoint that comes with the package for this method and environment."""
+def shipped(method: str, env_name: str, *shortcuts: str) -> Path:
+    """The checkpoint that comes with the package for this method and environment.
+
+    If there is none, the error gives the command that trains one, with `shortcuts` at its end.
+    """
     path = PRETRAINED / f"{method}-{env_name}{SUFFIX}"
     if not path.is_file():
+        command = ["hrleval command=train", f"agent={method}", _choice_of(env_name), *shortcuts]
         raise UserError(
             f"no {method} checkpoint ships for {env_name or 'this environment'}; "
-            "give agent.checkpoint=PATH, or make one with command=train"
+            f"give agent.checkpoint=PATH, or train one:\n  {' '.join(command)}"
         )
     return path
+
+
+def _choice_of(env_name: str) -> str:
+    """The overrides that choose the environment of this name."""
+    own = gymnasium.registry.get(f"hrleval/{env_name}-v0")
+    if own and own.kwargs.get("robot") in _ROBOTS:
+        return f"env={_ROBOTS[own.kwargs['robot']]} env.task={own.kwargs['task']}"
+    return f"env=gym env.id={env_name}" if env_name in gymnasium.registry else "env=..."
 
 
 def save(path: Path, header: Header, tensors: Mapping[str, "Tensor"]) -> None:
@@ -82,6 +99,25 @@ def read_header(path: Path, method: str | None = None) -> Header:
     if method not in (None, header.method):
         raise UserError(f"checkpoint '{path}' is for agent={header.method}, not agent={method}")
     return header
+
+
+def provenance(method: str, files: Mapping[str, Path]) -> Provenance:
+    """The labels in the header of `files["checkpoint"]`. Another program's file has none."""
+    if not is_safetensors(files["checkpoint"]):
+        return Provenance(method, files=files)
+    header = read_header(files["checkpoint"], method)
+    return Provenance(method, header.train_seed, header.train_step, files)
+
+
+@contextmanager
+def expecting(path: Path, what: str) -> Iterator[None]:
+    """Blame the checkpoint for whatever is amiss while `what` is put together from it."""
+    try:
+        yield
+    except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
+        said = str(error).partition("\n")[0]
+        cause = f"it has no {said}" if isinstance(error, KeyError) else said
+        raise UserError(f"checkpoint '{path}' is not {what}: {cause}") from error
 
 
 def read_tensors(path: Path) -> dict[str, "Tensor"]:

@@ -4,7 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from pydantic import BeforeValidator
+
+from hrleval.errors import unknown
 from hrleval.protocols import EnvSettings
 from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
 
@@ -22,7 +26,9 @@ class SacSettings(Settings):
     warmup: Index = 10_000
     """Steps of uniform random actions before the first update."""
     updates: Count = 4
-    """Critic updates after each step of the whole batch."""
+    """Critic updates in a round."""
+    update_interval: Count = 1
+    """Steps of the whole batch from one round to the next."""
     batch_size: Count = 512
     """Transitions in an update."""
     actor_interval: Count = 2
@@ -36,7 +42,11 @@ class SacSettings(Settings):
     polyak: Share = 0.02
     """How far the target critics move towards the critics each time."""
     learning_rate: Positive = 6e-4
-    """Adam's, for actor, critics and temperature."""
+    """Adam's, for the actor."""
+    critic_learning_rate: Positive | None = None
+    """By default the actor's."""
+    temperature_learning_rate: Positive | None = None
+    """By default the actor's."""
     final_learning_rate: Share = 1.0
     """The share of the learning rate left at the end; it falls linearly."""
     initial_temperature: Positive = 0.1
@@ -77,6 +87,27 @@ class PpoSettings(Settings):
     """The share of the learning rate left at the end; it falls linearly."""
 
 
+def with_presets(presets: Mapping[str, Mapping[str, Any]]) -> BeforeValidator:
+    """Marks a recipe whose key `preset` chooses the values of whatever else is not given."""
+
+    def fill(given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        own = dict(given)
+        if (name := str(own.pop("preset", "quick"))) not in presets:
+            raise unknown("preset", name, presets)
+        return merged(presets[name], own)
+
+    return BeforeValidator(fill)
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """Nested dictionaries, with `changes` laid over `base`."""
+    if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
+        return changes
+    return {**base, **{key: merged(base.get(key), value) for key, value in changes.items()}}
+
+
 @dataclass(frozen=True)
 class TrainingJob:
     """What `command=train` hands to a method's trainer."""
@@ -108,6 +139,9 @@ class Trainable(ABC):
     @abstractmethod
     def check_trainable(self, env: EnvSettings) -> None:
         """Refuse a bad pairing or a bad file, before a folder is used up."""
+
+    def refuse_code(self) -> None:  # noqa: B027
+        """Refuse files that name code to run. It is not called under `trust=true`."""
 
     @abstractmethod
     def train(self, job: TrainingJob) -> Path:

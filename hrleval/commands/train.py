@@ -4,6 +4,10 @@ import dataclasses
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from pydantic import Field, model_validator
+from pydantic_core import ArgsKwargs
 
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import AnyLogger, Command, Launch, Outcome
@@ -13,7 +17,7 @@ from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
 from hrleval.evaluation.settings import AnyAgent, AnyEnv, Device, Threads, cores_for
 from hrleval.files import require_file
-from hrleval.learning import SNAPSHOTS, Trainable, TrainingJob
+from hrleval.learning import SNAPSHOTS, Trainable, TrainingJob, merged
 from hrleval.settings import Index, settings, to_config
 
 
@@ -23,6 +27,8 @@ class Train(Command):
 
     agent: AnyAgent
     """The method; its own settings, under `agent.training`, say how it is trained."""
+    by_agent: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """For a sweep over methods: settings for one of them alone, beneath those under `agent`."""
     env: AnyEnv
     """The task."""
     logger: AnyLogger
@@ -37,12 +43,26 @@ class Train(Command):
     """Cores for simulators and learner; `auto` is all that this process may use."""
     device: Device = "auto"
     """Where networks are trained: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
+    trust: bool = False
+    """Allow files that name code to run."""
     evaluation: Scoring | None = Scoring()
     """How a sweep evaluates each of its training runs; `null` for not at all."""
     report: ReportSettings = ReportSettings()
     """What the report at the end of a sweep compares, and how."""
     resume: bool = False
     """Go on from the last report of the run or sweep in the output folder."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_the_agents_own(cls, given: ArgsKwargs) -> ArgsKwargs:
+        """`hsd_bandit` stands for the settings class `HsdBandit`."""
+        fields = dict(given.kwargs or {})
+        agent, by_agent = fields.get("agent"), fields.get("by_agent")
+        if isinstance(agent, Mapping) and isinstance(by_agent, Mapping):
+            kind = str(agent.get("_target_")).rpartition(".")[2].lower()
+            own = {str(name).replace("_", ""): values for name, values in by_agent.items()}
+            fields["agent"] = merged(own.get(kind, {}), agent)
+        return ArgsKwargs(given.args, fields)
 
     def run(self, launch: Launch) -> Path:
         from hrleval.networks import resolve_device
@@ -80,6 +100,8 @@ class Train(Command):
             )
         if not isinstance(self.agent, Trainable):
             raise UserError(f"agent={launch.choices['agent']} cannot be trained")
+        if not self.trust:
+            self.agent.refuse_code()
         self.agent.check_trainable(self.env)
 
     def _train(self, folder: Path, manifest: Manifest, resume: bool, keep_all: bool) -> Path:

@@ -48,6 +48,7 @@ class Scoring(Settings):
                 labels=_labels(launch),
                 threads=job.threads,
                 device=job.device,
+                trust=job.trust,
             )
             evaluation, provenance = session.resolve(asked)
             names = {"perturbation": "none", **launch.choices}

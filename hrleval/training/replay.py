@@ -60,8 +60,8 @@ class Replay:
 
         offsets = torch.arange(self._n_step, device=self._device)
         window = (first[:, None] + offsets) % length, slot[:, None]
-        done = fields["done"][window]
-        counted = done.cumsum(1) == done  # No step before this one ended the episode.
+        last = self._is_last(window)
+        counted = last.cumsum(1) == last  # No step before this one was a last.
         steps = counted.sum(1)
         start, end = (first % length, slot), ((first + steps - 1) % length, slot)
         return Sample(
@@ -71,6 +71,28 @@ class Replay:
             discount=self._discount**steps * (1 - fields["terminated"][end]),
             next_observation=fields["next_observation"][end],
         )
+
+    def _is_last(self, window: tuple[Tensor, Tensor]) -> Tensor:
+        """1 for each step after which a return stops, and else 0."""
+        return self._fields["done"][window]
+
+
+class StepConditionedReplay(Replay):
+    """For an action that is held over `interval` steps (Whitney et al., 2020).
+
+    Every step starts a return, which runs up to the next decision. The observation's entry `clock`
+    counts the steps since the last one.
+    """
+
+    def __init__(
+        self, capacity: int, interval: int, discount: float, device: str, clock: int
+    ) -> None:
+        super().__init__(capacity, interval, discount, device)
+        self._clock = clock
+
+    def _is_last(self, window: tuple[Tensor, Tensor]) -> Tensor:
+        decides_next = self._fields["next_observation"][..., self._clock][window] == 0
+        return super()._is_last(window).maximum(decides_next)
 
 
 def stored_fields(transition: Transition, device: str) -> dict[str, Tensor]:

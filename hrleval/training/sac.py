@@ -2,6 +2,7 @@
 
 import copy
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -16,18 +17,138 @@ from hrleval.training.replay import Replay, Sample
 from hrleval.trees import Array
 
 
-def squashed_sample(output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """A tanh-Gaussian action and its log-density, from a network's [mean, log std]."""
-    mean, log_std = output.chunk(2, dim=-1)
+def squashed(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """A tanh-Gaussian action, and the log-density of each of its entries."""
     log_std = log_std.clamp(*LOG_STD_RANGE)
     raw = mean + log_std.exp() * noise
     gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
     log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
-    return raw.tanh(), (gaussian - log_slope).sum(-1)
+    return raw.tanh(), gaussian - log_slope
 
 
-class Sac(Learner):
-    """Trains `actor` in place, with twin critics of the same widths on the same inputs."""
+def squashed_sample(output: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """A tanh-Gaussian action and its log-density, from a network's [mean, log std]."""
+    mean, log_std = output.chunk(2, dim=-1)
+    action, log_densities = squashed(mean, log_std, noise)
+    return action, log_densities.sum(-1)
+
+
+class SoftLearner(Learner):
+    """What every kind of SAC has: replay, twin critics with targets, and the order of updates."""
+
+    def __init__(
+        self,
+        actor: nn.Module,
+        critic: Callable[[], nn.Module],
+        log_temperature: Tensor,
+        replay: Replay,
+        settings: SacSettings,
+        generator: torch.Generator,
+        device: str,
+    ) -> None:
+        super().__init__()
+        self._actor = actor.to(device)
+        self.critics = nn.ModuleList([critic(), critic()]).to(device)
+        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        self.log_temperature = log_temperature.to(device).requires_grad_()
+        self._actor_parameters = [*actor.parameters(), self.log_temperature]
+        self._replay, self._settings = replay, settings
+        self._generator, self._device = generator, device
+        self._counts = {"steps": 0, "updates": 0}
+        self._optimisers = {
+            name: (torch.optim.Adam(parameters, fused=True), rate or settings.learning_rate)
+            for name, (parameters, rate) in self._groups().items()
+        }
+
+    @abstractmethod
+    def soft_value(self, observation: Tensor) -> Tensor:
+        """What the target critics expect of the policy from here, its entropy included."""
+
+    @abstractmethod
+    def values(self, observation: Tensor, action: Tensor) -> Tensor:
+        """Each critic's value of each action: (2, rows)."""
+
+    @abstractmethod
+    def actor_loss(self, observation: Tensor) -> Tensor:
+        """The policy's loss plus the temperatures'; neither has a gradient in the other."""
+
+    @abstractmethod
+    def prepare(self, batch: Sample) -> Sample:
+        """A batch from the replay, with its observations as the three methods above take them."""
+
+    def critic_loss(self, batch: Sample) -> Tensor:
+        """Squared error against the soft n-step target."""
+        with torch.no_grad():
+            target = batch.reward + batch.discount * self.soft_value(batch.next_observation)
+        return (self.values(batch.observation, batch.action) - target).square().mean(1).sum()
+
+    def learn(self, transition: Transition, progress: float) -> None:
+        settings, width = self._settings, len(transition.slots)
+        self._replay.add(transition)
+        self._counts["steps"] += width
+        is_due = self._counts["steps"] // width % settings.update_interval == 0
+        if self._warming_up or not (is_due and self._replay.ready):
+            return
+        for optimiser, rate in self._optimisers.values():
+            anneal(optimiser, rate, settings.final_learning_rate, progress)
+        for _ in range(settings.updates):
+            self._update(self.prepare(self._replay.sample(settings.batch_size, self._generator)))
+
+    def parts(self) -> dict[str, Any]:
+        return {
+            "actor": self._actor,
+            "critics": self.critics,
+            "targets": self.targets,
+            "log_temperature": self.log_temperature,
+            **{f"{name}_optimiser": each for name, (each, _) in self._optimisers.items()},
+            "replay": self._replay,
+            "generator": self._generator,
+            "counts": self._counts,
+        }
+
+    @property
+    def _warming_up(self) -> bool:
+        return self._counts["steps"] < self._settings.warmup
+
+    def _groups(self) -> dict[str, tuple[list[Tensor], float | None]]:
+        """The parameters of each optimiser, and its learning rate if that is not the usual."""
+        settings = self._settings
+        return {
+            "critic": ([*self.critics.parameters()], settings.critic_learning_rate),
+            "actor": ([*self._actor.parameters()], None),
+            "temperature": ([self.log_temperature], settings.temperature_learning_rate),
+        }
+
+    def _update(self, batch: Sample) -> None:
+        critic, *others = (optimiser for optimiser, _ in self._optimisers.values())
+        loss = self.critic_loss(batch)
+        loss.backward()
+        critic.step()
+        critic.zero_grad()
+        self.losses["critic_loss"] = loss.detach()
+
+        self._counts["updates"] += 1
+        if self._counts["updates"] % self._settings.actor_interval:
+            return
+        self.actor_loss(batch.observation).backward(inputs=self._actor_parameters)
+        for optimiser in others:
+            optimiser.step()
+            optimiser.zero_grad()
+        for target, source in zip(
+            self.targets.parameters(), self.critics.parameters(), strict=True
+        ):
+            target.lerp_(source.detach(), self._settings.polyak)
+
+    def _noise(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._generator).to(self._device)
+
+    def _autocast(self) -> torch.autocast:
+        kind = torch.device(self._device).type
+        return torch.autocast(kind, torch.bfloat16, enabled=self._settings.bfloat16)
+
+
+class Sac(SoftLearner):
+    """Trains `actor` in place, with twin critics of the same shape on the same inputs."""
 
     def __init__(
         self,
@@ -37,107 +158,63 @@ class Sac(Learner):
         device: str = "cpu",
         augment: Callable[[Sample], Sample] | None = None,
     ) -> None:
-        super().__init__()
         spec = actor.architecture
-        self._actions = spec.outputs // 2
+        self.actor, self._actions, self._augment = actor, spec.outputs // 2, augment
         critic = Architecture(
-            inputs=spec.selected + self._actions, hidden=spec.hidden, outputs=1, layer_norm=True
+            inputs=spec.selected + self._actions,
+            hidden=spec.hidden,
+            outputs=1,
+            skip=spec.skip,
+            layer_norm=not spec.skip,
         )
-        self.actor = actor.to(device)
-        self.critics = nn.ModuleList([Network(critic), Network(critic)]).to(device)
-        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
-        log_temperature = math.log(settings.initial_temperature)
-        self.log_temperature = torch.tensor(log_temperature, device=device, requires_grad=True)
-
-        self._actor_parameters = [*self.actor.parameters(), self.log_temperature]
-        self._actor_optimiser = torch.optim.Adam(self._actor_parameters, fused=True)
-        self._critic_optimiser = torch.optim.Adam(self.critics.parameters(), fused=True)
-        self._replay = Replay(settings.replay_size, settings.n_step, settings.discount, device)
-        self._settings, self._generator, self._device = settings, generator, device
-        self._augment = augment
-        self._counts = {"steps": 0, "updates": 0}
+        super().__init__(
+            actor,
+            lambda: Network(critic),
+            torch.tensor(math.log(settings.initial_temperature)),
+            Replay(settings.replay_size, settings.n_step, settings.discount, device),
+            settings,
+            generator,
+            device,
+        )
 
     def act(self, slots: Array, observation: Array) -> Array:
-        if self._counts["steps"] < self._settings.warmup:
+        if self._warming_up:
             return 2 * torch.rand(len(slots), self._actions, generator=self._generator).numpy() - 1
         with torch.no_grad():
             inputs = self.actor.select(torch.tensor(observation, device=self._device))
             return self._policy(inputs)[0].cpu().numpy()
 
-    def learn(self, transition: Transition, progress: float) -> None:
-        settings = self._settings
-        self._replay.add(transition)
-        self._counts["steps"] += len(transition.slots)
-        if self._counts["steps"] < settings.warmup or not self._replay.ready:
-            return
-        for optimiser in (self._actor_optimiser, self._critic_optimiser):
-            anneal(optimiser, settings.learning_rate, settings.final_learning_rate, progress)
-        for _ in range(settings.updates):
-            batch = self._replay.sample(settings.batch_size, self._generator)
-            self._update(self._augment(batch) if self._augment else batch)
+    def prepare(self, batch: Sample) -> Sample:
+        batch = self._augment(batch) if self._augment else batch
+        return batch._replace(
+            observation=self.actor.select(batch.observation),
+            next_observation=self.actor.select(batch.next_observation),
+        )
 
-    def parts(self) -> dict[str, Any]:
-        return {
-            "actor": self.actor,
-            "critics": self.critics,
-            "targets": self.targets,
-            "log_temperature": self.log_temperature,
-            "actor_optimiser": self._actor_optimiser,
-            "critic_optimiser": self._critic_optimiser,
-            "replay": self._replay,
-            "generator": self._generator,
-            "counts": self._counts,
-        }
+    def soft_value(self, observation: Tensor) -> Tensor:
+        action, log_prob = self._policy(observation)
+        value = self._values(self.targets, observation, action).amin(0)
+        return value - self.log_temperature.exp() * log_prob
 
-    def critic_loss(self, batch: Sample) -> Tensor:
-        """Squared error against the soft n-step target. Observations are already selected."""
-        with torch.no_grad():
-            action, log_prob = self._policy(batch.next_observation)
-            value = self._values(self.targets, batch.next_observation, action).amin(0)
-            soft_value = value - self.log_temperature.exp() * log_prob
-            target = batch.reward + batch.discount * soft_value
-        values = self._values(self.critics, batch.observation, batch.action)
-        return (values - target).square().mean(1).sum()
+    def values(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self._values(self.critics, observation, action)
 
     def actor_loss(self, observation: Tensor) -> Tensor:
-        """The policy's loss plus the temperature's; neither has a gradient in the other."""
         action, log_prob = self._policy(observation)
-        value = self._values(self.critics, observation, action).amin(0)
+        value = self.values(observation, action).amin(0)
         temperature, entropy = self.log_temperature.detach().exp(), -log_prob.detach().mean()
         self.losses |= {"temperature": temperature, "entropy": entropy}
         policy_loss = (temperature * log_prob - value).mean()
         return policy_loss + self.log_temperature * (entropy + self._actions)
 
-    def _update(self, batch: Sample) -> None:
-        batch = batch._replace(
-            observation=self.actor.select(batch.observation),
-            next_observation=self.actor.select(batch.next_observation),
-        )
-        loss = self.critic_loss(batch)
-        self._critic_optimiser.zero_grad()
-        loss.backward()
-        self._critic_optimiser.step()
-        self.losses["critic_loss"] = loss.detach()
-
-        self._counts["updates"] += 1
-        if self._counts["updates"] % self._settings.actor_interval:
-            return
-        self._actor_optimiser.zero_grad()
-        self.actor_loss(batch.observation).backward(inputs=self._actor_parameters)
-        self._actor_optimiser.step()
-        for target, source in zip(
-            self.targets.parameters(), self.critics.parameters(), strict=True
-        ):
-            target.lerp_(source.detach(), self._settings.polyak)
-
     def _policy(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        noise = torch.randn(len(inputs), self._actions, generator=self._generator)
-        return squashed_sample(self._run(self.actor, inputs), noise.to(self._device))
+        noise = self._noise(len(inputs), self._actions)
+        return squashed_sample(self._run(self.actor, inputs), noise)
 
     def _values(self, critics: nn.ModuleList, inputs: Tensor, action: Tensor) -> Tensor:
         both = torch.cat([inputs, action], dim=1)
         return torch.stack([self._run(critic, both)[:, 0] for critic in critics])  # type: ignore[arg-type]
 
     def _run(self, network: Network, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self._settings.bfloat16):
+        with self._autocast():
             return network.output(inputs)

@@ -1,17 +1,33 @@
 """HSD-3 (Gehring et al., 2021): choose a subset of features, a goal in it, and let a skill act."""
 
+import re
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from gymnasium import Space
+from pydantic import BeforeValidator
 
 from hrleval import checkpoints
+from hrleval.agents.hsd3 import presets
+from hrleval.agents.hsd3.goal_file import from_file
 from hrleval.agents.hsd3.goal_space import GoalSpace
 from hrleval.agents.hsd3.recipe import Recipe
+from hrleval.errors import UserError
 from hrleval.files import require_file
-from hrleval.learning import Trainable, TrainingJob
+from hrleval.learning import Trainable, TrainingJob, with_presets
 from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
 from hrleval.settings import Count, Index, Share, settings
 
+if TYPE_CHECKING:
+    from hrleval.agents.hsd3.loading import Spaces
+
 METHOD = "hsd3"
+METHODS = (METHOD, "sd", "hsd_bandit")
+"""Those whose checkpoints hold a skill."""
+
+
+def _shipped_skill(given: Any) -> Any:
+    return checkpoints.shipped(METHOD, "WalkerHurdles") if given == "walker" else given
 
 
 @settings
@@ -23,11 +39,14 @@ class Hsd3(AgentSettings, Trainable):
     """
 
     batch_independent = True
+    method: ClassVar[str] = METHOD
+    chooses: ClassVar[bool] = True
+    """Whether a policy chooses the subset at each decision."""
 
     checkpoint: Path | None = None
     """Ours, or the original's `checkpoint.pt`; by default the one shipped for the environment."""
-    skill: Path | None = None
-    """Another skill: a checkpoint of ours, or the original's skill file with its `_abs.json`.
+    skill: Annotated[Path | None, BeforeValidator(_shipped_skill)] = None
+    """Another skill: `walker` for the shipped one, a checkpoint of ours, or the original's file.
 
     Under `command=train`, this skips pre-training.
     """
@@ -35,8 +54,10 @@ class Hsd3(AgentSettings, Trainable):
     """Take the likeliest subset and the mean goal, or sample them. The skill never samples."""
     interval: Count | None = None
     """Steps between decisions; the original has 5, or 1 on PoleBalance."""
-    goal_space: Literal["walker", "humanoid"] | GoalSpace | None = None
-    """A built-in goal space, or features and ranges written out; by default the robot's own."""
+    goal_space: Annotated[
+        Literal["walker", "humanoid"] | GoalSpace | None, BeforeValidator(from_file)
+    ] = None
+    """A built-in goal space, a YAML file, or its content; by default the robot's own."""
     subsets: str | None = None
     """`0#1#3+4`, `all`, `torso`, a pattern for feature names, or `from_lo`: the skill's own."""
     rank_min: int = 1
@@ -51,26 +72,36 @@ class Hsd3(AgentSettings, Trainable):
     """Whether every goal is a displacement; off in the original."""
     mask_feats: str | None = None
     """Features, as `1#4`, whose goal is held at the centre of their range."""
-    training: Recipe = Recipe()
-    """How `command=train` trains it."""
+    training: Annotated[Recipe, with_presets(presets.HSD3)] = Recipe()
+    """How `command=train` trains it; `training.preset` is `quick`, `paper` or `paper_humanoid`."""
 
     def provenance(self, env_name: str) -> Provenance:
-        checkpoint = self.checkpoint_for(env_name)
-        files = {"checkpoint": checkpoint}
+        files = {"checkpoint": self.checkpoint_for(env_name)}
         if self.skill is not None:
             files["skill"] = require_file(self.skill, "skill")
         if sidecar := self.sidecar():
             files["sidecar"] = sidecar
-        if not checkpoints.is_safetensors(checkpoint):
-            return Provenance(METHOD, files=files)
-        header = checkpoints.read_header(checkpoint, METHOD)
-        return Provenance(METHOD, header.train_seed, header.train_step, files)
+        return checkpoints.provenance(self.method, files)
 
     def build(self, context: AgentContext) -> Agent:
-        from hrleval.agents.hsd3.agent import Hsd3Agent
         from hrleval.agents.hsd3.loading import load_hierarchy
+        from hrleval.agents.hsd3.view import ViewingAgent
 
-        return Hsd3Agent(load_hierarchy(self, context), context, self.deterministic)
+        return ViewingAgent(load_hierarchy(self, context), context, self.deterministic)
+
+    def spaces(self, observation_space: Space[Any]) -> "Spaces":
+        """Those of the levels over `skill` or `checkpoint`, on a task that observes this."""
+        from hrleval.agents.hsd3 import loading
+
+        if not (path := self.skill or self.checkpoint):
+            raise UserError("the spaces depend on the skill: give skill='walker', or a file")
+        wiring = loading.load_skill(self, path, observation_space).wiring
+        return loading.spaces_of(loading.for_method(self, wiring), observation_space)
+
+    def refuse_code(self) -> None:
+        from hrleval.agents.hsd3.loading import refuse_code
+
+        refuse_code(self)
 
     def check_trainable(self, env: EnvSettings) -> None:
         from hrleval.agents.hsd3.train import prepare
@@ -84,7 +115,10 @@ class Hsd3(AgentSettings, Trainable):
 
     def checkpoint_for(self, env_name: str) -> Path:
         if self.checkpoint is None:
-            return checkpoints.shipped(METHOD, env_name)
+            has_skill = re.fullmatch(r"Walker[A-Za-z]+", env_name)
+            return checkpoints.shipped(
+                self.method, env_name, *["agent.skill=walker"] * bool(has_skill)
+            )
         return require_file(self.checkpoint)
 
     def sidecar(self) -> Path | None:
@@ -94,3 +128,25 @@ class Hsd3(AgentSettings, Trainable):
             return None
         path = weights.expanduser().with_name(f"{weights.stem}{ending}.json")
         return path if path.is_file() else None
+
+
+@settings
+class Sd(Hsd3):
+    """The baseline with one fixed subset: by default every feature, or else `subsets=0+1`."""
+
+    method: ClassVar[str] = "sd"
+    chooses: ClassVar[bool] = False
+
+    training: Annotated[Recipe, with_presets(presets.SD)] = Recipe()
+    """As for HSD-3."""
+
+
+@settings
+class HsdBandit(Hsd3):
+    """The baseline in which a bandit finds one subset for the whole task."""
+
+    method: ClassVar[str] = "hsd_bandit"
+    chooses: ClassVar[bool] = False
+
+    training: Annotated[Recipe, with_presets(presets.BANDIT)] = Recipe()
+    """As for HSD-3."""

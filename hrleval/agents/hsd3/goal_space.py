@@ -1,5 +1,6 @@
 """Goal spaces: the features that a skill can be asked to steer, and their normalisation."""
 
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -25,10 +26,20 @@ class Feature(Settings):
     """Whether goals are relative to the feature's value when they are set."""
     twist: bool = False
     """Whether it is an angle, whose differences wrap around."""
+    index: Index | None = None
+    """The entry of the observation that is its value."""
+    key: str | None = None
+    """The part of a dictionary observation that `index` counts in; by default the robot's."""
+    function: str | None = None
+    """In place of `index`, `module:function` from a batch of observations to a number for each."""
 
     def __post_init__(self) -> None:
         if self.high < self.low:
             raise UserError(f"feature '{self.name}' has high {self.high} below low {self.low}")
+        if self.function and self.index is not None:
+            raise UserError(f"feature '{self.name}' takes an index or a function, not both")
+        if self.key and self.index is None:
+            raise UserError(f"feature '{self.name}' has a key, so it needs an index too")
 
 
 @settings
@@ -36,13 +47,29 @@ class GoalSpace(Settings):
     """Features, numbered in order. The normalised value of feature s is `psi * s + offset`."""
 
     features: tuple[Feature, ...]
-    """One for each entry of the observation's `key`."""
+    """Feature i is entry i of `key`, unless it has an index or a function of its own."""
     key: str = "goal_features"
-    """The part of the observation that holds the features' values."""
+    """The part of the observation that holds the features' values. The high level never sees it."""
     robot_key: str = "observation"
     """The part of the observation that the skill sees. Every other part is the task's."""
     hidden: tuple[Index, ...] = ()
     """Entries of that part which the skill does not see: the horizontal position."""
+
+    def __post_init__(self) -> None:
+        names = Counter(feature.name for feature in self.features)
+        if not names:
+            raise UserError("it has no features")
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise UserError(f"two features are called '{twice[0]}'")
+        if self.key == self.robot_key:
+            raise UserError(f"key and robot_key are both '{self.key}'; give each feature an index")
+
+    def place_of(self, number: int) -> tuple[str, int]:
+        """The part of the observation, and its entry, that holds a feature with no function."""
+        feature = self.features[number]
+        if feature.index is None:
+            return self.key, number
+        return feature.key or self.robot_key, feature.index
 
     @cached_property
     def psi_inverse(self) -> Array:

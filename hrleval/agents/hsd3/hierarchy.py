@@ -5,15 +5,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from hrleval import checkpoints
-from hrleval.agents.hsd3 import METHOD
+from hrleval.agents.hsd3 import METHOD, METHODS
 from hrleval.agents.hsd3.goal_space import GoalSpace
 from hrleval.agents.hsd3.interface import Interface
 from hrleval.errors import UserError
-from hrleval.networks import Architecture, Network, restore
+from hrleval.networks import Architecture, Input, Network, restore
 from hrleval.settings import Count, Index, Settings, settings, to_config
+from hrleval.trees import Array
+
+_CERTAIN = 1000.0
+"""A gap between logits that no sample crosses."""
 
 
 @settings
@@ -45,23 +50,37 @@ class Hierarchy:
     wiring: Wiring
     networks: dict[str, Network]
 
-    def save(self, path: Path, **labels: Any) -> None:
+    def save(self, path: Path, method: str = METHOD, **labels: Any) -> None:
         """Write a checkpoint; `labels` are the rest of its header."""
         shapes = {name: network.architecture for name, network in self.networks.items()}
         architecture = to_config({"wiring": self.wiring, "networks": shapes})
-        header = checkpoints.Header(method=METHOD, architecture=architecture, **labels)
+        header = checkpoints.Header(method=method, architecture=architecture, **labels)
         checkpoints.save(path, header, torch.nn.ModuleDict(self.networks).state_dict())
 
     @staticmethod
     def load(path: Path) -> "Hierarchy":
-        architecture = checkpoints.read_header(path, METHOD).architecture
+        header = checkpoints.read_header(path)
+        if header.method not in METHODS:
+            raise UserError(f"checkpoint '{path}' is for agent={header.method}, and has no skill")
         tensors = checkpoints.read_tensors(path)
-        try:
+        with checkpoints.expecting(path, "a whole HSD-3 agent"):
             networks = {
                 name: restore(Architecture(**shape), checkpoints.under(tensors, name))
-                for name, shape in architecture["networks"].items()
+                for name, shape in header.architecture["networks"].items()
             }
-            return Hierarchy(Wiring(**architecture["wiring"]), networks)
-        except (KeyError, TypeError, ValueError) as error:
-            cause = str(error).splitlines()[0]
-            raise UserError(f"checkpoint '{path}' is not a whole HSD-3 agent: {cause}") from error
+            if "skill" not in networks:
+                raise KeyError("skill")
+            return Hierarchy(Wiring(**header.architecture["wiring"]), networks)
+
+
+def fixed_choice(inputs: int, merits: Array) -> Network:
+    """A `subset` network that ranks the subsets by their merits, whatever it observes."""
+    rank = np.argsort(np.argsort(-merits, kind="stable"))
+    weights = {
+        "head.weight": torch.zeros(len(rank), 1),
+        "head.bias": torch.tensor(-_CERTAIN * rank),
+    }
+    time = (Input(index=inputs - 1),)
+    return restore(
+        Architecture(inputs=inputs, hidden=(), outputs=len(rank), selection=time), weights
+    )

@@ -1,43 +1,86 @@
 """Puts a hierarchy together from files and settings, and checks that it fits its environment."""
 
+import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from hrleval import checkpoints
-from hrleval.agents.hsd3 import Hsd3, goal_space, original, subsets
+from hrleval.agents.hsd3 import Hsd3, Sd, goal_space, original, subsets
 from hrleval.agents.hsd3.goal_space import GoalSpace
 from hrleval.agents.hsd3.hierarchy import Hierarchy, Wiring
 from hrleval.agents.hsd3.original import Sidecar
+from hrleval.agents.hsd3.view import View
+from hrleval.agents.vectors import action_scaler, part_sizes, unbounded
 from hrleval.errors import UserError
 from hrleval.networks import Network
 from hrleval.protocols import AgentContext
+from hrleval.settings import to_config
 from hrleval.trees import zeros_for
+from hrleval.trust import refuse_foreign_code
+
+
+class Spaces(NamedTuple):
+    """What the levels observe, and what the high level chooses."""
+
+    high_level_observation: spaces.Box
+    """Every part but the goal features, in the keys' alphabetical order, then a time of 0."""
+    high_level_action: spaces.Dict
+    """A `subset`, and a `goal` with an entry for each slot of the skill."""
+    skill_observation: spaces.Box
+    """The displacement still to go, the robot without its hidden entries, and the subset's mask."""
 
 
 def load_hierarchy(settings: Hsd3, context: AgentContext) -> Hierarchy:
     """The agent to evaluate."""
     path = settings.checkpoint_for(context.env_name)
-    networks, stored = _read(path)
+    networks, stored = _read(path, settings.method)
     if not {"subset", "goal", "skill"} <= set(networks):
         raise UserError(f"'{path}' is a skill with no high level; it belongs in agent.skill")
     skill_wiring = stored
     if settings.skill is not None:
-        others, skill_wiring = _read(settings.skill)
-        networks["skill"] = others["skill"]
+        networks["skill"], skill_wiring = _read_skill(settings.skill)
     sidecar = _sidecar(settings, skill_wiring)
-    hierarchy = Hierarchy(wire(settings, context.observation_space, stored, sidecar), networks)
+    wiring = for_method(settings, wire(settings, context.observation_space, stored, sidecar))
+    if not context.trust:
+        refuse_functions(wiring.goal_space)
+    hierarchy = Hierarchy(wiring, networks)
     check_fit(hierarchy, context.observation_space, context.action_space)
     return hierarchy
 
 
 def load_skill(settings: Hsd3, path: Path, observation_space: Space[Any]) -> Hierarchy:
-    """A skill to train a high level over."""
-    networks, stored = _read(path)
+    """A skill to train a high level over. How often that decides is for the task to say."""
+    skill, stored = _read_skill(path)
     wiring = wire(settings, observation_space, stored, _sidecar(settings, stored))
-    return Hierarchy(wiring, {"skill": networks["skill"]})
+    interval = settings.interval or _usual_interval(observation_space)
+    return Hierarchy(dataclasses.replace(wiring, interval=interval), {"skill": skill})
+
+
+def refuse_functions(space: GoalSpace) -> None:
+    refuse_foreign_code(to_config(space), "the goal space")
+
+
+def refuse_code(settings: Hsd3) -> None:
+    """Refuse functions in the goal space that training would take, its own or else its skill's."""
+    if isinstance(settings.goal_space, GoalSpace):
+        refuse_functions(settings.goal_space)
+    elif not settings.goal_space and settings.skill and (stored := _read(settings.skill)[1]):
+        refuse_functions(stored.goal_space)
+
+
+def for_method(settings: Hsd3, wiring: Wiring) -> Wiring:
+    """SD has one subset: unless the user names it, every feature that the skill steers."""
+    if not isinstance(settings, Sd) or len(wiring.subsets) == 1:
+        return wiring
+    if settings.subsets not in (None, "from_lo"):
+        raise UserError(
+            f"SD has one subset, but agent.subsets={settings.subsets} gives "
+            f"{len(wiring.subsets)}; join its features with +, as in 0+1+2"
+        )
+    return dataclasses.replace(wiring, subsets=("+".join(map(str, sorted(wiring.task_map))),))
 
 
 def wire(
@@ -56,8 +99,7 @@ def wire(
         for name in ("interval", "delta_actions", "mask_feats")
         if (value := getattr(source, name, None)) is not None
     }
-    if "pole" in part_sizes(observation_space):  # The original decides at every step there.
-        options.setdefault("interval", 1)
+    options.setdefault("interval", _usual_interval(observation_space))
     return Wiring(goal_space=space, subsets=tuple(chosen), task_map=dict(task_map), **options)
 
 
@@ -66,40 +108,38 @@ def choose_goal_space(
 ) -> GoalSpace:
     """The user's, the stored one, or the built-in one with as many features as are observed."""
     given = settings.goal_space or (stored and stored.goal_space)
-    if isinstance(given, str):
-        given = goal_space.BUILT_IN[given]()
-    candidates = [given] if given else [make() for make in goal_space.BUILT_IN.values()]
-    sizes = part_sizes(observation_space)
-    for space in candidates:
-        robot_size = sizes.get(space.robot_key, 0)
-        if (
-            sizes.get(space.key) == len(space.features)
-            and max(space.hidden, default=0) < robot_size
-        ):
-            return space
-    first = candidates[0]
-    raise UserError(
-        f"HSD-3 needs observations with '{first.robot_key}' and {len(first.features)} "
-        f"'{first.key}', as env=walker has; this one gives {sizes or observation_space.shape}"
+    if given:
+        return goal_space.BUILT_IN[given]() if isinstance(given, str) else given
+    built_in, sizes = (
+        [make() for make in goal_space.BUILT_IN.values()],
+        part_sizes(observation_space),
     )
+    return next((s for s in built_in if sizes.get(s.key) == len(s.features)), built_in[0])
 
 
-def part_sizes(observation_space: Space[Any]) -> dict[str, int]:
-    parts = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
-    return {key: spaces.flatdim(part) for key, part in parts.items()}
+def spaces_of(wiring: Wiring, observation_space: Space[Any]) -> Spaces:
+    blank = zeros_for(View(wiring.goal_space, observation_space).observation_space, 1)
+    interface = wiring.interface
+    low = interface.skill_input(np.zeros(1, int), interface.features(blank), blank)
+    goal = spaces.Box(-1, 1, (interface.goal_size,), np.float32)
+    return Spaces(
+        unbounded(interface.high_level_input(blank).shape[1]),
+        spaces.Dict(subset=spaces.Discrete(len(wiring.subsets)), goal=goal),
+        unbounded(low.shape[1]),
+    )
 
 
 def check_fit(
     hierarchy: Hierarchy, observation_space: Space[Any], action_space: Space[Any]
 ) -> None:
     """Refuse networks whose sizes are not what the environment and the wiring give them."""
-    interface, blank = hierarchy.wiring.interface, zeros_for(observation_space, 1)
-    low = interface.skill_input(np.zeros(1, int), interface.features(blank), blank).shape[1]
-    high, count = interface.high_level_input(blank).shape[1], len(interface.subsets)
+    wiring, count = hierarchy.wiring, len(hierarchy.wiring.subsets)
+    high, _, low = map(spaces.flatdim, spaces_of(wiring, observation_space))
+    action_scaler(action_space)
     needed = {
         "skill": (low, 2 * spaces.flatdim(action_space)),
         "subset": (high, count),
-        "goal": (high, 2 * count * interface.goal_size),
+        "goal": (high, 2 * count * wiring.interface.goal_size),
     }
     for name, network in hierarchy.networks.items():
         found = network.architecture.inputs, network.architecture.outputs
@@ -110,9 +150,21 @@ def check_fit(
             )
 
 
-def _read(path: Path) -> tuple[dict[str, Network], Wiring | None]:
+def _usual_interval(observation_space: Space[Any]) -> int:
+    """The original decides at every step on PoleBalance."""
+    return 1 if "pole" in part_sizes(observation_space) else Wiring.interval
+
+
+def _read_skill(path: Path) -> tuple[Network, Wiring | None]:
+    networks, stored = _read(path)
+    if "skill" not in networks:
+        raise UserError(f"'{path}' is a flat agent, and has no skill")
+    return networks["skill"], stored
+
+
+def _read(path: Path, method: str | None = None) -> tuple[dict[str, Network], Wiring | None]:
     if not checkpoints.is_safetensors(path):
-        return original.read_networks(path), None
+        return original.read_networks(path, method), None
     hierarchy = Hierarchy.load(path)
     return hierarchy.networks, hierarchy.wiring
 

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from hrleval import checkpoints
+from hrleval.agents.hsd3.hierarchy import fixed_choice
 from hrleval.errors import UserError
 from hrleval.files import read_json
 from hrleval.networks import Architecture, Network, restore
+from hrleval.pickles import StandIn
 
 _GAUSSIAN = ("mu", "log_std")
 
@@ -36,30 +38,60 @@ def read_sidecar(path: Path) -> Sidecar:
         ) from error
 
 
-def read_networks(path: Path) -> dict[str, Network]:
-    """All three networks of a `checkpoint.pt`, or the skill of a skill file. Critics are left."""
-    content = checkpoints.read_torch_file(path)
+def read_networks(path: Path, method: str | None = None) -> dict[str, Network]:
+    """The acting networks of `method`'s `checkpoint.pt`, or the skill of a skill file."""
+    with torch.serialization.safe_globals(_stand_ins(path)):
+        content = checkpoints.read_torch_file(path)
+    with checkpoints.expecting(path, "an agent or skill of the HSD-3 code"):
+        found, networks = _recognise(content)
+    if method is not None and found != method:
+        raise UserError(f"checkpoint '{path}' is for agent={found}, not agent={method}")
+    return networks
+
+
+def _recognise(content: Mapping[str, Any]) -> tuple[str, dict[str, Network]]:
     weights = content.get("_model", content)
+    if "pi.0.layers.0.weight" in weights:
+        return "sac", {"policy": _network(weights, "pi", _GAUSSIAN, trunk=0)}
+    if "pi.1.layers.0.weight" in weights:
+        return "hsd3", {"skill": _network(weights, "pi", _GAUSSIAN)}
+    goal = _network(weights, "hi.pi_subgoal", _GAUSSIAN)
+    networks = {"goal": goal, "skill": _network(weights, "lo.pi", _GAUSSIAN)}
+    if "_bandit_d" not in content:
+        return "hsd3", networks | {"subset": _network(weights, "hi.pi_task", ("logits",))}
+    merits = _merits(content["_bandit_d"]).numpy()
+    method = "sd" if len(merits) == 1 else "hsd_bandit"
+    return method, networks | {"subset": fixed_choice(goal.architecture.inputs, merits)}
+
+
+def _stand_ins(path: Path) -> list[Any]:
+    """An inert class for each that the file names, such as the bandit's of SD and HSD-Bandit."""
     try:
-        if "pi.1.layers.0.weight" in weights:
-            return {"skill": _network(weights, "pi", _GAUSSIAN)}
-        return {
-            "subset": _network(weights, "hi.pi_task", ("logits",)),
-            "goal": _network(weights, "hi.pi_subgoal", _GAUSSIAN),
-            "skill": _network(weights, "lo.pi", _GAUSSIAN),
-        }
-    except (KeyError, AttributeError, TypeError, ValueError, RuntimeError) as error:
-        cause = f"it has no weight {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"checkpoint '{path}' is not an HSD-3 agent or skill: {cause}") from error
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    except Exception:  # It is no whole archive, which reading it will report.
+        return []
+    return [(type("StandIn", (StandIn,), {"name": name}), name) for name in names]
 
 
-def _network(weights: Mapping[str, Any], name: str, heads: tuple[str, ...]) -> Network:
-    """A D2RL trunk under `name.1`, and its heads under `name.2`, joined into one layer."""
-    width, inputs = weights[f"{name}.1.layers.0.weight"].shape
-    state: dict[str, Tensor] = checkpoints.under(weights, f"{name}.1")
+def _merits(bandit: StandIn) -> Tensor:
+    """What the original's bandits rank their arms by in evaluation."""
+    state = bandit.state
+    if "rbuf" in state:
+        return state["rbuf"].sum(0) / (state["abuf"].sum(0) + 1)
+    return state["q"] / (state["n"] + 1) if "Discounted" in bandit.name else state["q"]
+
+
+def _network(
+    weights: Mapping[str, Any], name: str, heads: tuple[str, ...], trunk: int = 1
+) -> Network:
+    """A D2RL trunk under `name.TRUNK`, and its heads under the next number, as one layer."""
+    width, inputs = weights[f"{name}.{trunk}.layers.0.weight"].shape
+    state: dict[str, Tensor] = checkpoints.under(weights, f"{name}.{trunk}")
     depth = len(state) // 2
     for part in ("weight", "bias"):
-        state[f"head.{part}"] = torch.cat([weights[f"{name}.2.{head}.{part}"] for head in heads])
+        state[f"head.{part}"] = torch.cat(
+            [weights[f"{name}.{trunk + 1}.{h}.{part}"] for h in heads]
+        )
     outputs = len(state["head.bias"])
     architecture = Architecture(inputs=inputs, hidden=(width,) * depth, outputs=outputs, skip=True)
     return restore(architecture, state)

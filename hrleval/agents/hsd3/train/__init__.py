@@ -1,15 +1,17 @@
-"""Trains HSD-3: the skill by SAC on random goals, then the high level by PPO on the task."""
+"""Trains HSD-3, SD or HSD-Bandit: the skill on random goals, then the high level on the task."""
 
 import dataclasses
 from contextlib import closing
 from pathlib import Path
 
 from hrleval import checkpoints
-from hrleval.agents.hsd3 import METHOD, Hsd3, loading
+from hrleval.agents.hsd3 import Hsd3, loading
 from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.agents.hsd3.train.high_level import train_high_level
 from hrleval.agents.hsd3.train.inputs import profile_for
 from hrleval.agents.hsd3.train.skill import pretrain_skill
+from hrleval.agents.hsd3.view import View
+from hrleval.agents.vectors import require_step_limit
 from hrleval.errors import UserError
 from hrleval.learning import TrainingJob
 from hrleval.protocols import EnvContext, EnvSettings
@@ -21,16 +23,18 @@ def prepare(settings: Hsd3, env: EnvSettings) -> tuple[Hierarchy, dict[str, int]
         raise UserError("training starts afresh; to keep a checkpoint's skill, use agent.skill")
     with closing(env.build(EnvContext(1, threads=1))) as batch:
         observation_space, action_space = batch.observation_space, batch.action_space
-    sizes = loading.part_sizes(observation_space)
+        require_step_limit(batch, env.name)
     if settings.skill is not None:
         start = loading.load_skill(settings, settings.skill, observation_space)
     else:
         space = loading.choose_goal_space(settings, observation_space)
-        spec = settings.subsets or profile_for(space, sizes[space.robot_key]).subsets
+        robot_size = View(space, observation_space).sizes[space.robot_key]
+        spec = settings.subsets or profile_for(space, robot_size).subsets
         wiring = loading.wire(dataclasses.replace(settings, subsets=spec), observation_space)
         start = Hierarchy(wiring, {})
-    loading.check_fit(start, observation_space, action_space)
-    return start, sizes
+    wiring = loading.for_method(settings, start.wiring)
+    loading.check_fit(Hierarchy(wiring, start.networks), observation_space, action_space)
+    return start, View(wiring.goal_space, observation_space).sizes
 
 
 def train(settings: Hsd3, job: TrainingJob) -> Path:
@@ -43,6 +47,7 @@ def train(settings: Hsd3, job: TrainingJob) -> Path:
     earlier = (
         checkpoints.read_header(skill_file) if checkpoints.is_safetensors(skill_file) else None
     )
-    path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
-    train_high_level(skill, earlier, sizes, settings.training, job, path)
+    skill = Hierarchy(loading.for_method(settings, skill.wiring), skill.networks)
+    path = job.folder / f"{settings.method}{checkpoints.SUFFIX}"
+    train_high_level(settings, skill, earlier, sizes, job, path)
     return path

@@ -1,6 +1,8 @@
 """The skill's own task: reach one random goal after another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 
 import numpy as np
@@ -9,12 +11,16 @@ from gymnasium import spaces
 from hrleval.agents.hsd3.interface import Interface
 from hrleval.agents.hsd3.recipe import SkillRecipe
 from hrleval.agents.hsd3.subsets import feature_ids
+from hrleval.agents.hsd3.train.inputs import forward
 from hrleval.protocols import EnvBatch, Episode, Reduction, Step
 from hrleval.streams import Streams
 from hrleval.trees import Array, Tree, put, take, zeros_for
 
 REACHED_WITHIN = 0.1
 """The original's test of success: distance to the goal in normalised units."""
+
+Reward = Callable[[Array, Array, Array, Array], Array]
+"""From the subset, the normalised errors before and after a step, and the action."""
 
 
 class GoalReaching(EnvBatch):
@@ -27,7 +33,7 @@ class GoalReaching(EnvBatch):
 
     def __init__(self, world: EnvBatch, interface: Interface, recipe: SkillRecipe) -> None:
         self._world, self._interface, self._recipe = world, interface, recipe
-        self._reward = DenseReward(interface, recipe.top_speed / world.fps)
+        self._reward: Reward = DenseReward(interface, recipe.top_speed / world.fps)
         self.num_slots, self.fps, self.action_space = world.num_slots, world.fps, world.action_space
         self.max_steps = recipe.goal_steps
         n = self.num_slots
@@ -38,9 +44,7 @@ class GoalReaching(EnvBatch):
         self._steps_left = np.zeros(n, np.int64)
         self._goals_left = np.zeros(n, np.int64)
         self._spell_left, self._cruises = np.zeros(n, np.int64), np.zeros(n, bool)
-        self._forward = np.flatnonzero([interface.space.features[i].delta for i in interface.ids])[
-            :1
-        ]
+        self._forward = np.flatnonzero(np.isin(interface.ids, forward(interface.space)))
         self._travelling = np.flatnonzero(interface.task[:, self._forward])
         size = self._skill_input(np.arange(1)).shape[1]
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
@@ -62,14 +66,15 @@ class GoalReaching(EnvBatch):
         put(self._observation, slots, step.observation)
         error = self._error(slots)
         self._steps_left[slots] -= 1
-        self._goals_left[[*slots[step.terminated], *step.errors]] = 0
+        over = step.terminated if step.truncated is None else step.terminated | step.truncated
+        self._goals_left[[*slots[over], *step.errors]] = 0
         reward = self._reward(self._subset[slots], before, error, action)
         reached = (np.linalg.norm(error, axis=1) < REACHED_WITHIN) & ~step.terminated
         return Step(
             self._skill_input(slots),
             reward=np.where(step.terminated, -1.0, reward),
             terminated=step.terminated,
-            truncated=self._steps_left[slots] == 0,
+            truncated=over | (self._steps_left[slots] == 0),
             info={"reached": reached, "fell_over": step.terminated},
             errors=step.errors,
         )
@@ -111,6 +116,34 @@ class GoalReaching(EnvBatch):
     def _skill_input(self, slots: Array) -> Array:
         observation = take(self._observation, slots)
         return self._interface.skill_input(self._subset[slots], self._target[slots], observation)
+
+
+class ChainedGoals(GoalReaching):
+    """The original's task: a goal that is reached or out of time gives way to the next at once.
+
+    An episode lasts until the robot is reset, so values run on from one goal into the next.
+    """
+
+    metrics: Mapping[str, Reduction] = MappingProxyType({"reached": "sum", "fell_over": "last"})
+
+    def __init__(self, world: EnvBatch, interface: Interface, recipe: SkillRecipe) -> None:
+        super().__init__(world, interface, recipe)
+        self._reward = partial(distance_reward, recipe.control_cost)
+        self.max_steps = recipe.goal_steps * recipe.goals_per_reset
+
+    def step(self, slots: Array, action: Array) -> Step:
+        step = super().step(slots, action)
+        ended = step.info["reached"] | step.truncated
+        was_last = self._goals_left[slots] == 0
+        if len(renewed := slots[ended & ~was_last]):
+            self._goals_left[renewed] -= 1
+            self._draw_goals(renewed)
+        return replace(step, observation=self._skill_input(slots), truncated=ended & was_last)
+
+
+def distance_reward(cost: float, _: Array, before: Array, after: Array, action: Array) -> Array:
+    gained = np.linalg.norm(before, axis=1) - np.linalg.norm(after, axis=1)
+    return gained - cost * np.square(action).sum(axis=1)
 
 
 def _pick(choices: Array, uniform: Array) -> Array:

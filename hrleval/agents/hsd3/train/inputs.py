@@ -40,7 +40,16 @@ _WALKER = Profile(
     twin_actions={0: 3, 1: 4, 2: 5},
     subsets="0#1#2#3+4#5+6",
 )
-_HUMANOID_SUBSETS = "0+3#2+3#3+4#3+6+7+8#3+9+10+11"
+_HUMANOID = Profile(
+    sensors={2: (1.2, 5.0), 3: (1.0, 2.0)}
+    | dict.fromkeys(range(4, 7), (0.0, 3.0))
+    | dict.fromkeys(range(7, 28), (0.0, 1.5))
+    | dict.fromkeys(range(28, 31), (0.0, 1.0))
+    | dict.fromkeys(range(31, 34), (0.0, 0.3))
+    | dict.fromkeys(range(34, 55), (0.0, 0.15))
+    | dict.fromkeys([96, 114], (0.5, 2.0)),  # The soles' upward contact forces.
+    subsets="0+3#2+3#3+4#3+6+7+8#3+9+10+11",
+)
 
 
 def _distance(index: int, centre: float, near: tuple[float, ...]) -> tuple[Input, ...]:
@@ -88,15 +97,18 @@ _TASK_INPUTS = {
 
 
 def profile_for(space: GoalSpace, robot_size: int) -> Profile:
-    """The Walker's profile, or else every entry that the skill may see, unscaled."""
-    if _is(space, walker()):
+    """A built-in robot's profile, or else every entry, unscaled; the skill skips hidden ones."""
+    if space == walker():
         return _WALKER
-    sensors = {i: (0.0, 1.0) for i in range(robot_size) if i not in space.hidden}
-    return Profile(sensors, subsets=_HUMANOID_SUBSETS if _is(space, humanoid()) else "all")
+    if space == humanoid():
+        return _HUMANOID
+    return Profile(dict.fromkeys(range(robot_size), (0.0, 1.0)))
 
 
-def _is(space: GoalSpace, other: GoalSpace) -> bool:
-    return [f.name for f in space.features] == [f.name for f in other.features]
+def forward(space: GoalSpace) -> list[int]:
+    """The feature along which the benchmark's courses run. A user's own tasks may have none."""
+    is_built_in = space in (walker(), humanoid())
+    return [i for i, feature in enumerate(space.features) if feature.delta and is_built_in][:1]
 
 
 def skill_selection(interface: Interface, profile: Profile, robot_size: int) -> tuple[Input, ...]:

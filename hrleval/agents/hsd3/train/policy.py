@@ -15,25 +15,38 @@ _OWN_HEAD_WEIGHT = 0.3
 
 
 class HighLevelPolicy(ActorCritic):
-    """Its action is the subset's index, then the goal before its tanh."""
+    """Its action is the subset's index, then the goal before its tanh.
+
+    Unless it `chooses`, the subset is given, as one more observed entry.
+    """
 
     goal_mask: Tensor
 
-    def __init__(self, trunk: Architecture, interface: Interface, initial_log_std: float) -> None:
+    def __init__(
+        self,
+        trunk: Architecture,
+        interface: Interface,
+        initial_log_std: float,
+        chooses: bool = True,
+    ) -> None:
         super().__init__()
+        self._inputs, self._chooses = trunk.inputs, chooses
         self._count, self._size = interface.goal_mask.shape
         self.register_buffer("goal_mask", torch.tensor(interface.goal_mask))
         self.subset = Network(dataclasses.replace(trunk, outputs=self._count))
         self.goal = Network(dataclasses.replace(trunk, outputs=(1 + self._count) * self._size))
-        self.critic = Network(dataclasses.replace(trunk, outputs=1))
+        self.critic = Network(dataclasses.replace(trunk, outputs=1 if chooses else self._count))
         self.log_std = nn.Parameter(torch.full((self._size,), initial_log_std))
         for head in (self.subset.head, self.goal.head):  # Start uniform, and at the centre.
             nn.init.zeros_(head.weight)
             nn.init.zeros_(head.bias)
 
     def sample(self, observation: Tensor, generator: torch.Generator) -> Tensor:
-        chances = self.subset(observation).softmax(1).cpu()
-        subset = torch.multinomial(chances, 1, generator=generator).to(observation.device)
+        if self._chooses:
+            chances = self.subset(observation).softmax(1).cpu()
+            subset = torch.multinomial(chances, 1, generator=generator).to(observation.device)
+        else:
+            subset = observation[:, -1:].long()
         goal = self._goal(observation, subset[:, 0])
         noise = torch.randn(goal.mean.shape, generator=generator).to(observation.device)
         return torch.cat([subset, goal.mean + goal.stddev * noise], dim=1)
@@ -41,16 +54,19 @@ class HighLevelPolicy(ActorCritic):
     def score(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """Only the subset's own dimensions count, and only the choice of subset earns entropy."""
         subset = action[:, 0].long()
+        goal_log_probs = self._goal(observation, subset).log_prob(action[:, 1:])
+        log_prob = (goal_log_probs * self.goal_mask[subset]).sum(1)
+        if not self._chooses:
+            return log_prob, torch.zeros_like(log_prob)
         choice = Categorical(logits=self.subset(observation), validate_args=False)
-        goal_log_prob = self._goal(observation, subset).log_prob(action[:, 1:])
-        log_prob = choice.log_prob(subset) + (goal_log_prob * self.goal_mask[subset]).sum(1)
-        return log_prob, choice.entropy()
+        return choice.log_prob(subset) + log_prob, choice.entropy()
 
     def value(self, observation: Tensor) -> Tensor:
-        return self.critic(observation)[:, 0]
+        values = self.critic(observation[:, : self._inputs])
+        return (values if self._chooses else values.gather(1, observation[:, -1:].long()))[:, 0]
 
     def acting_networks(self) -> dict[str, Network]:
-        """Copies in the original's form: a [mean, log std] head for every subset."""
+        """In the original's form: a [mean, log std] head for every subset."""
         state = {name: tensor.clone() for name, tensor in self.goal.state_dict().items()}
         weight, bias = state["head.weight"], state["head.bias"]
         means = self._per_subset(weight.T).flatten(1).T
@@ -58,11 +74,10 @@ class HighLevelPolicy(ActorCritic):
         log_std = self.log_std.detach().repeat(self._count)
         state["head.bias"] = torch.cat([self._per_subset(bias[None]).flatten(), log_std])
         folded = dataclasses.replace(self.goal.architecture, outputs=len(state["head.bias"]))
-        subset = {name: tensor.clone() for name, tensor in self.subset.state_dict().items()}
-        return {"subset": restore(self.subset.architecture, subset), "goal": restore(folded, state)}
+        return {"goal": restore(folded, state)} | ({"subset": self.subset} if self._chooses else {})
 
     def _goal(self, observation: Tensor, subset: Tensor) -> Normal:
-        means = self._per_subset(self.goal(observation))
+        means = self._per_subset(self.goal(observation[:, : self._inputs]))
         std = self.log_std.clamp(*LOG_STD_RANGE).exp()
         return Normal(means[torch.arange(len(subset)), subset], std, validate_args=False)
 

@@ -13,7 +13,8 @@ from torch import Tensor
 from hrleval.agents.hsd3.hierarchy import Hierarchy, Wiring
 from hrleval.agents.hsd3.recipe import Recipe
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.hsd3.train.goals import GoalReaching
+from hrleval.agents.hsd3.train.goals import ChainedGoals, GoalReaching
+from hrleval.agents.hsd3.view import viewed
 from hrleval.learning import TrainingJob
 from hrleval.networks import Architecture, Network
 from hrleval.protocols import EnvContext
@@ -32,7 +33,8 @@ def pretrain_skill(
     if hasattr(floor, "task"):
         floor = dataclasses.replace(floor, task="flat")  # type: ignore[type-var]
     with closing(floor.build(EnvContext(stage.sac.num_envs, job.threads))) as world:
-        env = GoalReaching(world, wiring.interface, stage)
+        task = GoalReaching if stage.reward == "dense" else ChainedGoals
+        env = task(viewed(world, wiring.goal_space), wiring.interface, stage)
         sac = _learner(env, wiring, sizes[wiring.goal_space.robot_key], recipe, job)
         pauses = learner.train(
             sac, env, job, "skill", steps=stage.sac.steps, reports=recipe.reports
@@ -52,14 +54,18 @@ def _learner(
     env: GoalReaching, wiring: Wiring, robot_size: int, recipe: Recipe, job: TrainingJob
 ) -> Sac:
     profile, actions = inputs.profile_for(wiring.goal_space, robot_size), flatdim(env.action_space)
+    is_scaled = recipe.skill.networks == "scaled"
     architecture = Architecture(
         inputs=flatdim(env.observation_space),
         hidden=recipe.skill.hidden,
         outputs=2 * actions,
-        selection=inputs.skill_selection(wiring.interface, profile, robot_size),
+        skip=not is_scaled,
+        selection=inputs.skill_selection(wiring.interface, profile, robot_size)
+        if is_scaled
+        else None,
     )
     orders = inputs.mirror_orders(wiring.interface, profile, robot_size, actions)
-    augment = partial(mirror_half, *orders) if orders else None
+    augment = partial(mirror_half, *orders) if orders and is_scaled else None
     with learner.seeded_weights(job.train_seed, "skill") as generator:
         return Sac(Network(architecture), recipe.skill.sac, generator, job.device, augment)
 

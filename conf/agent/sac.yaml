@@ -1,0 +1,5 @@
+_target_: hrleval.agents.sac.Sac
+checkpoint: null
+deterministic: true
+training:
+  preset: quick  # or paper, paper_humanoid

@@ -1,0 +1,5 @@
+_target_: hrleval.agents.hsd3.Sd
+checkpoint: null
+deterministic: true
+training:
+  preset: quick  # or paper, paper_humanoid

@@ -1,0 +1,94 @@
+"""A flat policy: its checkpoint, and how it acts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from hrleval import checkpoints
+from hrleval.agents.hsd3 import original
+from hrleval.agents.sac import METHOD
+from hrleval.agents.vectors import WHOLE, action_scaler, flat_parts, part_sizes
+from hrleval.errors import UserError
+from hrleval.networks import LOG_STD_RANGE, Architecture, Network, for_acting, infer, restore
+from hrleval.protocols import Agent, AgentContext, Episode
+from hrleval.settings import to_config
+from hrleval.streams import Streams
+from hrleval.trees import Array, Tree
+
+FOR_HIERARCHIES = "goal_features"
+"""The part of the benchmark's observation that a flat policy does not read."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A network that gives [mean, log std] of the action before its tanh."""
+
+    network: Network
+    parts: Mapping[str, int]
+    """The size of each part of the observation that it reads, in the order of its input."""
+
+    def read(self, observation: Tree) -> Array:
+        parts = flat_parts(observation)
+        return np.concatenate([parts[key] for key in self.parts], axis=1, dtype=np.float32)
+
+    def save(self, path: Path, **labels: Any) -> None:
+        """Write a checkpoint; `labels` are the rest of its header."""
+        architecture = to_config({"network": self.network.architecture, "parts": self.parts})
+        header = checkpoints.Header(method=METHOD, architecture=architecture, **labels)
+        checkpoints.save(path, header, self.network.state_dict())
+
+    @staticmethod
+    def load(path: Path, observation_space: Space[Any]) -> "Policy":
+        """Ours, or the HSD-3 code's, which reads the task's parts and then the robot's."""
+        if not checkpoints.is_safetensors(path):
+            sizes = readable_parts(observation_space)
+            parts = {key: sizes[key] for key in sorted(sizes, key=lambda key: key == WHOLE)}
+            return Policy(original.read_networks(path, METHOD)["policy"], parts)
+        architecture = checkpoints.read_header(path, METHOD).architecture
+        with checkpoints.expecting(path, "a whole SAC agent"):
+            shape = Architecture(**architecture["network"])
+            parts = {key: int(size) for key, size in architecture["parts"].items()}
+            return Policy(restore(shape, checkpoints.read_tensors(path)), parts)
+
+
+def readable_parts(observation_space: Space[Any]) -> dict[str, int]:
+    sizes = part_sizes(observation_space)
+    return {key: sizes[key] for key in sorted(sizes) if key != FOR_HIERARCHIES}
+
+
+class SacAgent(Agent):
+    """Acts with the tanh of its mean, or of a sample."""
+
+    def __init__(self, policy: Policy, context: AgentContext, deterministic: bool) -> None:
+        self._scale = action_scaler(context.action_space)
+        _check_fit(policy, context)
+        self._policy, self._deterministic, self._device = policy, deterministic, context.device
+        self._network = for_acting(policy.network, context.device)
+        self._streams = Streams("policy", context.num_slots)
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        self._streams.reset(slots, episodes)
+
+    def act(self, slots: Array, observation: Tree) -> Array:
+        output = infer(self._network, self._policy.read(observation), self._device)
+        action, log_std = np.split(output, 2, axis=1)
+        if not self._deterministic:
+            std = np.exp(np.clip(log_std, *LOG_STD_RANGE))
+            action = action + std * self._streams.normal(slots, action.shape[1:])
+        return self._scale(np.tanh(action))
+
+
+def _check_fit(policy: Policy, context: AgentContext) -> None:
+    shape, observed = policy.network.architecture, readable_parts(context.observation_space)
+    actions = spaces.flatdim(context.action_space)
+    needed = sum(observed.values()), 2 * actions
+    if policy.parts != observed or (shape.inputs, shape.outputs) != needed:
+        raise UserError(
+            f"the policy reads {shape.inputs} numbers from {', '.join(policy.parts)} and has "
+            f"{shape.outputs // 2} actions, but this environment gives {observed} and takes "
+            f"{actions}; is it for another robot or task?"
+        )

@@ -1,0 +1,1 @@
+"""Trains flat SAC."""

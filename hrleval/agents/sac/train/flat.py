@@ -1,0 +1,80 @@
+"""The shared SAC, on the task's own reward."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from gymnasium.spaces import flatdim
+
+from hrleval import checkpoints
+from hrleval.agents import sac
+from hrleval.agents.hsd3 import goal_space
+from hrleval.agents.hsd3.train import inputs
+from hrleval.agents.sac.agent import FOR_HIERARCHIES, Policy, readable_parts
+from hrleval.agents.vectors import (
+    WHOLE,
+    Translated,
+    action_scaler,
+    part_sizes,
+    require_step_limit,
+    unbounded,
+)
+from hrleval.errors import UserError
+from hrleval.learning import TrainingJob
+from hrleval.networks import Architecture, Input, Network
+from hrleval.protocols import EnvBatch, EnvContext, EnvSettings
+from hrleval.settings import to_config
+from hrleval.training import learner
+from hrleval.training.sac import Sac
+from hrleval.training.validation import BestCheckpoint
+
+
+def check(settings: sac.Sac, env: EnvSettings) -> None:
+    if settings.checkpoint is not None:
+        raise UserError("training starts afresh, so it takes no agent.checkpoint")
+    with closing(env.build(EnvContext(1, threads=1))) as world:
+        action_scaler(world.action_space)
+        part_sizes(world.observation_space)
+        require_step_limit(world, env.name)
+
+
+def train(recipe: sac.SacRecipe, job: TrainingJob) -> Path:
+    """Train, and return the checkpoint that did best on validation."""
+    path = job.folder / f"{sac.METHOD}{checkpoints.SUFFIX}"
+    best = BestCheckpoint(sac.Sac(), job, path, episodes=recipe.validation_episodes)
+    labels = {"env": job.env.name, "train_seed": job.train_seed, "training": to_config(recipe)}
+    with closing(job.env.build(EnvContext(recipe.sac.num_envs, job.threads))) as world:
+        with learner.seeded_weights(job.train_seed, sac.METHOD) as generator:
+            policy = _untrained(world, recipe)
+            student = Sac(policy.network, recipe.sac, generator, job.device)
+        env = Translated(world, policy.read, unbounded(policy.network.architecture.inputs))
+        steps, keep = recipe.sac.steps, {"best": best.evaluator}
+        for step, figures in learner.train(
+            student, env, job, sac.METHOD, steps=steps, reports=recipe.reports, keep=keep
+        ):
+            save = partial(policy.save, **labels, train_step=step)
+            job.log(sac.METHOD, step, figures | best.offer(save, step))
+    return path
+
+
+def _untrained(world: EnvBatch, recipe: sac.SacRecipe) -> Policy:
+    parts, is_scaled = readable_parts(world.observation_space), recipe.networks == "scaled"
+    architecture = Architecture(
+        inputs=sum(parts.values()),
+        hidden=recipe.hidden,
+        outputs=2 * flatdim(world.action_space),
+        skip=not is_scaled,
+        selection=_selection(part_sizes(world.observation_space)) if is_scaled else None,
+    )
+    return Policy(Network(architecture), parts)
+
+
+def _selection(sizes: Mapping[str, int]) -> tuple[Input, ...] | None:
+    """On the benchmark's robots it reads what the high levels read, for a fair comparison."""
+    for make in goal_space.BUILT_IN.values():
+        space = make()
+        if sizes.get(FOR_HIERARCHIES) == len(space.features) and WHOLE in sizes:
+            profile = inputs.profile_for(space, sizes[WHOLE])
+            return inputs.high_level_selection(space, profile, sizes)
+    return None

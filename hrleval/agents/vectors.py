@@ -1,0 +1,74 @@
+"""Any `Box` or `Dict` of boxes as rows of numbers, with actions in [-1, 1]."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from hrleval.errors import UserError
+from hrleval.protocols import EnvBatch, Episode, Step
+from hrleval.trees import Array, Tree, leaves
+
+WHOLE = "observation"
+"""The key of an observation that is not a dictionary."""
+
+
+def part_sizes(space: Space[Any], whole: str = WHOLE) -> dict[str, int]:
+    """How many numbers each part of an observation has."""
+    parts = {key or whole: part for key, part in leaves(space)}
+    for key, part in parts.items():
+        if not isinstance(part, spaces.Box):
+            raise UserError(f"this agent observes boxes of numbers, but '{key}' is {part}")
+    return {key: spaces.flatdim(part) for key, part in parts.items()}
+
+
+def flat_parts(observation: Tree, whole: str = WHOLE) -> dict[str, Array]:
+    """A batch of observations, with each part as (rows, numbers)."""
+    return {key or whole: part.reshape(len(part), -1) for key, part in leaves(observation)}
+
+
+def unbounded(size: int) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+
+def action_scaler(space: Space[Any]) -> Callable[[Array], Array]:
+    """A function from rows in [-1, 1] to actions between the space's bounds."""
+    if not (isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f"):
+        raise UserError(f"this agent needs continuous actions with bounds, but they are {space}")
+    centre, reach = (space.high + space.low) / 2, (space.high - space.low) / 2
+    if len(space.shape) == 1 and (reach == 1).all() and not centre.any():
+        return lambda action: action
+    return lambda action: (centre + reach * action.reshape(-1, *space.shape)).clip(
+        space.low, space.high
+    )
+
+
+class Translated(EnvBatch):
+    """`world` as a learner meets it: observed through `see`, with actions in [-1, 1]."""
+
+    def __init__(self, world: EnvBatch, see: Callable[[Tree], Tree], seen: Space[Any]) -> None:
+        self._world, self._see, self._scale = world, see, action_scaler(world.action_space)
+        self.observation_space = seen
+        self.action_space = spaces.Box(-1, 1, (spaces.flatdim(world.action_space),), np.float32)
+        self.num_slots, self.max_steps, self.fps = world.num_slots, world.max_steps, world.fps
+        self.metrics = world.metrics
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
+        return self._see(self._world.reset(slots, episodes))
+
+    def step(self, slots: Array, action: Array) -> Step:
+        step = self._world.step(slots, self._scale(action))
+        return replace(step, observation=self._see(step.observation))
+
+    def render(self, slot: int) -> Array:
+        return self._world.render(slot)
+
+    def close(self) -> None:
+        self._world.close()
+
+
+def require_step_limit(world: EnvBatch, name: str) -> None:
+    if world.max_steps is None:
+        raise UserError(f"{name} has no step limit; register it with max_episode_steps to train")
