@@ -11,16 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from gymnasium import Space, spaces
 
-from hrleval.agents.sb3.reading import (
-    check_size,
-    class_name,
-    load_inert,
-    reading,
-    to_array,
-    to_space,
-)
+from hrleval.agents.sb3.reading import class_name, to_space
 from hrleval.errors import UserError
 from hrleval.files import require_file
+from hrleval.pickles import check_size, load_inert, reading, to_array
 
 if TYPE_CHECKING:
     from torch import Tensor

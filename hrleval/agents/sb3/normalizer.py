@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hrleval.agents.sb3.archive import Archive
-from hrleval.agents.sb3.reading import load_inert, read_limited, reading, to_array
 from hrleval.agents.sb3.zoo import ZooRun, is_snapshot
 from hrleval.errors import UserError
+from hrleval.pickles import load_inert, read_limited, reading, to_array
 from hrleval.trees import Array
 
 MAX_MEGABYTES = 256

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from pydantic import Field
 
-from hrleval.agents.sb3.reading import read_limited, reading
 from hrleval.errors import UserError
+from hrleval.pickles import read_limited, reading
 from hrleval.settings import Index, Settings, settings
 
 MAX_MEGABYTES = 1
