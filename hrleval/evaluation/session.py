@@ -1,13 +1,13 @@
 """An evaluation's parts, built and ready to play any episodes."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hrleval.errors import UserError, unknown
-from hrleval.evaluation import hierarchy, navigation, observers
+from hrleval.evaluation import hierarchy, navigation, observers, rounds
 from hrleval.evaluation.loop import play
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.settings import LABELS, Evaluation
@@ -15,6 +15,7 @@ from hrleval.networks import resolve_device, torch_threads
 from hrleval.protocols import (
     Agent,
     AgentContext,
+    Columns,
     EnvBatch,
     EnvContext,
     Episode,
@@ -23,6 +24,8 @@ from hrleval.protocols import (
     Provenance,
     Reduction,
 )
+from hrleval.protocols.families import Adaptive, Remarking
+from hrleval.trees import Array
 
 E = TypeVar("E", bound=Evaluation)
 
@@ -51,17 +54,26 @@ class Session:
     metrics: Mapping[str, Reduction] = field(default_factory=dict)
     """Columns that the user asked for, beyond the environment's own."""
     retries: int = 0
+    listed: Callable[[], Iterable[Episode]] = tuple
+    """Gives the evaluation's own episodes."""
 
     def rows(
         self, episodes: Iterable[Episode], extra: Sequence[Observer] = ()
     ) -> Iterator[list[Row]]:
         """Play `episodes`, yielding after each step the rows of those that it finished."""
+        if isinstance(self.agent, Adaptive):
+            episodes = (rounds.relinked(episode, self.listed) for episode in episodes)
+            return rounds.rows(self._rows, self.agent, episodes, extra, self.env.num_slots)
+        return self._rows(episodes, extra)
+
+    def _rows(self, episodes: Iterable[Episode], extra: Sequence[Observer]) -> Iterator[list[Row]]:
         slots = self.env.num_slots
         watching: list[Observer] = [
             observers.Returns(slots),
             observers.Metrics({**self.env.metrics, **self.metrics}, slots),
             *map(observers.DrawnValues, self.perturbations),
             *([observers.OptionUse(self.agent, slots)] if self.agent.options else []),
+            *([_Remarks(self.agent)] if isinstance(self.agent, Remarking) else []),
             *hierarchy.observers(self.env, self.agent),
             *navigation.observers(self.env, self.agent),
             *extra,
@@ -70,6 +82,14 @@ class Session:
             self.env, self.agent, episodes, self.max_steps, self.perturbations, self.retries
         )
         return observers.finished_rows(transitions, watching)
+
+
+class _Remarks(Observer):
+    def __init__(self, agent: Remarking) -> None:
+        self._agent = agent
+
+    def finish(self, slots: Array) -> Columns:
+        return self._agent.remarks(slots)
 
 
 @contextmanager
@@ -99,6 +119,5 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
         for key, settings in evaluation.perturbations().items():
             place = PerturbationContext(key, name, env, agent, perturbations)
             perturbations += (settings.build(place),)
-        yield Session(
-            env, agent, perturbations, max_steps, device, evaluation.metrics, evaluation.retries
-        )
+        asked = evaluation.metrics, evaluation.retries, evaluation.episode_list
+        yield Session(env, agent, perturbations, max_steps, device, *asked)

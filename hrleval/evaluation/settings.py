@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, InstanceOf
 
 from hrleval.errors import UserError
+from hrleval.evaluation import rounds
 from hrleval.evaluation.episodes import Purpose, seeded_episodes, with_cases
 from hrleval.evaluation.observers import COLUMNS
 from hrleval.protocols import (
@@ -19,6 +20,7 @@ from hrleval.protocols import (
     Reduction,
     available_cores,
 )
+from hrleval.protocols.families import ROUND
 from hrleval.settings import Count, Index, Positive, Settings, Target, settings
 
 LABELS = ("method", "train_seed", "train_step")
@@ -170,8 +172,10 @@ class Evaluation(Settings):
         seeds, indices = self.episode_seeds, self._indices()
         listed = itertools.starmap(Episode, enumerate(seeds or ()))
         whole = listed if seeds else seeded_episodes(self.seed, self.purpose)
-        share = itertools.islice(whole, indices.start, indices.stop, indices.step)
-        return with_cases(share, self.env.cases())
+        whole = with_cases(whole, self.env.cases())
+        if ROUND in self.env.groups:
+            whole = rounds.linked(whole)
+        return itertools.islice(whole, indices.start, indices.stop, indices.step)
 
     def _indices(self) -> range:
         first, step = map(int, (self.shard or "1/1").split("/"))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from hrleval.protocols.envs import EnvSettings
-from hrleval.protocols.episodes import Episode
-from hrleval.trees import Tree
+from hrleval.protocols.episodes import Columns, Episode
+from hrleval.trees import Array, Tree
 
 Split: TypeAlias = Literal["train", "test"]
 
@@ -50,3 +50,11 @@ class Adaptive(ABC):
     @abstractmethod
     def memory(self, slot: int, last_observation: Tree) -> Any:
         """What to keep of the episode that this slot has just finished."""
+
+
+class Remarking(ABC):
+    """An agent with something to say of each episode, such as what it was aiming for."""
+
+    @abstractmethod
+    def remarks(self, slots: Array) -> Columns:
+        """Columns for the rows of the episodes that these slots have just finished."""

@@ -1,0 +1,151 @@
+"""The agent: each step it infers the task from its last transitions, and asks the transformer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from hrleval.agents.meta_dt import MetaDt
+from hrleval.agents.meta_dt.bounds import Bounds
+from hrleval.agents.meta_dt.cache import Cache
+from hrleval.agents.meta_dt.experience import Experience, prompt_scores
+from hrleval.agents.meta_dt.layers import for_acting
+from hrleval.agents.meta_dt.model import Model
+from hrleval.agents.meta_dt.transformer import Steps
+from hrleval.errors import UserError
+from hrleval.networks import infer
+from hrleval.protocols import Agent, AgentContext, Columns, Episode
+from hrleval.protocols.families import TASK, Adaptive, Remarking, Round
+from hrleval.streams import Streams
+from hrleval.trees import Array
+
+
+class MetaDtAgent(Agent, Adaptive, Remarking):
+    """It records the action that was executed and the reward that it was told."""
+
+    def __init__(self, model: Model, settings: MetaDt, context: AgentContext) -> None:
+        _check_fit(model, context)
+        self._settings, self._targets, self._device = settings, model.targets, context.device
+        self._shape, self._horizon = model.transformer.shape, model.world.shape.horizon
+        self._has_context = model.context and settings.context
+        self._bounds = Bounds(context.action_space)
+        self._world = for_acting(model.world, context.device)
+        self._transformer = for_acting(model.transformer, context.device)
+        self.observation_scale = model.transformer.scaler.std.numpy()
+
+        count, entries = context.num_slots, self._shape.states + self._shape.actions + 1
+        self._cache = Cache(self._transformer, count, context.device)
+        self._streams = Streams("policy", count)
+        self._steps = np.zeros((count, self._horizon + self._shape.steps, entries), np.float32)
+        """Each slot's episode so far, after a window of zeros."""
+        self._time = np.zeros(count, np.int64)
+        self._target, self._to_go = np.zeros((2, count))
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        self._time[slots] = 0
+        self._target[slots] = self._to_go[slots] = [self._target_for(e) for e in episodes]
+        self._streams.reset(slots, episodes)
+        self._cache.clear(slots)
+        if self._settings.prompt != "none":
+            self._prompt(slots, episodes)
+
+    @torch.inference_mode()
+    def act(self, slots: Array, observation: Array) -> Array:
+        time, states = self._time[slots, None], self._shape.states
+        if time.max() >= self._shape.steps:
+            raise UserError(
+                f"this checkpoint knows episodes of {self._shape.steps} steps; "
+                f"set max_steps={self._shape.steps}"
+            )
+        self._steps[slots, self._horizon + time[:, 0], :states] = observation
+        windows = self._steps[slots[:, None], time + np.arange(self._horizon)]
+        # The action token is the previous step's, so it has that step's time and comes first.
+        times = np.maximum(time - [0, 0, 1], 0)
+        action = self._bounds.to_unit(windows[:, -1, states:-1])
+        parts = self._to_go[slots, None], observation, action, times
+        step = Steps(*(self._tensor(part[:, None]) for part in parts))
+        tokens = self._transformer.history_tokens(step, self._context(windows)[:, None])
+        output = self._cache.advance(slots, tokens.roll(1, 1))
+        return self._bounds.from_unit(np.tanh(output.cpu().numpy()))
+
+    def observe(self, slots: Array, action: Array, reward: Array) -> None:
+        now = self._horizon + self._time[slots]
+        self._steps[slots, now, self._shape.states :] = np.column_stack([action, reward])
+        self._time[slots] += 1
+        if self._settings.count_down:
+            self._to_go[slots] -= reward
+
+    def memory(self, slot: int, last_observation: Array) -> Experience:
+        steps = self._steps[slot, self._horizon : self._horizon + self._time[slot]].copy()
+        next_states = np.vstack([steps[1:, : self._shape.states], last_observation])
+        return Experience(steps, next_states.astype(np.float32))
+
+    def remarks(self, slots: Array) -> Columns:
+        source = self._settings.target if isinstance(self._settings.target, str) else "given"
+        return {"target": self._target[slots], "target_from": np.full(len(slots), source)}
+
+    def _context(self, windows: Array) -> torch.Tensor:
+        if not self._has_context:
+            return torch.zeros(len(windows), self._shape.context, device=self._device)
+        return self._tensor(infer(self._world.context, windows, self._device))
+
+    def _target_for(self, episode: Episode) -> float:
+        target, task = self._settings.target, episode.labels.get(TASK)
+        if not isinstance(target, str):
+            return target
+        if target == "training":
+            return self._targets.training
+        if task not in self._targets.best:
+            raise UserError(
+                f"target=privileged needs data from the task itself, and '{task}' was not among "
+                "this checkpoint's; use target=training, or a number"
+            )
+        return self._targets.best[task]
+
+    @torch.inference_mode()
+    def _prompt(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        """Give a prompt to each slot that remembers a round long enough to take one from."""
+        shortest, prompts = self._horizon + self._shape.prompt_steps, {}
+        for slot, episode in zip(slots.tolist(), episodes, strict=True):
+            if not isinstance(episode, Round):
+                continue
+            if not self._shape.prompt_steps:
+                raise UserError(
+                    "this checkpoint was trained without prompts; set agent.prompt=none"
+                )
+            if pool := [memory for memory in episode.memories if len(memory.steps) >= shortest]:
+                prompts[slot] = self._choose_prompt(np.array([slot]), pool)
+        if prompts:
+            parts = zip(*prompts.values(), strict=True)
+            steps = Steps(*(self._tensor(np.stack(part)) for part in parts))
+            self._cache.prompt(np.array(list(prompts)), self._transformer.prompt_tokens(steps))
+
+    def _choose_prompt(self, slot: Array, pool: Sequence[Experience]) -> list[Array]:
+        """The parts of `Steps`, from where one of the best rounds surprised the world model."""
+        best = sorted(pool, key=lambda memory: -memory.returns)[: self._settings.candidates]
+        which, where = self._streams.uniform(slot, (2,))[0]
+        source, length = best[int(which * len(best))], self._shape.prompt_steps
+        scores = prompt_scores(self._world.review(source, self._device)[1], self._horizon, length)
+        if self._settings.prompt == "largest":
+            start = scores.argmax()
+        else:
+            start = (scores.cumsum() > where * scores.sum()).argmax()
+        times, actions = start + np.arange(length), self._bounds.to_unit(source.actions)
+        returns = source.returns_to_go[times, None]
+        return [returns, source.states[times], actions[times], times[:, None]]
+
+    def _tensor(self, array: Array) -> torch.Tensor:
+        dtype: Any = np.int64 if array.dtype.kind == "i" else np.float32
+        return torch.from_numpy(array.astype(dtype)).to(self._device)
+
+
+def _check_fit(model: Model, context: AgentContext) -> None:
+    shape, found = model.transformer.shape, (context.observation_space, context.action_space)
+    sizes = [space.shape if isinstance(space, spaces.Box) else None for space in found]
+    if sizes != [(shape.states,), (shape.actions,)]:
+        raise UserError(
+            f"this Meta-DT checkpoint observes {shape.states} numbers and acts with "
+            f"{shape.actions}, but {context.env_name} has {found[0]} and {found[1]}"
+        )

@@ -1,0 +1,146 @@
+"""Settings of Meta-DT's three stages of training."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from hrleval.learning import SacSettings
+from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
+
+Horizon = Annotated[int, Field(gt=0, le=256)]
+Depth = Annotated[int, Field(gt=0, le=64)]
+
+
+@settings
+class CollectorSac(SacSettings):
+    """SAC, with the collector's defaults."""
+
+    steps: Count = 768_000
+    num_envs: Count = 64
+    updates: Count = 8
+    batch_size: Count = 256
+    replay_size: Count = 300_000
+    discount: Share = 0.96
+    learning_rate: Positive = 1e-3
+
+
+@settings
+class DataRecipe(Settings):
+    """Where the episodes come from: a folder, or else SAC agents that are told their task."""
+
+    folder: Path | None = None
+    """Runs with `trajectories=true`, or the original's `dataset_task_<i>.pkl` files."""
+    collector: Literal["conditioned", "per_task"] = "conditioned"
+    """One SAC that observes the task, or as in the original one for each task."""
+    quality: Literal["medium", "expert", "mixed"] = "expert"
+    """`mixed` is 70% medium and 30% expert."""
+    medium_at: Share = 0.2
+    """The share of its training after which a collector counts as medium."""
+    episodes: Count = 20
+    """For each task."""
+    test_tasks: bool = True
+    """Whether test tasks are played too. Their data serves only `target=privileged`."""
+    noise: NonNegative = 0.0
+    """Gaussian noise on top of the collector's sampled action, where the bounds are ±1."""
+    detour: Share = 0.5
+    """For up to this share of an episode, the collector first acts for another task.
+
+    Those steps teach the world model, but are not imitated. Without them the actions give the task
+    away, and a clone learns to trust its own first guess instead of the rewards.
+    """
+    hidden: tuple[Count, ...] = (128, 128)
+    """Layer widths of a collector and of its critics."""
+    sac: CollectorSac = CollectorSac()
+    """The learner; its steps are those of each collector."""
+
+
+@settings
+class Fitting(Settings):
+    """AdamW on a fixed dataset."""
+
+    updates: Count = 10_000
+    """Gradient steps."""
+    batch_size: Count = 256
+    """Samples in each."""
+    learning_rate: Positive = 3e-3
+    """At its peak."""
+    warmup: Index = 100
+    """Updates over which it rises."""
+    final_learning_rate: Share = 0.02
+    """The share of it left at the end; it falls linearly."""
+    weight_decay: NonNegative = 0.0
+    """Decoupled from the gradient."""
+    max_gradient_norm: Positive = 1.0
+    """Gradients are scaled down to this."""
+
+
+@settings
+class WorldRecipe(Fitting):
+    """The context encoder, trained through a decoder that predicts the reward or the next state."""
+
+    file: Path | None = None
+    """Skips this stage: a checkpoint of ours, or the original's `context_models_best.pt`."""
+    horizon: Horizon = 4
+    """The transitions that the encoder reads. The original's files do not record theirs."""
+    embedding: Count = 32
+    """Width of an embedded state, action or reward."""
+    hidden: Count = 64
+    """Width of the GRU and of the decoder."""
+    context: Count = 16
+    """Size of the task vector."""
+
+
+@settings
+class TransformerRecipe(Fitting):
+    """The decision transformer, which imitates the data."""
+
+    updates: Count = 8_000
+    batch_size: Count = 64
+    learning_rate: Positive = 2e-3
+    weight_decay: NonNegative = 1e-4
+    max_gradient_norm: Positive = 0.25
+
+    window: Count = 6
+    """The steps that it attends to."""
+    width: Count = 64
+    """Of a token."""
+    blocks: Depth = 2
+    """Its depth."""
+    embedding: Count = 32
+    """Width of an embedded state, before the task vector is joined to it."""
+    dropout: Share = 0.0
+    """On the tokens, the attention weights and the residual branches."""
+    return_scale: Positive | None = None
+    """Returns-to-go are divided by this; by default the largest magnitude of a return."""
+    aimed_share: Share = 0.5
+    """The share of samples whose return-to-go counts down from the default target, as in a test.
+
+    The achieved return, which the others have, gives away much of the task.
+    """
+    prompt_steps: Index = 3
+    """The length of a prompt; 0 makes a zero-shot model."""
+    prompt_from: Index = 0
+    """The first update that may have prompts."""
+    prompt_share: Share = 0.3
+    """The share of the updates from there on that do. A first round has none to go by."""
+    prompt_candidates: Count = 20
+    """A prompt comes from one of this many best episodes of the same task."""
+
+
+@settings
+class Recipe(Settings):
+    """Data is collected, then the world model is trained, then the transformer."""
+
+    data: DataRecipe = DataRecipe()
+    """The first stage."""
+    world: WorldRecipe = WorldRecipe()
+    """The second."""
+    transformer: TransformerRecipe = TransformerRecipe()
+    """The third."""
+    context: bool = True
+    """`false` trains the same transformer with zeros for the task vector, as a baseline."""
+    validation_episodes: Count = 45
+    """The best of the periodic checkpoints is chosen on this many episodes of training tasks."""
+    reports: Count = 10
+    """How often each stage logs its curves and saves what it needs to resume."""
