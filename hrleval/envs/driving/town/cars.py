@@ -57,7 +57,7 @@ class Driver(Car, IDMVehicle):
 
     ACC_MAX, COMFORT_ACC_MAX, COMFORT_ACC_MIN = 6.0, 2.5, -3.0
     DISTANCE_WANTED, TIME_WANTED, DELTA = 7.0, 1.0, 4.0
-    TAU_PURSUIT, KP_HEADING, KP_LATERAL = 0.5, 5.0, 1 / 0.6
+    TAU_PURSUIT, KP_HEADING, KP_LATERAL = 0.0, 5.0, 2.5
 
     def __init__(self, road: Road, street: Way, along: float, random: np.random.Generator) -> None:
         super().__init__(street.pose_at(along))

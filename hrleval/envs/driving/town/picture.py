@@ -21,9 +21,9 @@ _FINE = 2
 _MARGIN = 10.0
 
 _BLOCK, _PAVEMENT, _ROAD, _MARKING = "#cfdcc4", "#e9e7e0", "#565c66", "#e9e7e0"
-_EGO, _CRASHED, _ROUTE, _SENSED, _UNSEEN = "#2f8cff", "#f03e3e", "#7cc0ff", "#ffb534", "#c3c8d0"
+_EGO, _CRASHED, _ROUTE, _SENSED, _UNSEEN = "#2f8cff", "#f03e3e", "#7cc0ff", "#ffb534", "#fafbfc"
 _INK, _PAPER = "#1d2430", "#ffffff"
-_VEILS = {"clear": "#ffffff00", "rain": "#2c456b48", "fog": "#f2f3f590", "snow": "#f2f8ff78"}
+_VEILS = {"clear": "#ffffff00", "rain": "#2c456b48", "fog": "#dfe2e680", "snow": "#f2f8ff60"}
 
 _HULL = np.array([2.5 - 0.6j, 2.5 + 0.6j, 2 + 1j, -2.5 + 1j, -2.5 - 1j, 2 - 1j])
 _WINDSCREEN = np.array([1.3 - 0.75j, 1.3 + 0.75j, 0.5 + 0.65j, 0.5 - 0.65j])

@@ -1,0 +1,92 @@
+"""CARLA's other road users."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import carla
+import numpy as np
+
+from hrleval.errors import UserError
+
+_SPAWN_ROUNDS = 10
+_CROSSING_SHARE = _RUNNING_SHARE = 0.3
+_WALKING_SPEED, _RUNNING_SPEED = 1.4, 2.8
+
+
+class Crowd:
+    """The vehicles and pedestrians of one episode."""
+
+    def __init__(self, client: Any, world: Any, random: np.random.Generator) -> None:
+        self._client, self._world, self._random = client, world, random
+        self._library = world.get_blueprint_library()
+        self.ids: list[int] = []
+        """Of every actor that it has spawned."""
+        self.members: list[Any] = []
+        self.controllers: list[Any] = []
+
+    def add_vehicles(
+        self, count: int, two_wheelers: bool, places: Sequence[Any], manager: Any
+    ) -> None:
+        if count > len(places):
+            raise UserError(f"vehicles={count}, but this town has room for {len(places)}")
+        manager.set_random_device_seed(self._seed())
+        manager.set_global_distance_to_leading_vehicle(2.0)
+        manager.set_hybrid_physics_mode(True)
+        manager.global_percentage_speed_difference(30.0)
+        kinds = [
+            kind
+            for kind in self._kinds("vehicle.*")
+            if two_wheelers or kind.get_attribute("number_of_wheels").as_int() == 4
+        ]
+        drive = carla.command.SetAutopilot(carla.command.FutureActor, True, manager.get_port())
+        commands = (
+            carla.command.SpawnActor(self._one_of(kinds), places[place]).then(drive)
+            for place in self._random.permutation(len(places))
+        )
+        self.members += self._spawn(count, "vehicles", commands)
+
+    def add_pedestrians(self, count: int) -> None:
+        self._world.set_pedestrians_seed(self._seed())
+        self._world.set_pedestrians_cross_factor(_CROSSING_SHARE)
+        kinds = self._kinds("walker.pedestrian.*")
+        commands = (
+            carla.command.SpawnActor(self._one_of(kinds), carla.Transform(place))
+            for place in self._on_pavements(_SPAWN_ROUNDS * count)
+        )
+        walkers = self._spawn(count, "pedestrians", commands)
+        self.members += walkers
+        mind = self._library.find("controller.ai.walker")
+        commands = (carla.command.SpawnActor(mind, carla.Transform(), each.id) for each in walkers)
+        self.controllers = self._spawn(count, "pedestrians' controllers", commands)
+        goals = self._on_pavements(_SPAWN_ROUNDS * count)
+        for controller, goal in zip(self.controllers, goals, strict=False):
+            runs = self._random.random() < _RUNNING_SHARE
+            controller.start()
+            controller.go_to_location(goal)
+            controller.set_max_speed(_RUNNING_SPEED if runs else _WALKING_SPEED)
+
+    def _spawn(self, count: int, what: str, commands: Iterator[Any]) -> list[Any]:
+        """A place may be taken, so those that fail are made up for, in a few rounds at most."""
+        ids: list[int] = []
+        for _ in range(_SPAWN_ROUNDS):
+            if batch := list(itertools.islice(commands, count - len(ids))):
+                answers = self._client.apply_batch_sync(batch, True)
+                ids += [answer.actor_id for answer in answers if not answer.error]
+        self.ids += ids
+        if len(ids) < count:
+            raise RuntimeError(f"only {len(ids)} of {count} {what} could be spawned")
+        return list(self._world.get_actors(ids)) if ids else []
+
+    def _on_pavements(self, attempts: int) -> Iterable[Any]:
+        places = (self._world.get_random_location_from_navigation() for _ in range(attempts))
+        return (place for place in places if place is not None)
+
+    def _kinds(self, pattern: str) -> list[Any]:
+        return sorted(self._library.filter(pattern), key=lambda kind: kind.id)
+
+    def _one_of(self, kinds: Sequence[Any]) -> Any:
+        return kinds[self._random.integers(len(kinds))]
+
+    def _seed(self) -> int:
+        return int(self._random.integers(2**31))
