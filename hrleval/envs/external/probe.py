@@ -96,7 +96,7 @@ class Profile:
         return workers if workers > 1 or self.step_seconds >= _SLOW_STEP_SECONDS else 0
 
     def most_slots(self, workers: int) -> float:
-        """Past this, more slots only leave one worker with several episodes when others are done."""
+        """More would only leave a worker with several episodes to finish when others are done."""
         if not self.step_seconds:
             return math.inf
         return workers * math.ceil(workers * _AMPLE_SHARE_SECONDS / self.step_seconds)

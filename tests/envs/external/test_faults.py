@@ -1,16 +1,28 @@
+import itertools
+import os
 import subprocess
 import sys
 import threading
-import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
+import hrleval
 from hrleval import UserError
+from hrleval.agents.random import Random
 from hrleval.envs.external import Gym
+from hrleval.envs.external.own import batch_of
+from hrleval.envs.external.probe import Profile
+from hrleval.evaluation.loop import play
+from hrleval.evaluation.observers import finished_rows
+from hrleval.protocols import Episode
+from tests.envs.external.flaky import Flaky, is_gone, noted, wait_for
 from tests.envs.external.toy_envs import Walk, context, rows, start, toy
+from tests.toys import ConstantAgent
 
 ROOT = Path(__file__).parents[3]
 
@@ -21,20 +33,6 @@ def script(folder, text):
     return subprocess.Popen(
         [sys.executable, "script.py"], cwd=folder, stdout=subprocess.PIPE, text=True
     )
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(
@@ -48,7 +46,7 @@ def is_gone(pid):
     ],
 )
 def test_a_fault_costs_its_own_episode_and_the_slot_plays_on(fault, workers, cause):
-    played = rows(toy(workers=workers, fault=fault, on=[2, 3]), num_envs=2)
+    played = rows(toy(workers=workers, fault=fault, on=[2, 3]), num_envs=2, retries=0)
     failed = played["outcome"] == "error"
     assert played["seed"][failed].tolist() == [2, 3]
     assert played["error"][failed].str.startswith(cause).all()
@@ -62,7 +60,68 @@ def test_a_dead_worker_takes_only_its_own_slots_with_it():
     second = batch.step(slots[1:], np.zeros((3, 1)))
     batch.close()
     assert (list(first.errors), list(second.errors)) == ([0], [2])
+    assert (first.bystanders, second.bystanders) == ([], [2])
     assert second.observation[:, 1].tolist() == [2, 0, 1]
+
+
+def flaky_rows(folder, *faults, workers, **settings):
+    env = Flaky(folder=str(folder), faults=faults, workers=workers)
+    settings = {"episode_seeds": range(4), "num_envs": 3, "step_timeout": 1} | settings
+    return hrleval.evaluate(Random(), env, progress=False, **settings).episodes
+
+
+@pytest.mark.parametrize(
+    ("fault", "workers", "slots", "cause"),
+    [
+        ("1 0 abnormal", 0, 3, "flagged as abnormal"),
+        ("1 2 abnormal", 0, 3, "flagged as abnormal"),
+        ("1 2 infinite", 0, 3, "non-finite observation"),
+        ("1 2 sleep", 0, 1, "the simulator hung for over 1 s"),
+        ("1 0 hang", 1, 1, "the simulator hung for over 1 s"),
+        ("1 2 hang", 1, 3, "the simulator hung for over 1 s"),
+        ("1 2 die", 1, 3, "the worker died (signal 9: Killed"),
+    ],
+)
+def test_only_the_guilty_episode_uses_up_an_attempt(tmp_path, fault, workers, slots, cause):
+    undisturbed = flaky_rows(tmp_path, workers=0)
+    played = flaky_rows(tmp_path, fault, workers=workers, num_envs=slots, retries=0)
+    assert played["error"][1].startswith(cause)
+    assert played.drop(index=1, columns="error").equals(undisturbed.drop(index=1))
+    assert all(is_gone(pid) for pid in noted(tmp_path, "processes") if pid != os.getpid())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_instance_that_hangs_as_it_is_made_is_replaced_too(tmp_path, workers):
+    played = flaky_rows(tmp_path, "1 1 jam", workers=workers)
+    assert not (tmp_path / "jam").exists()
+    assert played.equals(flaky_rows(tmp_path, workers=0))
+
+
+def test_an_environment_that_hangs_from_the_first_is_refused(tmp_path):
+    (tmp_path / "jam").touch()
+    with pytest.raises(UserError, match="cannot make the environment: the simulator hung"):
+        flaky_rows(tmp_path, workers=1)
+
+
+def test_slow_slots_that_together_pass_the_time_limit_have_not_hung():
+    make = partial(Walk, length=1, pause=0.2)
+    with closing(batch_of(make, context(8, step_timeout=1), metrics={}, workers=0)) as batch:
+        assert not batch.step(start(batch, *range(8))[0], np.zeros((8, 1))).errors
+
+
+def test_a_staggered_worker_plays_on_while_the_other_is_stuck(tmp_path):
+    batch = Flaky(folder=str(tmp_path), faults=("0 1 sleep",)).build(context(2))
+    agent, episodes = ConstantAgent(1, (1,)), [Episode(i, i) for i in range(9)]
+    with closing(batch):
+        steps = finished_rows(play(batch, agent, episodes, 9, staggered=True), [])
+        finished = itertools.islice(itertools.chain.from_iterable(steps), 8)
+        assert [row["seed"] for row in finished] == list(range(1, 9))
+
+
+@pytest.mark.parametrize(("step_seconds", "size"), [(0.1, 1), (0.002, 2), (1e-5, 4), (0, 4)])
+def test_a_slow_simulator_gives_no_worker_a_tail_of_episodes(step_seconds, size):
+    profile = Profile("", None, None, None, 30.0, step_seconds=step_seconds)
+    assert min(profile.most_slots(workers=2), 8) == 2 * size
 
 
 def test_a_mujoco_divergence_is_an_error_and_leaves_no_log(tmp_path, monkeypatch):
