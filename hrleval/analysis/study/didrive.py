@@ -40,7 +40,7 @@ def load_result_files(paths: Sequence[Path]) -> tuple[list[Result], list[str]]:
         except (UserError, OSError) as error:
             notes.append(f"Skipped a file that is not DI-drive's results: {error}")
     folders = grouped(tables, lambda path: path.absolute().parent)
-    above = os.path.commonpath([folder.parent for folder in folders] or ["/"])
+    above = os.path.commonpath([folder.parent for folder in folders] or [Path.cwd()])
     results = []
     for folder, files in folders.items():
         suites = sorted({_named(path)[0] for path in files})

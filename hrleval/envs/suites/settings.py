@@ -169,7 +169,8 @@ def _product(written: Options) -> Suite:
         _check_size(name, len(routes) * len(axes[key]))
         return [{**route, key: value} for route, value in crossed(routes, axes[key])]
 
-    return Suite(name, fields, reduce(times, axes, [{}]), weathers)
+    nothing: list[Options] = [{}]
+    return Suite(name, fields, reduce(times, axes, nothing), weathers)
 
 
 def _check_size(name: str, size: int) -> None:
