@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from hrleval.agents.unreal.encoders import FAMILIES
+from hrleval.agents.unreal.encoders import FAMILIES, SIDE
 from hrleval.agents.unreal.recipe import MAX_SIZE, Design, Size
 from hrleval.settings import settings
 
@@ -15,6 +15,8 @@ REWARD_FRAMES = 3
 """Reward prediction sees this many frames, the last being the one that the action is chosen on."""
 _CONTROL_SHAPE = (32, 9, 9)
 _FORGET_BIAS = 1.0
+_LEAST_SPREAD = 8.0
+"""Out of 255."""
 
 
 @settings
@@ -63,6 +65,9 @@ class Memoryless(nn.Module):
 class UnrealNetwork(nn.Module):
     """`features` are the encoder's output, flat; a `state` starts with the core's output."""
 
+    image_shift: Tensor
+    image_scale: Tensor
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = spec = architecture
@@ -70,6 +75,8 @@ class UnrealNetwork(nn.Module):
         self._shape, self.feature_size = family.shape, math.prod(family.shape)
         self.state_size = 2 * hidden if spec.lstm else hidden
 
+        self.register_buffer("image_shift", torch.zeros(SIDE, SIDE, spec.channels))
+        self.register_buffer("image_scale", torch.tensor(1 / 255))
         self.encoder = family.encoder(spec.channels)
         self.embedding = nn.Linear(self.feature_size, hidden)
         self.core = (Lstm if spec.lstm else Memoryless)(hidden + spec.context, hidden)
@@ -86,8 +93,21 @@ class UnrealNetwork(nn.Module):
 
     def encode(self, images: Tensor) -> Tensor:
         """Features from bytes (n, 84, 84, channels)."""
-        maps = self.encoder(images.permute(0, 3, 1, 2).float().div_(255))
-        return maps.permute(0, 2, 3, 1).flatten(1)
+        scaled = images.float().sub_(self.image_shift).mul_(self.image_scale)
+        return self.encoder(scaled.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+
+    def initialise_for_relu(self) -> None:
+        """Keep the image's signal at its size up to the core (He et al., 2015)."""
+        for layer in (*self.encoder.modules(), self.embedding, self.core.from_input):
+            if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+                nn.init.zeros_(layer.bias)
+
+    def standardise(self, images: Tensor) -> None:
+        """From now on, take away these images' mean and divide by their spread, if they differ."""
+        if spread := (images - (mean := images.float().mean(dim=0))).std().item():
+            self.image_shift.copy_(mean)
+            self.image_scale.fill_(1 / max(spread, _LEAST_SPREAD))
 
     def project(self, features: Tensor, context: Tensor) -> Tensor:
         """What the core takes, besides its state."""
@@ -108,7 +128,9 @@ class UnrealNetwork(nn.Module):
 
     def control_q(self, control_features: Tensor) -> Tensor:
         """Duelling Q-values (n, action, 20, 20) for the change of each cell of the image."""
-        both = self.control(_as_maps(control_features, _CONTROL_SHAPE)).float().relu()
+        both = self.control(_as_maps(control_features, _CONTROL_SHAPE)).float()
+        # A ReLU that lets gradients through: where most cells never change, a true one soon dies.
+        both = both - both.detach().clamp(max=0)
         value, advantage = both[:, :1], both[:, 1:]
         return value + advantage - advantage.mean(dim=1, keepdim=True)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hrleval.errors import UserError
-from hrleval.settings import Count, NonNegative, Positive, Settings, Share, settings
+from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
 
 MAX_SIZE = 4096
 Size = Annotated[int, Field(gt=0, le=MAX_SIZE)]
@@ -29,8 +29,8 @@ class Design(Settings):
     """What feeds a head that learns each pixel's class."""
     reward_scale: Positive = 1.0
     """Rewards are multiplied by this and then clipped, for the input and for every loss alike."""
-    reward_clip: Positive | None = 1.0
-    """The largest size of a scaled reward. Reported returns are always the environment's own."""
+    reward_clip: tuple[Annotated[float, Field(le=0)], NonNegative] | None = (-1.0, 1.0)
+    """The range of a scaled reward. Reported returns are always the environment's own."""
 
 
 @settings
@@ -47,6 +47,12 @@ class Recipe(Design):
     """Per step."""
     entropy_weight: NonNegative = 0.01
     """Of the entropy bonus."""
+    final_entropy_weight: Share = 1.0
+    """The share of that weight left at the end; it falls linearly."""
+    initialisation: Literal["he", "uniform"] = "he"
+    """`uniform` is the original's, within 1 over the root of a layer's inputs; it starts slowly."""
+    standardise: bool = True
+    """Centre and scale images as in the first rollout, where the original keeps them in [0, 1]."""
     value_replay: bool = True
     """Learn values from replay too."""
     pixel_control_weight: NonNegative = 0.05
@@ -77,8 +83,8 @@ class Recipe(Design):
     """Run hidden layers in bfloat16: faster where the processor has it, far slower where not."""
     reports: Count = 10
     """How often curves are logged and a checkpoint is judged."""
-    validation_episodes: Count = 32
-    """The best of those checkpoints is chosen on this many episodes kept for that alone."""
+    validation_episodes: Index = 32
+    """The best of those checkpoints is chosen on this many episodes; 0 keeps the last."""
 
     def __post_init__(self) -> None:
         if self.replay_size < (least := self.num_envs * max(self.rollout, self.replay_steps)):

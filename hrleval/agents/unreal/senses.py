@@ -54,8 +54,8 @@ class Senses:
         self._last[slots, -1] = self.felt(reward)
 
     def felt(self, reward: Array) -> Array:
-        limit = self._spec.reward_clip or np.inf
-        return np.clip(reward * self._spec.reward_scale, -limit, limit).astype(np.float32)
+        low, high = self._spec.reward_clip or (-np.inf, np.inf)
+        return np.clip(reward * self._spec.reward_scale, low, high).astype(np.float32)
 
     def read(self, slots: Array, observation: Tree) -> tuple[Array, Array]:
         """The images, and the context: last action, last reward and objective."""

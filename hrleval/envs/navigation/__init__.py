@@ -10,7 +10,7 @@ from hrleval.envs.navigation import schedules
 from hrleval.envs.navigation.scenarios import SCENARIOS, Scenario, TaskName
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError, missing_extra
-from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
+from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings, available_cores
 from hrleval.settings import settings
 
 
@@ -73,11 +73,7 @@ class Vizdoom(EnvSettings):
     @property
     def preferred_slots(self) -> int:
         """Few, as each slot has to start an engine."""
-        return 16
-
-    @property
-    def overlaps(self) -> bool:
-        return True
+        return min(8 * available_cores(), 64)
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -91,9 +87,9 @@ class Vizdoom(EnvSettings):
     def build(self, context: EnvContext) -> EnvBatch:
         if importlib.util.find_spec("vizdoom") is None:
             raise missing_extra("env=vizdoom", "vizdoom")
-        from hrleval.envs.navigation.doom_batch import DoomBatch
+        from hrleval.envs.navigation.doom import doom_batch
 
-        return DoomBatch(self, context)
+        return doom_batch(self.task, context)
 
 
 def register() -> None:

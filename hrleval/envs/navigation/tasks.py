@@ -25,6 +25,7 @@ class Task(ABC):
     objective_space: spaces.Box | None = None
     options: tuple[str, ...] = ()
     """The reset options that it takes."""
+    has_destination = False
     shortest_path = np.nan
 
     def __init__(self, engine: Engine) -> None:
@@ -59,6 +60,8 @@ class HealthGathering(Task):
 
 
 class MyWayHome(Task):
+    has_destination = True
+
     def reset(self, seed: int, options: Mapping[str, Any]) -> None:
         super().reset(seed, options)
         self.shortest_path = float(Paths(floor_plan.ARMOUR).length_from(self.position))
@@ -71,6 +74,7 @@ class _ToAGoal(Task):
     """Pays the metres gained along the shortest path, less the seconds spent, over 50."""
 
     options = ("start", "goal")
+    has_destination = True
     name: TaskName
     _goal: Array
     """A box."""

@@ -66,9 +66,11 @@ class Actors(Learner):
         recipe = self._recipe
         if self._history.added % recipe.rollout:
             return
+        if recipe.standardise and not self._network.image_shift.any():
+            self._network.standardise(self._history.latest(recipe.rollout).image.flatten(0, 1))
         self._network.train()
         with self._precision():
-            terms = self._on_policy() | self._from_replay()
+            terms = self._on_policy(progress) | self._from_replay()
         self._network.eval()
         self._optimiser.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
@@ -94,12 +96,13 @@ class Actors(Learner):
         if self._recipe.segmentation != "none":
             self._masks.append(transition.info["mask"])
 
-    def _on_policy(self) -> dict[str, Tensor]:
+    def _on_policy(self, progress: float) -> dict[str, Tensor]:
         recipe = self._recipe
         run = Unrolled(self._network, self._history.latest(recipe.rollout), self._first_state)
         logits, value = map(run.by_time, self._network.logits_and_value(run.states))
         target = run.returns(run.steps.reward, self._value, recipe.discount)
-        terms = losses.actor_critic(logits, value, run.steps.action, target, recipe.entropy_weight)
+        entropy_weight = recipe.entropy_weight * (1 - (1 - recipe.final_entropy_weight) * progress)
+        terms = losses.actor_critic(logits, value, run.steps.action, target, entropy_weight)
         return terms | ({"segmentation": self._segmentation(run)} if self._masks else {})
 
     def _segmentation(self, run: Unrolled) -> Tensor:
@@ -121,17 +124,7 @@ class Actors(Learner):
         recipe, network, terms = self._recipe, self._network, {}
         has_runs = self._history.added >= recipe.replay_steps
         if recipe.pixel_control and has_runs:
-            run = self._replayed()
-            change = losses.pixel_change(run.steps.image, run.steps.next_image)
-            target = run.returns(
-                change, lambda s: self._q(s).amax(1), recipe.pixel_control_discount
-            )
-            terms["pixel_control"] = losses.pixel_control(
-                run.by_time(self._q(run.states)),
-                run.steps.action,
-                target,
-                recipe.pixel_control_weight,
-            )
+            terms["pixel_control"] = self._pixel_control(self._replayed())
         if recipe.value_replay and has_runs:
             run = self._replayed()
             target = run.returns(run.steps.reward, self._value, recipe.discount)
@@ -146,6 +139,14 @@ class Actors(Learner):
                 network.reward_logits(features), reward
             )
         return terms
+
+    def _pixel_control(self, run: Unrolled) -> Tensor:
+        recipe, steps = self._recipe, run.steps
+        # Before the target: autocast keeps a weight's first cast, even one that has no gradient.
+        q = run.by_time(self._q(run.states))
+        change = losses.pixel_change(steps.image, steps.next_image)
+        target = run.returns(change, lambda s: self._q(s).amax(1), recipe.pixel_control_discount)
+        return losses.pixel_control(q, steps.action, target, recipe.pixel_control_weight)
 
     def _replayed(self) -> Unrolled:
         recipe = self._recipe

@@ -43,6 +43,8 @@ def train(settings: Unreal, job: TrainingJob) -> Path:
     path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
     with learner.seeded_weights(job.train_seed, METHOD) as generator:
         network = UnrealNetwork(architecture)
+        if recipe.initialisation == "he":
+            network.initialise_for_relu()
     labels = {"env": job.env.name, "train_seed": job.train_seed, "training": to_config(recipe)}
     best = BestCheckpoint(Unreal(), job, path, episodes=recipe.validation_episodes)
     keep = {"best": best.evaluator}
