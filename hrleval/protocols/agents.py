@@ -1,16 +1,26 @@
 """What the loop asks of an agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from gymnasium import Space
 
+from hrleval.errors import UserError
 from hrleval.protocols.episodes import Columns, Episode
 from hrleval.settings import Part
 from hrleval.trees import Array, Tree
+
+Tap: TypeAlias = Literal[
+    "high.observation", "high.option", "high.goal", "low.observation", "low.goal"
+]
+"""A signal inside a hierarchical agent: what a level sees, and what the high level decides.
+
+`high.option` is a preference (n, options), of which -inf rules one out. `high.goal` is the goal as
+it is set at a decision, and `low.goal` the same as the low level reads it at each step.
+"""
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,38 @@ class AgentContext:
     """Whether files that can run code may be loaded."""
 
 
+class Taps:
+    """Where perturbations reach inside an agent, which passes each offered signal through here."""
+
+    def __init__(self, *offered: Tap, observation_space: Space[Any] | None = None) -> None:
+        self.offered = offered
+        self.observation_space = observation_space
+        """What the levels observe, if the agent has rearranged the environment's observation."""
+        self._changes: dict[Tap, list[Callable[[Array, Tree], Tree]]] = {}
+
+    def __call__(self, tap: Tap, slots: Array, signal: Tree) -> Tree:
+        """The signal to go on with: the very same object, unless a perturbation is attached."""
+        for change in self._changes.get(tap, ()):
+            signal = change(slots, signal)
+        return signal
+
+    def require(self, tap: Tap) -> None:
+        if tap not in self.offered:
+            has = f"only {', '.join(self.offered)}" if self.offered else "no levels to reach into"
+            raise UserError(
+                f"this intervention needs an agent whose `taps` offer {tap}, as agent=hsd3's do; "
+                f"this one has {has}"
+            )
+
+    def attach(self, tap: Tap, change: Callable[[Array, Tree], Tree]) -> None:
+        self.require(tap)
+        self._changes.setdefault(tap, []).append(change)
+
+    def clear(self) -> None:
+        """Detach everything, for an agent that outlives an evaluation."""
+        self._changes.clear()
+
+
 class Agent(ABC):
     """Acts on a batch, and owns its memory, preprocessing and random streams per slot."""
 
@@ -51,6 +93,12 @@ class Agent(ABC):
     """Names for the values of the `option` diagnostic."""
     features: Sequence[str] = ()
     """Names for the columns of the `goal` and `achieved` diagnostics."""
+    relative_features: Sequence[str] = ()
+    """Those whose goal is a displacement. Reports show them from their value at the decision."""
+    angular_features: Sequence[str] = ()
+    """Those that are angles, whose differences wrap around."""
+    taps: Taps = Taps()
+    """The signals that interventions may change. An agent that offers any makes its own."""
     observation_scale: Tree | None = None
     """What the agent's normaliser divides each entry of the observation by, if it has one."""
 
@@ -66,9 +114,13 @@ class Agent(ABC):
     def diagnostics(self, slots: Array) -> Columns:
         """What lay behind the last actions.
 
-        Observers understand `option`, `decided`, `goal`, `achieved`, `value`, `policy` (a chance
-        for each action), `pixel_control` (n, height, width), `reward_prediction` (the chances of
-        zero, positive and negative) and `segmentation` (a class for each pixel).
+        Of a hierarchy, observers understand `option`; `decided`, whether the high level acted in
+        this step; and in raw units (n, features), `goal`, which is NaN where a feature is free, and
+        `achieved`, the features in the observation that was acted on.
+
+        They also understand `value`, `policy` (a chance for each action), `pixel_control` (n,
+        height, width), `reward_prediction` (the chances of zero, positive and negative) and
+        `segmentation` (a class for each pixel).
         """
         return {}
 

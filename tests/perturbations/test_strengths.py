@@ -52,7 +52,9 @@ def bits(*settings, **options):
 
 
 def test_every_choice_is_covered_here():
-    assert {path.stem for path in (CONF / "perturbation").iterdir()} == {"none", *CASES}
+    in_test_levels = {"level_noise", "goal_noise", "option_forbid", "option_force"}
+    choices = {path.stem for path in (CONF / "perturbation").iterdir()}
+    assert choices - in_test_levels == {"none", *CASES}
 
 
 @each_kind

@@ -50,8 +50,11 @@ class Interface:
 
     def target(self, subset: Array, goal: Array, features: Array) -> Array:
         """The raw values that a decision made at `features` aims for, until the next one."""
-        wanted = self._half_width * (goal * self.goal_mask[subset])[:, : len(self.ids)]
-        return wanted + self._centre + features * self.relative
+        return self.in_raw_units(subset, goal) + self._centre + features * self.relative
+
+    def in_raw_units(self, subset: Array, change: Array) -> Array:
+        """How far a change of the normalised goal moves the target."""
+        return self._half_width * (change * self.goal_mask[subset])[:, : len(self.ids)]
 
     def remaining(self, subset: Array, target: Array, features: Array) -> Array:
         """The displacement still to go, in raw units; zero outside the subset."""

@@ -1,0 +1,3 @@
+_target_: hrleval.perturbations.levels.GoalNoise
+high: 0.1
+low: 0.1

@@ -1,0 +1,188 @@
+"""Interventions inside a hierarchical agent, through the `taps` that it offers."""
+
+import dataclasses
+import fnmatch
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from gymnasium import Space
+
+from hrleval.errors import UserError, unknown
+from hrleval.perturbations.channels import Channel, Entries
+from hrleval.perturbations.noise import ObservationNoise
+from hrleval.perturbations.signals import Running
+from hrleval.perturbations.strengths import Adjustable, Amount, Fraction
+from hrleval.protocols import EnvSettings, Episode, Perturbation, PerturbationContext
+from hrleval.protocols.agents import Tap
+from hrleval.settings import NonNegative, settings
+from hrleval.streams import Streams
+from hrleval.trees import Array, Tree
+
+
+@settings
+class NoiseByLevel(Adjustable, ABC):
+    """Gaussian noise on one kind of signal, with a strength for each level."""
+
+    taps: ClassVar[Mapping[str, Tap]]
+    """The signal at each level."""
+
+    high: Amount = 0.1
+    """The standard deviation at the high level, drawn at each decision."""
+    low: Amount = 0.1
+    """The standard deviation at the low level, drawn at each step."""
+
+    @abstractmethod
+    def noise(self, context: PerturbationContext) -> Perturbation:
+        """One level's noise: its `observation` changes the signal, by each episode's `std`."""
+
+    def build(self, context: PerturbationContext) -> Perturbation:
+        return _Levels(self, context)
+
+
+@settings
+class LevelNoise(NoiseByLevel):
+    """Adds noise to what one level observes, while the other sees the truth."""
+
+    taps = {"high": "high.observation", "low": "low.observation"}  # noqa: RUF012
+
+    units: Literal["raw", "reference", "agent"] = "raw"
+    """As for `obs_noise`."""
+    reference: tuple[NonNegative, ...] | dict[str, tuple[NonNegative, ...]] | None = None
+    """As for `obs_noise`."""
+    entries: Entries | None = None
+    """As for `obs_noise`."""
+
+    def for_env(self, env: EnvSettings) -> Self:
+        return dataclasses.replace(self, reference=self._plain().for_env(env).reference)
+
+    def noise(self, context: PerturbationContext) -> Perturbation:
+        return self._plain(context.agent.taps.observation_space).build(context)
+
+    def _plain(self, space: Space[Any] | None = None) -> ObservationNoise:
+        return _NoiseIn(
+            space=space, units=self.units, reference=self.reference, entries=self.entries
+        )
+
+
+@settings
+class _NoiseIn(ObservationNoise):
+    space: Any
+    """Stands in for the environment's observation space, unless it is `None`."""
+
+    def channels(self, space: Space[Any]) -> list[Channel]:
+        return super().channels(space if self.space is None else self.space)
+
+
+@settings
+class GoalNoise(NoiseByLevel):
+    """Adds noise to the goal as it is set or as it is read. HSD-3's goals span -1 to 1."""
+
+    taps = {"high": "high.goal", "low": "low.goal"}  # noqa: RUF012
+
+    def noise(self, context: PerturbationContext) -> Perturbation:
+        return _Jitter(ObservationNoise(), context)
+
+
+class _Levels(Perturbation):
+    """A level that the agent lacks is refused only if it is to get noise."""
+
+    def __init__(self, settings: NoiseByLevel, context: PerturbationContext) -> None:
+        self._settings, self._key, self._taps = settings, context.key, context.agent.taps
+        self._noises = {}
+        for level, tap in settings.taps.items():
+            noise = settings.noise(dataclasses.replace(context, key=f"{context.key}.{level}"))
+            if getattr(settings, level) or tap in self._taps.offered:
+                self._taps.attach(tap, noise.observation)
+            self._noises[level] = noise
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        own = [self._settings.set_by(episode, self._key) for episode in episodes]
+        for level, noise in self._noises.items():
+            stds = [strengths.get(level, getattr(self._settings, level)) for strengths in own]
+            if any(stds):
+                self._taps.require(self._settings.taps[level])
+            at_level = [
+                dataclasses.replace(episode, parameters={f"{self._key}.{level}.std": std})
+                for episode, std in zip(episodes, stds, strict=True)
+            ]
+            noise.reset(slots, at_level)
+
+
+class _Drawing(Running):
+    def __init__(self, settings: Adjustable, context: PerturbationContext) -> None:
+        super().__init__(settings, context)
+        self.streams = Streams(context.key, context.env.num_slots)
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        super().reset(slots, episodes)
+        self.streams.reset(slots, episodes)
+
+
+class _Jitter(_Drawing):
+    def observation(self, slots: Array, observation: Tree) -> Tree:
+        noise = self.streams.normal(slots, observation.shape[1:])
+        return observation + (self.strength[slots] * noise.T).T.astype(observation.dtype)
+
+
+@settings
+class OptionRule(Adjustable, ABC):
+    """Narrows the high level's choice. Among what is left, it chooses as it would have."""
+
+    options: Entries | None = None
+    """Names, or patterns such as `*3+4*`. A name with a comma needs quotes: `"['0,1']"`."""
+    p: Fraction = 1.0
+    """The chance that the rule holds at a decision."""
+
+    @abstractmethod
+    def allowed(self, named: Array) -> Array:
+        """Which options may be chosen, given which are named."""
+
+    def build(self, context: PerturbationContext) -> Perturbation:
+        context.agent.taps.require("high.option")
+        allowed = self.allowed(self._named(context.agent.options))
+        if not allowed.any():
+            raise UserError(f"{context.key}.options forbids all {len(allowed)} options; leave one")
+        rule = _Narrowing(self, context, allowed)
+        context.agent.taps.attach("high.option", rule.narrow)
+        return rule
+
+    def _named(self, known: Sequence[str]) -> Array:
+        if self.options is None:
+            raise UserError(f"options must be set, to some of: {' '.join(known)}")
+        named: set[str] = set()
+        for pattern in self.options:
+            if not (matches := [pattern] if pattern in known else fnmatch.filter(known, pattern)):
+                raise unknown("option", pattern, known)
+            named.update(matches)
+        return np.array([name in named for name in known])
+
+
+@settings
+class OptionForbid(OptionRule):
+    """The high level may not choose these options."""
+
+    def allowed(self, named: Array) -> Array:
+        return ~named
+
+
+@settings
+class OptionForce(OptionRule):
+    """The high level must choose one of these options."""
+
+    def allowed(self, named: Array) -> Array:
+        return named
+
+
+class _Narrowing(_Drawing):
+    def __init__(self, settings: OptionRule, context: PerturbationContext, allowed: Array) -> None:
+        super().__init__(settings, context)
+        self._allowed = allowed
+        rules = [rule for rule in context.earlier if isinstance(rule, _Narrowing)]
+        if not np.all([rule._allowed for rule in (*rules, self)], axis=0).any():
+            raise UserError(f"{context.key} and the rules before it leave no option to choose")
+
+    def narrow(self, slots: Array, preferences: Array) -> Array:
+        holds = self.streams.uniform(slots) < self.strength[slots]
+        return np.where(holds[:, None] & ~self._allowed, -np.inf, preferences)
