@@ -33,6 +33,10 @@ class TaskFamily(EnvSettings, ABC):
     def label(self, task: Sequence[float]) -> str:
         """A task's name, which follows from its numbers alone."""
 
+    def shaping(self, observation: Array) -> Array | float:
+        """Added to the reward of those who learn to collect data, and never to the data."""
+        return 0.0
+
 
 @dataclass(frozen=True, slots=True)
 class Round(Episode):

@@ -16,13 +16,14 @@ Depth = Annotated[int, Field(gt=0, le=64)]
 class CollectorSac(SacSettings):
     """SAC, with the collector's defaults."""
 
-    steps: Count = 768_000
+    steps: Count = 256_000
     num_envs: Count = 64
-    updates: Count = 8
+    updates: Count = 4
     batch_size: Count = 256
-    replay_size: Count = 300_000
+    replay_size: Count = 200_000
     discount: Share = 0.96
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 1.5e-3
+    final_learning_rate: Share = 0.3
 
 
 @settings

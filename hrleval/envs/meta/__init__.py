@@ -61,10 +61,19 @@ class Running(Family, ABC):
 
 
 @settings
-class CheetahVel(Running):
+class _Cheetah(Running, ABC):
+    robot, drifting = "HalfCheetah-v5", (17, 18)
+
+    def shaping(self, observation: Array) -> Array:
+        """A cost on pitching over, without which SAC settles for sliding along on its back."""
+        return -3 * np.clip(np.abs(observation[:, 1]) - 0.4, 0, 1)
+
+
+@settings
+class CheetahVel(_Cheetah):
     """Hold a speed of 0.075 to 3 m/s."""
 
-    robot, noun, drifting = "HalfCheetah-v5", "speed", (17, 18)
+    noun = "speed"
 
     def draw(self, random: np.random.Generator, count: int) -> Array:
         return random.uniform(0.075, 3, (count, 1))
@@ -74,10 +83,10 @@ class CheetahVel(Running):
 
 
 @settings
-class CheetahDir(Running):
+class CheetahDir(_Cheetah):
     """Run forwards or backwards. With only two tasks, the test split repeats the training one."""
 
-    robot, noun, drifting = "HalfCheetah-v5", "direction", (17, 18)
+    noun = "direction"
 
     train_tasks: Tasks = 2
     test_tasks: Tasks = 2

@@ -79,7 +79,10 @@ class Family(TaskFamily, ABC):
 
     @property
     def groups(self) -> tuple[str, ...]:
-        return (ROUND, TASK) if self.rounds > 1 else (TASK,)
+        """A task that is played only once is no group: its row says it all."""
+        if self.rounds > 1:
+            return ROUND, TASK
+        return (TASK,) if self.repeats > 1 else ()
 
     def cases(self) -> Sequence[Case]:
         rounds = [{ROUND: i} for i in range(self.rounds)] if self.rounds > 1 else [{}]

@@ -22,7 +22,8 @@ from hrleval.trees import Array
 class Told(EnvBatch):
     """A family's batch with the task at the end of each observation, and actions in [-1, 1]."""
 
-    def __init__(self, world: EnvBatch, task_size: int) -> None:
+    def __init__(self, world: EnvBatch, family: TaskFamily, task_size: int) -> None:
+        self._shaping = family.shaping
         self._world, self._bounds = world, Bounds(world.action_space)
         self.num_slots, self.max_steps, self.fps = world.num_slots, world.max_steps, world.fps
         size = spaces.flatdim(world.observation_space) + task_size
@@ -37,20 +38,21 @@ class Told(EnvBatch):
     def step(self, slots: Array, action: Array) -> Step:
         step = self._world.step(slots, self._bounds.from_unit(action))
         observation = np.hstack([step.observation, self._tasks[slots]])
-        return Step(observation, step.reward, step.terminated, errors=step.errors)
+        reward = step.reward + self._shaping(step.observation)
+        return Step(observation, reward, step.terminated, errors=step.errors)
 
 
 def train_expert(
     family: TaskFamily, cases: Sequence[Case], recipe: Recipe, job: TrainingJob, stage: str
 ) -> tuple[dict[str, Network], int]:
     """One SAC on these tasks: its `medium` and `expert` actors, and the steps that it took."""
-    data, tasks = recipe.data, np.array([case.options[TASK] for case in cases])
+    data = recipe.data
     medium_steps = max(math.ceil(data.medium_at * data.sac.steps), 1)
     steps = medium_steps if data.quality == "medium" else data.sac.steps
     with closing(family.build(EnvContext(data.sac.num_envs, job.threads))) as world:
-        env = Told(world, tasks.shape[1])
+        env = Told(world, family, len(cases[0].options[TASK]))
         with learner.seeded_weights(job.train_seed, stage) as generator:
-            actor = Network(_architecture(env, tasks, family.drifting, data.hidden))
+            actor = Network(_architecture(env, cases, family.drifting, data.hidden))
             sac = Sac(actor, data.sac, generator, job.device)
         medium, taken = copy.deepcopy(actor), {"medium": 0, "all": 0}
         keep = {"medium": medium, "taken": taken}
@@ -66,16 +68,21 @@ def train_expert(
 
 
 def _architecture(
-    env: Told, tasks: Array, drifting: Sequence[int], hidden: tuple[int, ...]
+    env: Told, cases: Sequence[Case], drifting: Sequence[int], hidden: tuple[int, ...]
 ) -> Architecture:
-    """It reads the raw state, and those numbers of the task that vary, standardised."""
-    size = spaces.flatdim(env.observation_space)
-    states = size - tasks.shape[1]
-    selection = [Input(index=i) for i in range(states) if i not in drifting]
-    selection += [
+    """It reads the entries that vary under random actions and across tasks, standardised."""
+    random, slots = np.random.default_rng(0), np.arange(env.num_slots)
+    actions = spaces.flatdim(env.action_space)
+    env.reset(slots, [Episode(i, i, cases[i % len(cases)].options) for i in slots.tolist()])
+    played = random.uniform(-1, 1, (env.max_steps or 1, env.num_slots, actions))
+    seen = np.concatenate([env.step(slots, action).observation for action in played])
+    tasks = np.array([case.options[TASK] for case in cases])
+    entries = [*seen.T[: -tasks.shape[1]].astype(float), *tasks.T]
+    selection = tuple(
         Input(index=i, shift=values.mean(), scale=1 / values.std())
-        for i, values in enumerate(tasks.T, states)
-        if np.ptp(values)
-    ]
-    outputs = 2 * spaces.flatdim(env.action_space)
-    return Architecture(inputs=size, hidden=hidden, outputs=outputs, selection=tuple(selection))
+        for i, values in enumerate(entries)
+        if np.ptp(values) and i not in drifting
+    )
+    return Architecture(
+        inputs=len(entries), hidden=hidden, outputs=2 * actions, selection=selection
+    )
