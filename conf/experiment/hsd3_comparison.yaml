@@ -1,6 +1,6 @@
 # @package _global_
 # Trains HSD-3 and its three baselines on Walker Hurdles, three times each, and compares them.
-# Each run has 1,024,000 steps of the task's own sparse reward, with no shaping. The three
+# Each run has 512,000 steps of the task's own sparse reward, with no shaping. The three
 # hierarchies share the shipped skill, whose 4M steps of pre-training are not counted.
 # The best runs on validation are hrleval/pretrained/{sac,sd}-WalkerHurdles.safetensors.
 defaults:
@@ -12,27 +12,28 @@ by_agent:
   hsd3: &hierarchy
     skill: walker
     training:
-      reports: 5
+      reports: 4
       count_skill_steps: false
       high_level:
         progress_reward: 0
         fall_penalty: 0
         validation_episodes: 16
         ppo:
-          steps: 204_800  # Decisions, of five steps each.
+          steps: 102_400  # Decisions, of five steps each.
           learning_rate: 8e-4
-          minibatches: 8
+          horizon: 16
+          discount: 0.97
   sd: *hierarchy
   hsd_bandit: *hierarchy
   sac:
     training:
-      reports: 5
+      reports: 4
       validation_episodes: 16
       sac:
-        steps: 1_024_000
+        steps: 512_000
         num_envs: 128
         updates: 2
-        replay_size: 300_000
+        replay_size: 256_000
         bfloat16: true  # Set it to false on a processor without bfloat16 instructions.
 hydra:
   mode: MULTIRUN

@@ -95,8 +95,8 @@ class Hsd3(AgentSettings, Trainable):
 
         if not (path := self.skill or self.checkpoint):
             raise UserError("the spaces depend on the skill: give skill='walker', or a file")
-        wiring = loading.load_skill(self, path, observation_space).wiring
-        return loading.spaces_of(loading.for_method(self, wiring), observation_space)
+        skill = loading.for_method(self, loading.load_skill(self, path, observation_space))
+        return loading.spaces_of(skill.wiring, observation_space)
 
     def refuse_code(self) -> None:
         from hrleval.agents.hsd3.loading import refuse_code

@@ -9,10 +9,8 @@ import yaml
 
 from hrleval.agents.hsd3.goal_space import BUILT_IN, GoalSpace
 from hrleval.errors import UserError
-from hrleval.files import require_file
+from hrleval.pickles import read_limited
 from hrleval.settings import describe_invalid
-
-MAX_BYTES = 2**20
 
 
 class _Loader(yaml.BaseLoader):
@@ -34,11 +32,10 @@ def from_file(given: Any) -> Any:
     """The goal space in the file that `given` names. Any other value is left as it is."""
     if not isinstance(given, str | Path) or given in BUILT_IN:
         return given
-    path = require_file(Path(given), f"goal space (not {' or '.join(BUILT_IN)})")
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"goal space '{path}' is over the limit of 1 MB")
+    path = Path(given)
+    text = read_limited(path, f"goal space (not {' or '.join(BUILT_IN)})", megabytes=1)
     try:
-        content = yaml.load(path.read_bytes(), _Loader)
+        content = yaml.load(text, _Loader)
         if not isinstance(content, dict):
             raise UserError("it should start with `features:` and a list of them")
         return GoalSpace(**content)

@@ -43,10 +43,10 @@ def load_hierarchy(settings: Hsd3, context: AgentContext) -> Hierarchy:
     if settings.skill is not None:
         networks["skill"], skill_wiring = _read_skill(settings.skill)
     sidecar = _sidecar(settings, skill_wiring)
-    wiring = for_method(settings, wire(settings, context.observation_space, stored, sidecar))
+    wiring = wire(settings, context.observation_space, stored, sidecar)
     if not context.trust:
         refuse_functions(wiring.goal_space)
-    hierarchy = Hierarchy(wiring, networks)
+    hierarchy = for_method(settings, Hierarchy(wiring, networks))
     check_fit(hierarchy, context.observation_space, context.action_space)
     return hierarchy
 
@@ -71,16 +71,18 @@ def refuse_code(settings: Hsd3) -> None:
         refuse_functions(stored.goal_space)
 
 
-def for_method(settings: Hsd3, wiring: Wiring) -> Wiring:
+def for_method(settings: Hsd3, hierarchy: Hierarchy) -> Hierarchy:
     """SD has one subset: unless the user names it, every feature that the skill steers."""
+    wiring = hierarchy.wiring
     if not isinstance(settings, Sd) or len(wiring.subsets) == 1:
-        return wiring
+        return hierarchy
     if settings.subsets not in (None, "from_lo"):
         raise UserError(
             f"SD has one subset, but agent.subsets={settings.subsets} gives "
             f"{len(wiring.subsets)}; join its features with +, as in 0+1+2"
         )
-    return dataclasses.replace(wiring, subsets=("+".join(map(str, sorted(wiring.task_map))),))
+    everything = "+".join(map(str, sorted(wiring.task_map)))
+    return Hierarchy(dataclasses.replace(wiring, subsets=(everything,)), hierarchy.networks)
 
 
 def wire(

@@ -35,7 +35,7 @@ def test_the_originals_files_replay_its_trace(outside, robot):
         return np.array([env[name] for env in step], np.float32)
 
     def box(name):
-        return spaces.Box(-np.inf, np.inf, column(steps[0], name).shape[1:])
+        return spaces.Box(-1, 1, column(steps[0], name).shape[1:])
 
     observed = spaces.Dict({key: box(name) for key, name in KEYS.items()})
     settings = Hsd3(checkpoint=folder / "checkpoint.pt", skill=folder / "checkpoint-lo.pt")
@@ -106,7 +106,7 @@ def test_a_bad_checkpoint_is_refused_by_its_cause(tmp_path, content, message):
 
 def test_another_methods_torch_file_is_refused(tmp_path):
     torch.save(torch.nn.Linear(2, 2).state_dict(), tmp_path / "other.pt")
-    with pytest.raises(UserError, match="not an HSD-3 agent or skill"):
+    with pytest.raises(UserError, match="not an agent or skill"):
         play(Hsd3(checkpoint=tmp_path / "other.pt"))
 
 
@@ -126,7 +126,7 @@ def test_loading_runs_no_code(tmp_path):
     [
         (Hsd3(), Bipedal(task="flat"), "no hsd3 checkpoint ships for WalkerFlat"),
         (Hsd3(checkpoint=SHIPPED), Bipedal(task="flat"), r"\(64, 31\).*needs \(61, 31\)"),
-        (Hsd3(checkpoint=SHIPPED), Countdown(), r"7 'goal_features'.*gives \(1,\)"),
+        (Hsd3(checkpoint=SHIPPED), Countdown(), r"7 'goal_features'.*observes {'observation': 1}"),
         (Hsd3(rank_max=1), Bipedal(), "with 5 subsets"),
     ],
 )

@@ -10,7 +10,7 @@ from hrleval.agents.hsd3 import goal_space, subsets
 from hrleval.agents.hsd3.interface import Interface
 from hrleval.agents.hsd3.recipe import SkillRecipe
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.hsd3.train.goals import DenseReward, GoalReaching
+from hrleval.agents.hsd3.train.goals import ChainedGoals, DenseReward, GoalReaching
 from hrleval.agents.hsd3.train.policy import HighLevelPolicy
 from hrleval.envs.bipedal import Bipedal
 from hrleval.networks import Architecture
@@ -86,6 +86,20 @@ def test_the_robot_carries_on_between_goals_until_it_falls():
         pass
     assert step.reward[0] == -1
     assert env.reset(SLOT, [Episode(2, 2)])[0, 7] > 1.1
+
+
+def test_the_originals_goals_follow_one_another_within_an_episode():
+    recipe = SkillRecipe(goal_steps=2, goals_per_reset=2, short_share=0, cruise_share=0)
+    env = ChainedGoals(Bipedal(task="flat").build(EnvContext(1)), INTERFACE, recipe)
+    start, push = env.reset(SLOT, [Episode(0, 0)]), np.full((1, 6), 0.5)
+    steps = [env.step(SLOT, push) for _ in range(4)]
+    assert [step.truncated[0] for step in steps] == [False, False, False, True]
+    masks = [
+        observation[0, -7:].tolist() for observation in (start, *(s.observation for s in steps))
+    ]
+    assert masks[0] == masks[1] != masks[2] == masks[3]
+    before, after = (np.linalg.norm(o[0, :7] * WALKER.psi) for o in (start, steps[0].observation))
+    assert steps[0].reward[0] == pytest.approx(before - after - 0.001 * 1.5, abs=1e-5)
 
 
 def test_while_cruising_every_goal_lies_well_ahead():

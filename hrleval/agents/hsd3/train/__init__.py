@@ -32,9 +32,8 @@ def prepare(settings: Hsd3, env: EnvSettings) -> tuple[Hierarchy, dict[str, int]
         spec = settings.subsets or profile_for(space, robot_size).subsets
         wiring = loading.wire(dataclasses.replace(settings, subsets=spec), observation_space)
         start = Hierarchy(wiring, {})
-    wiring = loading.for_method(settings, start.wiring)
-    loading.check_fit(Hierarchy(wiring, start.networks), observation_space, action_space)
-    return start, View(wiring.goal_space, observation_space).sizes
+    loading.check_fit(loading.for_method(settings, start), observation_space, action_space)
+    return start, View(start.wiring.goal_space, observation_space).sizes
 
 
 def train(settings: Hsd3, job: TrainingJob) -> Path:
@@ -47,7 +46,6 @@ def train(settings: Hsd3, job: TrainingJob) -> Path:
     earlier = (
         checkpoints.read_header(skill_file) if checkpoints.is_safetensors(skill_file) else None
     )
-    skill = Hierarchy(loading.for_method(settings, skill.wiring), skill.networks)
     path = job.folder / f"{settings.method}{checkpoints.SUFFIX}"
-    train_high_level(settings, skill, earlier, sizes, job, path)
+    train_high_level(settings, loading.for_method(settings, skill), earlier, sizes, job, path)
     return path

@@ -1,0 +1,90 @@
+"""A task with its frozen skill, as an environment on which any library can train a high level."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from pydantic import Field, InstanceOf
+
+from hrleval.agents.hsd3 import Hsd3
+from hrleval.errors import UserError
+from hrleval.files import require_file, sha256
+from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
+from hrleval.settings import Target, settings, to_config
+
+
+@settings
+class OverSkill(EnvSettings):
+    """A step is a decision. The action is a score for each subset, then the goal, all in [-1, 1].
+
+    The subset with the highest score is taken. With a single subset, there are no scores.
+    """
+
+    world: Annotated[InstanceOf[EnvSettings], Target]
+    """The task. Its rewards are summed over each decision's steps."""
+    agent: Annotated[InstanceOf[Hsd3], Target] = Field(default_factory=lambda: Hsd3(skill="walker"))  # type: ignore[arg-type]
+    """Names the `skill`, and may set its `subsets`, `interval` and so on."""
+    function: tuple[str, ...] = ()
+    """Each of the goal space's functions, by name: no other is run."""
+
+    def __post_init__(self) -> None:
+        if self.agent.skill is None:
+            raise UserError("its agent needs a skill: `walker`, or a checkpoint")
+
+    @property
+    def name(self) -> str:
+        return f"{self.world.name}OverSkill"
+
+    @property
+    def preferred_slots(self) -> int:
+        return self.world.preferred_slots
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return self.world.groups
+
+    def cases(self) -> Sequence[Case]:
+        return self.world.cases()
+
+    def identity(self) -> dict[str, Any]:
+        """The skill counts by its content, wherever it lies."""
+        agent = to_config(self.agent) | {"skill": sha256(self._skill), "training": None}
+        return {"over_skill": agent, "world": self.world.identity()}
+
+    def build(self, context: EnvContext) -> EnvBatch:
+        from hrleval.agents.hsd3 import loading, steering
+
+        with ExitStack() as on_failure:
+            on_failure.callback((world := self.world.build(context)).close)
+            skill = loading.load_skill(self.agent, self._skill, world.observation_space)
+            skill = loading.for_method(self.agent, skill)
+            loading.check_fit(skill, world.observation_space, world.action_space)
+            named = {feature.function for feature in skill.wiring.goal_space.features}
+            if code := sorted(map(str, named - {None, *self.function})):
+                raise UserError(f"the goal space names code; to run it, give function={code}")
+            on_failure.pop_all()
+        return steering.by_scores(steering.Steered(world, skill), len(skill.wiring.subsets))
+
+    def make(self, **options: Any) -> gymnasium.Env[Any, Any]:
+        """As a Gymnasium environment; `options` are those of `gymnasium.make`."""
+        return gymnasium.make(self._spec(), **options)
+
+    def make_vec(self, num_envs: int, **options: Any) -> gymnasium.vector.VectorEnv[Any, Any, Any]:
+        """As a vector environment, in which skill and physics run on the whole batch."""
+        return gymnasium.make_vec(self._spec(), num_envs, **options)
+
+    @property
+    def _skill(self) -> Path:
+        assert self.agent.skill is not None
+        return require_file(self.agent.skill, "skill")
+
+    def _spec(self) -> EnvSpec:
+        return EnvSpec(
+            "hrleval/OverSkill-v0",
+            entry_point="hrleval.envs.views:SingleEnv",
+            vector_entry_point="hrleval.envs.views:VectorEnv",
+            kwargs=to_config(self),
+        )
