@@ -11,20 +11,21 @@ from hrleval.envs.navigation.scenarios import SCENARIOS, Scenario, TaskName
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError, missing_extra
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings, available_cores
-from hrleval.settings import settings
+from hrleval.settings import Count, settings
 
 
 @settings
 class Maze(EnvSettings):
     """The 7 by 7 maze that comes with UNREAL, seen from above. Its goal is not shown."""
 
+    random_start: bool = False
+    """Start in any free cell, drawn from the seed. Learning is then far quicker."""
+    step_limit: Count = 500
+    """Steps before an episode is cut off."""
+
     @property
     def name(self) -> str:
         return "Maze"
-
-    @property
-    def step_limit(self) -> int:
-        return 500
 
     @property
     def overlaps(self) -> bool:
@@ -33,7 +34,7 @@ class Maze(EnvSettings):
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.navigation.maze import MazeBatch
 
-        return MazeBatch(context.num_slots, self.step_limit)
+        return MazeBatch(context.num_slots, self.step_limit, self.random_start)
 
 
 @settings

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from hrleval.envs.physics.stock import check_options
 from hrleval.protocols import EnvBatch, Episode, Step
+from hrleval.streams import Streams
 from hrleval.trees import Array
 
 PLAN = (
@@ -18,7 +19,6 @@ PLAN = (
     "..#....",
     ".....##",
 )
-SHORTEST_PATH = 20
 CELL_PIXELS = 12
 MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 
@@ -37,10 +37,13 @@ class MazeBatch(EnvBatch):
     action_names = tuple(MOVES)
     classes = ("floor", "wall", "agent")
 
-    def __init__(self, num_slots: int, max_steps: int) -> None:
+    def __init__(self, num_slots: int, max_steps: int, random_start: bool) -> None:
         self.num_slots, self.max_steps = num_slots, max_steps
-        self._cell = np.full(num_slots, _START)
+        self._starts = np.flatnonzero(np.isin(_CELLS, ["S", "."] if random_start else ["S"]))
+        self._streams = Streams("maze", num_slots)
+        self._start, self._cell = np.zeros((2, num_slots), np.int64)
         self._leads_to = _destinations()
+        self._distance = _distances(self._leads_to)
         self._masks = np.stack([_enlarged(_plan_with(c), CELL_PIXELS) for c in range(_CELLS.size)])
         self._frames = _SEEN_COLOURS[self._masks]
         self.observation_space = spaces.Box(0, 255, self._frames.shape[1:], np.uint8)
@@ -48,7 +51,9 @@ class MazeBatch(EnvBatch):
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Array:
         check_options(episodes)
-        self._cell[slots] = _START
+        self._streams.reset(slots, episodes)
+        drawn = (len(self._starts) * self._streams.uniform(slots)).astype(np.int64)
+        self._start[slots] = self._cell[slots] = self._starts[drawn]
         return self._frames[self._cell[slots]]
 
     def step(self, slots: Array, action: Array) -> Step:
@@ -60,8 +65,8 @@ class MazeBatch(EnvBatch):
         info = {
             "success": arrived,
             "position": _position(after),
-            "start": _position(np.full(len(slots), _START)),
-            "shortest_path": np.full(len(slots), float(SHORTEST_PATH)),
+            "start": _position(self._start[slots]),
+            "shortest_path": self._distance[self._start[slots]],
             "mask": self._masks[before],
         }
         reward = arrived.astype(float) - (after == before)
