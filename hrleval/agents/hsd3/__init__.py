@@ -25,6 +25,11 @@ METHOD = "hsd3"
 METHODS = (METHOD, "sd", "hsd_bandit")
 """Those whose checkpoints hold a skill."""
 
+_SKILL_TASKS = {
+    f"{robot}Goals": f"{robot}Hurdles" for robot in ("Walker", "Humanoid", "HumanoidPC")
+}
+"""The tasks that set goals themselves, each with the task whose shipped skill plays it."""
+
 
 def _shipped_skill(given: Any) -> Any:
     return checkpoints.shipped(METHOD, "WalkerHurdles") if given == "walker" else given
@@ -84,9 +89,12 @@ class Hsd3(AgentSettings, Trainable):
         return checkpoints.provenance(self.method, files)
 
     def build(self, context: AgentContext) -> Agent:
-        from hrleval.agents.hsd3.loading import load_hierarchy
+        from hrleval.agents.hsd3.agent import SkillAgent
+        from hrleval.agents.hsd3.loading import load_hierarchy, load_skill_alone
         from hrleval.agents.hsd3.view import ViewingAgent
 
+        if context.env_name in _SKILL_TASKS:
+            return SkillAgent(load_skill_alone(self, context), context)
         return ViewingAgent(load_hierarchy(self, context), context, self.deterministic)
 
     def spaces(self, observation_space: Space[Any]) -> "Spaces":
@@ -114,12 +122,10 @@ class Hsd3(AgentSettings, Trainable):
         return train(self, job)
 
     def checkpoint_for(self, env_name: str) -> Path:
-        if self.checkpoint is None:
-            has_skill = re.fullmatch(r"Walker[A-Za-z]+", env_name)
-            return checkpoints.shipped(
-                self.method, env_name, *["agent.skill=walker"] * bool(has_skill)
-            )
-        return require_file(self.checkpoint)
+        if given := self.checkpoint or (env_name in _SKILL_TASKS and self.skill):
+            return require_file(given)
+        shortcuts = ["agent.skill=walker"] if re.fullmatch(r"Walker[A-Za-z]+", env_name) else []
+        return checkpoints.shipped(self.method, _SKILL_TASKS.get(env_name, env_name), *shortcuts)
 
     def sidecar(self) -> Path | None:
         """The original's list of a skill's subsets: beside the skill, or else the checkpoint."""

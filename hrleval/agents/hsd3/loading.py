@@ -59,6 +59,14 @@ def load_skill(settings: Hsd3, path: Path, observation_space: Space[Any]) -> Hie
     return Hierarchy(dataclasses.replace(wiring, interval=interval), {"skill": skill})
 
 
+def load_skill_alone(settings: Hsd3, context: AgentContext) -> Hierarchy:
+    """The skill to evaluate on a task that sets its goals."""
+    path = settings.skill or settings.checkpoint_for(context.env_name)
+    skill = load_skill(settings, path, context.observation_space)
+    check_fit(skill, context.observation_space, context.action_space)
+    return skill
+
+
 def refuse_functions(space: GoalSpace) -> None:
     refuse_foreign_code(to_config(space), "the goal space")
 

@@ -78,6 +78,13 @@ def test_sampled_noisy_rows_do_not_depend_on_the_batch(num_envs, threads):
     assert rows(num_envs=num_envs, threads=threads).equals(rows(num_envs=18, threads=2))
 
 
+def test_on_the_goals_task_the_skill_acts_alone_wherever_it_comes_from():
+    agents = Hsd3(), Hsd3(skill=SHIPPED), Hsd3(checkpoint=SHIPPED)
+    first, *others = (play(agent, Bipedal(task="goals")).episodes for agent in agents)
+    assert first["subset"].tolist() == ["0", "1"]
+    assert all(first.equals(other) for other in others)
+
+
 def test_sampling_differs_from_the_likeliest_choice():
     likeliest, sampled = (play(Hsd3(deterministic=d), max_steps=200) for d in (True, False))
     assert not likeliest.episodes.equals(sampled.episodes)
