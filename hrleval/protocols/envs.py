@@ -124,6 +124,8 @@ class EnvContext:
     """Whether `render` will be called."""
     step_timeout: float = 120.0
     """Seconds after which a simulator counts as hung."""
+    episodes: int = 0
+    """How many will be played, if that is known: a short job does not repay starting workers."""
 
 
 class EnvSettings(Part, ABC):

@@ -38,11 +38,12 @@ _FIRST_TRIAL_SECONDS = 0.2
 _TRIAL_PATIENCE_SECONDS, _TRIAL_PATIENCE_MAKES = 20.0, 10
 
 _MEMORY_BUDGET = 2 * 2**30
-_SLOTS_PER_CORE, _SLOW_SLOTS_PER_CORE = 64, 4
+_SLOTS_PER_CORE, _SLOW_SLOTS_PER_CORE = 128, 4
 _SLOW_STEP_SECONDS, _SLOW_MAKE_SECONDS = 2e-3, 20e-3
 _SLOW_WAIT_SECONDS = 0.2
 _CHEAP_STEP_SECONDS, _CHEAP_MAKE_SECONDS = 15e-6, 300e-6
 _CHEAP_MAKE_STEPS = 20
+_WORKER_START_SECONDS = 0.7
 _LEAST_SHARE_SECONDS = 300e-6
 _AMPLE_SHARE_SECONDS = 2e-3
 """Times the number of workers: work between two messages that makes the loop's own cost small."""
@@ -63,6 +64,8 @@ class Profile:
     make_seconds: float = 0.0
     """What a new instance costs beyond the reset of a used one."""
     step_seconds: float = 0.0
+    episode_steps: int = 0
+    """The length of a trial episode, which a real one may well exceed."""
     memory: int = 0
     """Bytes for each instance."""
     repeats: bool = True
@@ -89,7 +92,8 @@ class Profile:
 
     def workers_for(self, context: EnvContext) -> int:
         """As many as have enough to do between two messages; 0 if one would only be slower."""
-        if self.step_seconds < _CHEAP_STEP_SECONDS:
+        work = context.episodes * self.episode_steps * self.step_seconds
+        if self.step_seconds < _CHEAP_STEP_SECONDS and work < _WORKER_START_SECONDS:
             return 0
         busy = int(context.num_slots * self.step_seconds / _LEAST_SHARE_SECONDS)
         workers = min(busy, context.threads, context.num_slots)
@@ -122,6 +126,7 @@ class _Trace(NamedTuple):
     signals: list[bytes]
     reset_seconds: float
     step_seconds: float
+    steps: int
 
 
 def take_profile(recipe: Recipe, in_worker: bool, trial: bool = True) -> Profile:
@@ -191,6 +196,7 @@ class _Probe:
         return {
             "make_seconds": making + max(anew.reset_seconds - reused.reset_seconds, 0),
             "step_seconds": min(trace.step_seconds for trace in (original, reused, anew)),
+            "episode_steps": anew.steps,
             "memory": psutil.Process().memory_info().rss - memory,
             "repeats": repeats,
             "varies": varies,
@@ -216,7 +222,7 @@ class _Probe:
                 self._steps = len(times)
             if terminated or truncated:
                 break
-        return _Trace(signals, reset_seconds, float(np.median(times)))
+        return _Trace(signals, reset_seconds, float(np.median(times)), len(times))
 
 
 def _timed(work: Callable[[], T]) -> tuple[T, float]:

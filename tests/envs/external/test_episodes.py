@@ -176,6 +176,12 @@ def test_workers_are_used_where_they_pay(step_seconds, slots, threads, workers):
     assert profile.workers_for(context(slots, threads=threads)) == workers
 
 
+@pytest.mark.parametrize(("episodes", "workers"), [(1000, 0), (10_000, 2)])
+def test_cheap_steps_get_workers_only_in_a_job_that_repays_their_start(episodes, workers):
+    profile = probe.Profile("", NESTED, NESTED, None, 30.0, step_seconds=5e-6, episode_steps=20)
+    assert profile.workers_for(context(256, episodes=episodes)) == workers
+
+
 @pytest.mark.parametrize("value", ["far", [1, 2]])
 def test_an_entry_that_is_no_number_is_refused_by_name(value):
     with pytest.raises(UserError, match=r"info\['goal'\] is .*takes numbers"):
