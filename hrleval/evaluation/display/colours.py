@@ -2,6 +2,8 @@
 
 import colorsys
 import re
+import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from hrleval.spreadsheets import Sheet, is_blank, read_sheet, simplified
 from hrleval.trees import Array
 
 # The first classes are usually walls and floors, which should not outshine the objects.
-_DEFAULTS = ((96, 112, 138), (48, 104, 150), AMBER, GREEN, RED, (204, 121, 167), BLUE, INK)
+_DEFAULTS = ((72, 88, 118), (164, 190, 218), AMBER, GREEN, RED, (204, 121, 167), BLUE, INK)
 _UNNAMED_CLASSES = 256
 _GOLDEN_TURN = 0.381966
 
@@ -81,6 +83,9 @@ def _indices(sheet: Sheet, lines: Sequence[int], classes: Sequence[str]) -> dict
     if column != sheet.column(_INDEX) and not all(map(str.isdecimal, cells.values())):
         known = {simplified(name): i for i, name in enumerate(classes)}
         names = {line: simplified(cell) for line, cell in cells.items()}
+        if others := [repr(cells[line]) for line, name in names.items() if name not in known]:
+            listed = textwrap.shorten(", ".join(others), 80)
+            print(f"note: '{sheet.path}': the environment has no class {listed}", file=sys.stderr)
         return {line: known[name] for line, name in names.items() if name in known}
     numbers = sheet.numbers(cells.items())
     for line, cell in cells.items():

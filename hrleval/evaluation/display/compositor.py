@@ -108,7 +108,7 @@ class Compositor(Observer):
             content, middle = layout.inside(card), card.top + layout.TITLE // 2
             figure = panel.draw(pen, content, self.moment)
             taken = pen.text(content.left, middle, panel.title, INK, bold=True, room=content.width)
-            look = (INK, 17) if panel.place == "strip" else (MUTED, 13)
+            look = (INK, 17) if panel.stresses_figure else (MUTED, 13)
             room = content.width - taken - 8
             pen.text(content.right, middle, figure, *look, align="right", room=room)
         return pen.pixels()
@@ -139,6 +139,7 @@ class Compositor(Observer):
             )
             pen.text(chip.left + 12, box.middle, ending, GROUND, bold=True)
         left = box.left + pen.text(box.left, box.middle, self._title, INK, 21, True, room=560) + 20
-        facts = {"episode": episode.index, "seed": episode.seed, **episode.labels}
-        text = _DOT.join(f"{name} {value}" for name, value in facts.items())
+        facts = [f"episode {episode.index}", f"seed {episode.seed}"]
+        facts += [f"{name}: {value}" for name, value in episode.labels.items()]
+        text = _DOT.join(facts)
         pen.text(left, box.middle + 2, text, MUTED, room=counter - left - 130)

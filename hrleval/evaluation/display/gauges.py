@@ -55,29 +55,33 @@ def _bar(label: str, share: float, happened: bool) -> Bar:
 
 
 class Classes(Panel):
-    """The key to the masks' colours, with the share of each class recognised in this episode."""
+    """The key to the masks: each class's accuracy so far or, with no prediction, its share."""
 
-    title, needs, place = "Class accuracy", ("mask", "segmentation"), "strip"
+    title, needs, place = "Classes", ("mask",), "strip"
 
     def __init__(self, legend: Legend) -> None:
         super().__init__(legend)
         self._counts = np.zeros((len(legend.colours),) * 2, np.int64)
 
     def see(self, moment: Moment) -> None:
-        masks = moment["mask"][None], moment["segmentation"][None]
-        self._counts += count_pixels(*masks, len(self._counts))[0]
+        true = moment["mask"]
+        predicted = moment["segmentation"] if "segmentation" in moment else np.zeros_like(true)
+        self._counts += count_pixels(true[None], predicted[None], len(self._counts))[0]
 
     def draw(self, pen: Pen, box: Box, moment: Moment) -> str:
         matrix, colours = Matrix(self.legend.classes, self._counts), self.legend.colours
         commonest = np.sort(np.argsort(-matrix.pixels, kind="stable")[:MAX_BARS])
         seen = commonest[matrix.pixels[commonest] > 0]
-        bars = [Bar(name_of(i, matrix.classes), matrix.accuracy[i], (*colours[i],)) for i in seen]
+        is_scored = "segmentation" in moment
+        shares = matrix.accuracy if is_scored else matrix.pixels / (matrix.pixels.sum() or 1)
+        bars = [Bar(name_of(i, matrix.classes), shares[i], (*colours[i],)) for i in seen]
         draw_bars(pen, box, bars)
-        return ""
+        return "accuracy" if is_scored else "share of pixels"
 
 
 class Value(Panel):
     title, needs, place = "Value", ("value",), "strip"
+    stresses_figure = True
 
     def __init__(self, legend: Legend) -> None:
         super().__init__(legend)
@@ -95,6 +99,7 @@ class Return(Panel):
     """The sum of the environment's own rewards, from the start of the episode."""
 
     title, needs, place = "Return", ("reward",), "strip"
+    stresses_figure = True
 
     def __init__(self, legend: Legend) -> None:
         super().__init__(legend)

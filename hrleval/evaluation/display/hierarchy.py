@@ -31,6 +31,7 @@ class Options(Panel):
     """A block for each decision, in a lane for each recent option or in one for all the others."""
 
     title, needs, place, weight = "Chosen option", ("option",), "strip", 2.6
+    stresses_figure = True
 
     def __init__(self, legend: Legend) -> None:
         super().__init__(legend)

@@ -43,7 +43,7 @@ def _in_row(panels: Sequence[Panel], box: Box) -> dict[Panel, Box]:
 
 
 def _in_grid(panels: Sequence[Panel], box: Box) -> dict[Panel, Box]:
-    """In as many rows as make square pictures largest."""
+    """In as many rows as make square pictures largest. The last panel takes any spare cells."""
 
     def side(rows: int) -> float:
         return min(box.height / rows - TITLE, box.width / math.ceil(len(panels) / rows) - PADDING)
@@ -52,5 +52,7 @@ def _in_grid(panels: Sequence[Panel], box: Box) -> dict[Panel, Box]:
     across = math.ceil(len(panels) / count)
     cards: dict[Panel, Box] = {}
     for i, row in enumerate(box.rows(count, _GAP)):
-        cards |= _in_row(panels[i * across : (i + 1) * across], row)
+        cards |= zip(panels[i * across :], row.columns([1] * across, _GAP), strict=False)
+    last = cards[panels[-1]]
+    cards[panels[-1]] = last._replace(width=box.right - last.left)
     return cards

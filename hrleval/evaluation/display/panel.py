@@ -15,7 +15,9 @@ HISTORY = 100
 """Steps that a plot looks back."""
 MAX_BARS = 8
 
-_BAR_PITCH = 32
+_BAR_PITCH = 42
+_SLIVER = 3
+"""Pixels of the shortest bar, which still shows its colour."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Panel(ABC):
     """Large at the top left, in the grid beside that, or in the row below."""
     weight: ClassVar[float] = 1
     """Its share of the width of that row."""
+    stresses_figure: ClassVar[bool] = False
+    """Whether what stands beside its title is its main message, rather than a remark."""
 
     def __init__(self, legend: Legend) -> None:
         self.legend = legend
@@ -69,13 +73,17 @@ def draw_bars(pen: Pen, box: Box, bars: Sequence[Bar]) -> None:
     box = box._replace(height=min(box.height, _BAR_PITCH * len(bars)))
     widest = max((text_width(bar.label, 13) for bar in bars), default=0)
     room = min(widest, box.width * 2 // 5)
+    thickness = 14 if len(bars) < 6 else 10
     for bar, row in zip(bars, box.rows(len(bars)), strict=True):
         ink = INK if bar.stressed else MUTED
         pen.text(row.left, row.middle, bar.label, ink, 13, room=room)
-        track = Box(row.left, row.middle - 5, row.width, 10).inset(left=room + 10, right=44)
+        track = Box(row.left, row.middle - thickness // 2, row.width, thickness).inset(
+            left=room + 10, right=44
+        )
         pen.fill(track, TRACK, 3)
         if np.isfinite(bar.share):
             filled = round(track.width * min(bar.share, 1))
+            filled = max(filled, _SLIVER) if bar.share > 0 else 0
             pen.fill(track._replace(width=filled), bar.colour, 3)
             pen.text(row.right, row.middle, f"{bar.share:.0%}", ink, 13, align="right")
 

@@ -113,7 +113,7 @@ class Pen:
 
     def line(self, points: Array, colour: Colour, width: float = 2) -> None:
         """Through points (n, 2), with a gap at each that is NaN."""
-        known = np.isfinite(points).all(axis=1)
+        known: Array = np.isfinite(points.sum(axis=1))
         if not known.any():
             return
         stencil = _Stencil(points[known], width)

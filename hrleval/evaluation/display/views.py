@@ -18,6 +18,7 @@ from hrleval.trees import Array
 
 _BORDER, _CELL = 2, 4
 _RAMP = np.array([GROUND, DEEP_BLUE, BLUE, INK])
+_TRAIL = 13
 _FEWEST_STRIDES = 6
 """The map is at least this many of the longest step across, so that it starts calmly."""
 
@@ -28,7 +29,7 @@ class Scene(Panel):
     def draw(self, pen: Pen, box: Box, moment: Moment) -> str:
         scene = moment["scene"]
         pen.picture(box, scene, smooth=box.height < 2 * len(scene))
-        return ""
+        return "after the action" if "image" in moment else ""
 
 
 class Input(Panel):
@@ -52,7 +53,7 @@ class _HeatMap(Panel):
         stops = np.linspace(0, 1, len(_RAMP))
         channels = [np.interp(heat, stops, channel) for channel in _RAMP.T]
         pen.picture(box, np.dstack(channels).round().astype(np.uint8))
-        return f"{greatest:z.2f}"
+        return f"max {greatest:z.2f}"
 
 
 class PixelChange(_HeatMap):
@@ -110,17 +111,19 @@ class Map(Panel):
         self._trail += [at for at in places if at.shape == (2,) and np.isfinite(at).all()]
 
     def draw(self, pen: Pen, box: Box, moment: Moment) -> str:
-        pen.fill(box := box.fitted(1), GROUND, 5)
+        pen.fill(box, GROUND, 5)
         if not self._trail:
             return ""
         trail = np.array(self._trail, float)
         strides = np.hypot(*np.diff(trail, axis=0).T)
         low, high, stride = trail.min(axis=0), trail.max(axis=0), strides.max(initial=0)
-        scale = (box.width - 28) / (max(*(high - low), _FEWEST_STRIDES * stride) or 1)
+        extent = np.maximum(high - low, _FEWEST_STRIDES * stride or 1)
+        scale = min((np.array([box.width, box.height]) - 2 * _TRAIL) / extent)
         centre = box.left + box.width / 2, box.middle
         points = centre + (trail - (low + high) / 2) * (scale, -scale)
-        pen.dots(np.unique(points.round(), axis=0), DEEP_BLUE, np.clip(0.4 * stride * scale, 5, 10))
+        pen.dots(np.unique(points.round(), axis=0), DEEP_BLUE, _TRAIL / 2)
+        pen.line(points, DEEP_BLUE, _TRAIL)
         pen.line(points, BLUE, 1.7)
         pen.dots(points[:1], INK, 3.5)
         pen.dots(points[-1:], AMBER, 5)
-        return number(strides.sum())
+        return f"path {number(strides.sum())}"

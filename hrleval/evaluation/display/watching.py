@@ -36,7 +36,8 @@ def watch(evaluation: Evaluation, viewing: Viewing) -> list[Row]:
     plays_all = bool(viewing.opens_window or evaluation.episodes or evaluation.episode_seeds)
     evaluation, _ = resolve(dataclasses.replace(evaluation, num_envs=1))
     if viewing.episode >= evaluation.total:
-        raise UserError(f"watch.episode={viewing.episode} needs episodes={viewing.episode + 1}")
+        listed = f"the list has episodes 0 to {evaluation.total - 1}"
+        raise UserError(f"watch.episode is {viewing.episode}, but {listed}")
     last = None if plays_all else viewing.episode + 1
     episodes = itertools.islice(evaluation.episode_list(), viewing.episode, last)
     first, wants_scene = next(episodes), not viewing.panels or "scene" in viewing.panels

@@ -46,5 +46,10 @@ def test_mistakes_are_named(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+def test_a_name_that_is_no_class_is_pointed_out(tmp_path, capsys):
+    assert read(tmp_path, "name,color\nwall,red\nflor,blue\n")[0] == [255, 0, 0]
+    assert "no class 'flor'" in capsys.readouterr().err
+
+
 def test_default_colours_differ():
     assert len({tuple(colour) for colour in class_colours(list(map(str, range(150))))}) == 150

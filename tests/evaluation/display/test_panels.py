@@ -59,7 +59,7 @@ def bars(card):
 
 
 def test_panels_follow_the_signals_on_offer(steps):
-    plain = {"frame", "scene", "input", "pixel_change", "true_mask", "map", "return"}
+    plain = {"frame", "scene", "input", "pixel_change", "true_mask", "classes", "map", "return"}
     assert set(film(Walker(offers=()), scene=False)[0]) == plain - {"scene"}
     assert set(film(Walker(offers=HIERARCHY))[0]) == plain | {"options", "goals"}
     assert set(steps[0]) == {"frame", *PANELS} - {"options", "goals"}

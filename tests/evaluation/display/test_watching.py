@@ -78,7 +78,7 @@ def test_an_episode_that_fails_fails_the_command(cli):
         ("watch.mp4=used/000000.png/a.mp4", "used/000000.png"),
         ("watch.mp4=a.mp4 watch.panels=[polcy]", "did you mean 'policy'"),
         ("watch.mp4=a.mp4 watch.panels=[goals]", "needs 'goal'"),
-        ("watch.mp4=a.mp4 watch.episode=50", "needs episodes=51"),
+        ("watch.mp4=a.mp4 watch.episode=50", "has episodes 0 to 49"),
         ("watch.mp4=a.mp4 watch.colours=c.csv", "does not exist"),
         ("watch.window=false", "nothing would be seen"),
         ("video=1", "add watch.mp4"),

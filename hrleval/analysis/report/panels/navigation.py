@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from hrleval.analysis.canvas import MAX_PANELS, Chart, Palette, cut_note, grid, short
+from hrleval.analysis.canvas import MAX_LINES, MAX_PANELS, Chart, Palette, cut_note, grid, short
 from hrleval.analysis.report.panels import Panels
 from hrleval.analysis.study.arrangement import Entry, Group, Study
 from hrleval.analysis.tables import Table
@@ -109,8 +110,8 @@ def _segmentation(study: Study, matrices: Mapping[Group, Matrix]) -> Table:
         for name, own in {"the agent": matrix, "the commonest class": matrix.commonest()}.items()
     ]
     note = (
-        "From one confusion matrix of every scored pixel. The commonest class is the score for"
-        " giving all of the same pixels that one class."
+        "From one confusion matrix of every scored pixel. The baseline calls each of those pixels"
+        " the commonest class."
     )
     return _table("Segmentation", rows, note, "predictor")
 
@@ -170,8 +171,7 @@ def _traces(study: Study, groups: list[Group]) -> Chart | None:
         return None
     named = {_title(study, g): _rows(g.chosen[0]).head(_TRACED_EPISODES) for g in groups}
     drawn = list(named.values())[:MAX_PANELS]
-    actions = [name for rows in drawn for name in _action_names(rows)]
-    colours = {name: to_rgb(Palette(actions).colour(name)) for name in actions}
+    colours = _colours(list(dict.fromkeys(n for rows in drawn for n in _action_names(rows))))
     figure, placed = grid(named, height=3, across=2)
     for axes, rows in placed:
         _draw_traces(axes, rows, colours)
@@ -187,6 +187,13 @@ def _traces(study: Study, groups: list[Group]) -> Chart | None:
         f" {_TRACED_EPISODES} episodes of one checkpoint; episodes.csv has them all."
     )
     return Chart("Action traces", caption + cut_note(named), figure, Table("Action traces", data))
+
+
+def _colours(actions: list[str]) -> dict[str, Any]:
+    if len(actions) > MAX_LINES:  # The palette would repeat itself.
+        spectrum = colormaps["turbo"](np.linspace(0, 1, len(actions)))[:, :3]
+        return dict(zip(actions, spectrum, strict=True))
+    return {name: to_rgb(Palette(actions).colour(name)) for name in actions}
 
 
 def _action_names(rows: pd.DataFrame) -> list[str]:
