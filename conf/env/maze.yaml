@@ -1,1 +1,2 @@
 _target_: hrleval.envs.navigation.Maze
+random_start: false

@@ -23,7 +23,7 @@ CELL_PIXELS = 12
 MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 
 _CELLS = np.array([list(line) for line in PLAN])
-_START, _GOAL = (int(np.flatnonzero(mark == _CELLS)[0]) for mark in "SG")
+_GOAL = "".join(PLAN).index("G")
 _SEEN_COLOURS = np.array([(0, 0, 0), (255, 0, 0), (0, 255, 0)], np.uint8)
 _DRAWN_COLOURS = np.array([(24, 26, 32), (104, 112, 130), (86, 204, 242), (242, 201, 76)], np.uint8)
 _DRAWN_CELL_PIXELS = 48
@@ -87,6 +87,14 @@ def _destinations() -> Array:
     there = here + np.array(list(MOVES.values())).T[:, None]
     row, column = np.where(blocked[*(there + 1)], here, there)
     return row * _CELLS.shape[1] + column
+
+
+def _distances(leads_to: Array) -> Array:
+    """The fewest steps from each cell to the goal."""
+    distance = np.where(np.arange(len(leads_to)) == _GOAL, 0, np.inf)
+    for _ in range(len(leads_to)):
+        distance = np.minimum(distance, 1 + distance[leads_to].min(axis=1))
+    return distance
 
 
 def _plan_with(agent: int) -> Array:

@@ -80,6 +80,15 @@ def test_an_episode_that_goes_nowhere_is_cut_off(env):
     assert [env.step(LEFT)[3] for _ in range(500)] == [False] * 499 + [True]
 
 
+def test_random_starts_cover_every_free_cell_each_with_its_own_shortest_path():
+    batch, slots = Maze(random_start=True).build(EnvContext(300)), np.arange(300)
+    batch.reset(slots, [Episode(i, i) for i in range(300)])
+    info = batch.step(slots, slots % 4).info
+    shortest = dict(zip(map(tuple, info["start"].tolist()), info["shortest_path"], strict=True))
+    assert len(shortest) == 33
+    assert (shortest[0, 4], shortest[5, 6], shortest[0, 6]) == (20, 1, 22)
+
+
 def test_a_vector_passes_arrays_in_its_info():
     vector = gymnasium.make_vec("hrleval/Maze-v0", 2)
     vector.reset(seed=0)
