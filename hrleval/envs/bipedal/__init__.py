@@ -1,18 +1,25 @@
 """The Bipedal Skills benchmark (Gehring et al., 2021), with obstacles that really collide."""
 
 import itertools
-from typing import Literal, get_args
+from collections.abc import Sequence
+from typing import Annotated, Literal, get_args
 
 import gymnasium
+from pydantic import Field
 
+from hrleval.envs.bipedal import goal_lists
 from hrleval.errors import UserError
-from hrleval.protocols import EnvBatch, EnvContext, EnvSettings
+from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
 from hrleval.settings import NonNegative, settings, to_config
 
 RobotName = Literal["walker", "humanoid", "humanoid_pc"]
 TaskName = Literal[
-    "hurdles", "limbo", "hurdles_limbo", "gaps", "stairs", "goal_wall", "pole_balance", "flat"
-]
+    "hurdles", "limbo", "hurdles_limbo", "gaps", "stairs", "goal_wall", "pole_balance",
+    "flat", "goals",
+]  # fmt: skip
+
+_USUAL_GOALS_PER_SUBSET = 50
+_STEP_LIMITS = {"goal_wall": 250, "goals": 72}
 
 _TASKS_OF_OPTION = {
     "fixed_height": ("hurdles", "limbo", "hurdles_limbo"),
@@ -20,6 +27,7 @@ _TASKS_OF_OPTION = {
     "fixed_size": ("gaps",),
     "touch_ball_reward": ("goal_wall",),
     "pole_velocity": ("pole_balance",),
+    "goals_per_subset": ("goals",),
 }
 
 
@@ -30,7 +38,7 @@ class Bipedal(EnvSettings):
     robot: RobotName = "walker"
     """The planar `walker`; the `humanoid`, by torques; or `humanoid_pc`, by joint positions."""
     task: TaskName = "hurdles"
-    """One of the seven, or `flat`: an empty floor that pays nothing, for pre-training skills."""
+    """One of the seven; `flat`, an empty floor for pre-training skills; or `goals` to test one."""
     goal_features: bool = True
     """Whether the observation has the key `goal_features`, which hierarchical agents steer."""
     fixed_height: bool = False
@@ -43,6 +51,8 @@ class Bipedal(EnvSettings):
     """Paid for the first touch of the ball, which the key `touched_ball` then shows."""
     pole_velocity: bool = False
     """Observe the pole's velocity, where the original reads positions by mistake."""
+    goals_per_subset: Annotated[int, Field(gt=0, le=10_000)] | None = None
+    """How many goals are listed for each subset of features; by default 50."""
 
     def __post_init__(self) -> None:
         for option, tasks in _TASKS_OF_OPTION.items():
@@ -58,11 +68,20 @@ class Bipedal(EnvSettings):
 
     @property
     def step_limit(self) -> int:
-        return 250 if self.task == "goal_wall" else 1000
+        return _STEP_LIMITS.get(self.task, 1000)
 
     @property
     def overlaps(self) -> bool:
         return True
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return ("subset",) if self.task == "goals" else ()
+
+    def cases(self) -> Sequence[Case]:
+        if self.task != "goals":
+            return ()
+        return goal_lists.of(self.robot).cases(self.goals_per_subset or _USUAL_GOALS_PER_SUBSET)
 
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.bipedal.batch import BipedalBatch

@@ -115,6 +115,7 @@ class HurdlesLimbo(Barriers):
     """Hurdles and bars by turns."""
 
     key = "next_obstacle"
+    distance_entry = 1
     window = HURDLE, BAR
 
     def draw_course(self, random: RandomState) -> Course:

@@ -3,7 +3,6 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from types import MappingProxyType
 from typing import NamedTuple
 
 import mujoco
@@ -13,6 +12,7 @@ from numpy.random import RandomState
 
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.barriers import Hurdles, HurdlesLimbo, Limbo
+from hrleval.envs.bipedal.goals import Goals
 from hrleval.envs.bipedal.props import GoalWall, PoleBalance
 from hrleval.envs.bipedal.robots import Body
 from hrleval.envs.bipedal.tasks import FAILURE_REWARD, Courses, Outcome, Scene, Task
@@ -21,7 +21,7 @@ from hrleval.envs.bipedal.touches import Touches, watched_entries
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
-from hrleval.protocols import Columns, EnvContext, Episode, Reduction, Step
+from hrleval.protocols import Columns, EnvContext, Episode, Step
 from hrleval.trees import Array, Tree
 
 TASKS: Mapping[str, type[Task]] = {
@@ -33,6 +33,7 @@ TASKS: Mapping[str, type[Task]] = {
     "stairs": Stairs,
     "goal_wall": GoalWall,
     "pole_balance": PoleBalance,
+    "goals": Goals,
 }
 
 _ROBOT_NOISE, _PROP_NOISE = 0.1, 0.01
@@ -43,11 +44,10 @@ _STAGE = mujoco.mjtStage.mjSTAGE_VEL
 class BipedalBatch(MujocoBatch):
     """Observations are dictionaries: the task's keys, `observation`, then `goal_features`."""
 
-    metrics: Mapping[str, Reduction] = MappingProxyType({"score": "sum", "fell_over": "last"})
-
     def __init__(self, settings: Bipedal, context: EnvContext) -> None:
         self.task = task = TASKS[settings.task](settings)
         self._robot, self._with_features = task.robot, settings.goal_features
+        self.metrics = {"score": "sum", "fell_over": "last", **task.metrics}
         spec = self._robot.spec()
         robot_bodies = [body.name for body in spec.bodies[1:]]
         task.furnish(spec)
@@ -55,9 +55,8 @@ class BipedalBatch(MujocoBatch):
 
         self.num_slots, self.max_steps = context.num_slots, settings.step_limit
         self._watched = watched_entries(model)
-        # An `MjData` for each slot floods the caches; only sensing every substep needs one.
-        persistent = len(self._watched) > 0
-        self.physics = CpuPhysics(model, self.num_slots, context.threads, persistent)
+        # An `MjData` for each slot would flood the caches.
+        self.physics = CpuPhysics(model, self.num_slots, context.threads, persistent=False)
         self._fields = Body(*map(self.physics.batch.bind, Body._fields))
         self._robot_part = _Part.of(model, robot_bodies)
         self._prop_part = _Part.of(model, [task.prop]) if task.prop else None
@@ -90,7 +89,7 @@ class BipedalBatch(MujocoBatch):
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
         self.physics.reset(slots)
         for slot, episode in zip(slots.tolist(), episodes, strict=True):
-            self._start(slot, episode.seed)
+            self._start(slot, episode)
         self._place_obstacles(
             Courses(self.courses, slots), self.physics.qpos[slots, self._robot.x_index]
         )
@@ -99,12 +98,14 @@ class BipedalBatch(MujocoBatch):
 
     def step(self, slots: Array, action: Array) -> Step:
         self.physics.ctrl[slots] = action
+        # As it was when the action was chosen, which is what explains the choice.
+        faced = {k: self.courses[k][slots] for k in ["obstacle_distance"] if k in self.courses}
         scene, outcome = self._judge(slots, self._simulate(slots))
         return Step(
             self._observation(scene, outcome),
             reward=np.where(scene.fell_over, FAILURE_REWARD, outcome.reward),
             terminated=scene.fell_over | outcome.terminated,
-            info={"score": outcome.score, "fell_over": scene.fell_over},
+            info={"score": outcome.score, "fell_over": scene.fell_over, **outcome.info, **faced},
             errors=self.physics.errors(slots),
         )
 
@@ -125,10 +126,10 @@ class BipedalBatch(MujocoBatch):
         x, y = self.physics.qpos[slot, self._robot.x_index], self._fields.xpos[slot, 1, 1]
         return self.task.obstacles_in_view(Courses(self.courses, np.array([slot])), x, y)
 
-    def _start(self, slot: int, seed: int) -> None:
+    def _start(self, slot: int, episode: Episode) -> None:
         """Draw the pose and the course, and take the first substep of the settling step."""
         model = self.physics.model
-        self._random.seed(_legacy_seed(seed))
+        self._random.seed(_legacy_seed(episode.seed))
         qpos, qvel = self._draw_state(_ROBOT_NOISE)
         qpos[self._robot.height_index] += self._robot.standing_height
         if prop := self._prop_part:
@@ -138,7 +139,8 @@ class BipedalBatch(MujocoBatch):
         qvel += self._kicks[slot]
         mujoco.mj_integratePos(model, qpos, qvel, model.opt.timestep)
         self.physics.qpos[slot], self.physics.qvel[slot] = qpos, qvel
-        for name, values in self.task.draw_course(self._random).items():
+        course = {**self.task.draw_course(self._random), **self.task.asked_for(episode.options)}
+        for name, values in course.items():
             self.courses[name][slot] = values
 
     def _draw_state(self, noise: float) -> tuple[Array, Array]:
@@ -147,11 +149,13 @@ class BipedalBatch(MujocoBatch):
 
     def _simulate(self, slots: Array) -> Touches:
         """Take a control step."""
-        if len(self._watched):
-            readings = self.physics.step_and_sense(slots, self._robot.substeps)
-            return Touches(readings[:, :, self._watched])
-        self.physics.step(slots, self._robot.substeps, _STAGE)
-        return Touches(self._untouched[: len(slots)])
+        if not len(self._watched):
+            self.physics.step(slots, self._robot.substeps, _STAGE)
+            return Touches(self._untouched[: len(slots)])
+        earlier = self.physics.step_and_sense(slots, self._robot.substeps - 1)
+        self.physics.step(slots, 1, _STAGE)  # Sensing spoils the contact forces; this does not.
+        last = self.physics.batch.bind("sensordata")[slots, None]
+        return Touches(np.concatenate([earlier, last], axis=1).take(self._watched, axis=2))
 
     def _judge(self, slots: Array, touches: Touches) -> tuple[Scene, Outcome]:
         """Show the task these slots, and bring their courses and obstacles up to date."""

@@ -50,6 +50,8 @@ class Corridor(Task, ABC):
 
     key: str
     """Names the task's part of the observation."""
+    distance_entry = 0
+    """Which entry of that part is the distance to the next obstacle."""
     window: Sequence[Kind]
     """A body for each obstacle that can be within reach at once, in the order of the course."""
 
@@ -81,9 +83,11 @@ class Corridor(Task, ABC):
     def judge(self, xp: ModuleType, courses: Courses, scene: Scene) -> Outcome:
         x, progress = scene.robot.qpos[:, self.robot.x_index], courses.whole("progress")
         passed = count_below(courses, "markers", x)
-        seen = side_by_side(xp, [*self.ahead(xp, courses, x, passed), passed >= progress])
+        ahead = self.ahead(xp, courses, x, passed)
+        seen = side_by_side(xp, [*ahead, passed >= progress])
         score = xp.where(passed > progress, 1.0, 0.0)
-        achieved = {"progress": xp.maximum(passed, progress)}
+        to_next = xp.where(passed < courses.length("markers"), ahead[self.distance_entry], xp.nan)
+        achieved = {"progress": xp.maximum(passed, progress), "obstacle_distance": to_next}
         return Outcome({self.key: seen}, score, score, achieved=achieved)
 
     def obstacles(self, xp: ModuleType, courses: Courses, x: Array) -> Array:
@@ -114,11 +118,12 @@ def course(markers: Array, obstacles: Array, **more: Array) -> Course:
         "obstacles": obstacles,
         "ends": ends,
         "progress": np.array(0),
+        "obstacle_distance": np.array(np.nan),
     } | more
 
 
 def count_below(courses: Courses, name: str, x: Array) -> Array:
-    return (courses.whole(name) < x[:, None]).sum(axis=1)
+    return (courses.whole(name) < x[:, None]).sum(axis=1, dtype=np.int16)  # Wider is slower.
 
 
 def distance(

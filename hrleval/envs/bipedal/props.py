@@ -65,7 +65,7 @@ class GoalWall(Task):
                 add(material, mjtGeom.mjGEOM_CYLINDER, **disc)
 
     def draw_course(self, random: RandomState) -> Course:
-        return {"touched": np.array(False)}
+        return {"touched": np.array(False), "obstacle_distance": np.array(np.nan)}
 
     def prop_pose(self, coarse: Array, fine: Array) -> Array:
         spot = [2.5, 0.25, 0] if self.robot.planar else [2.5, 0, 0.25]
@@ -80,7 +80,8 @@ class GoalWall(Task):
             hit = arrived & (xp.hypot(y - target_y, z - target_z) <= self._TARGET_RADIUS)
             score = xp.where(hit, points, score)
 
-        observation, reward, achieved = {"ball": self._ball(xp, scene)}, score, {}
+        observation, reward = {"ball": self._ball(xp, scene)}, score
+        achieved = {"obstacle_distance": observation["ball"][:, 0]}
         if self.settings.touch_ball_reward:
             before = courses.whole("touched")
             achieved["touched"] = touched = before | happened[:, self._BY_ROBOT]

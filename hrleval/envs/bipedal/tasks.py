@@ -10,10 +10,14 @@ from numpy.random import RandomState
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.robots import ROBOTS, Body
 from hrleval.envs.bipedal.touches import Touches
+from hrleval.protocols import Columns, Reduction
 from hrleval.trees import Array
 
 Course: TypeAlias = Mapping[str, Array]
-"""What was drawn at reset, and what has been achieved on it since."""
+"""What was drawn at reset, and what has been achieved on it since.
+
+A task with something to approach keeps `obstacle_distance` up to date, which `info` passes on.
+"""
 
 FAILURE_REWARD = -1.0
 # With contype 0, scenery collides with what moves and never with other scenery.
@@ -27,7 +31,7 @@ class Courses(NamedTuple):
     slots: Array
 
     def whole(self, name: str) -> Array:
-        return self.of_all_slots[name][self.slots]
+        return self.of_all_slots[name].take(self.slots, axis=0)
 
     def length(self, name: str) -> int:
         return self.of_all_slots[name].shape[1]
@@ -58,6 +62,8 @@ class Outcome(NamedTuple):
     terminated: Array | bool = False
     achieved: Course = MappingProxyType({})
     """New values for entries of the courses."""
+    info: Columns = MappingProxyType({})
+    """The step's values of the task's `metrics`."""
 
 
 class Task:
@@ -67,6 +73,8 @@ class Task:
     """The name of a moving body that is no part of the robot."""
     resizes = False
     """Whether obstacles change their size as well as their place."""
+    metrics: Mapping[str, Reduction] = MappingProxyType({})
+    """Columns beyond those of every task."""
     eye, gaze = (1.2, -5.0, 2.0), (1.2, 0.0, 0.9)
     """Where the camera is and what it looks at, from the floor under the robot."""
 
@@ -82,6 +90,10 @@ class Task:
 
     def draw_course(self, random: RandomState) -> Course:
         """Draw one course, in the original's order."""
+        return {}
+
+    def asked_for(self, options: Mapping[str, Any]) -> Course:
+        """Entries of the course that an episode's reset options set, in place of those drawn."""
         return {}
 
     def prop_pose(self, coarse: Array, fine: Array) -> Array:

@@ -60,7 +60,7 @@ class Gaps(Corridor):
         return course(starts[2::2], boxes, gap_starts=starts[1::2])
 
     def ahead(self, xp: ModuleType, courses: Courses, x: Array, passed: Array) -> list[Array]:
-        gap = count_below(courses, "gap_starts", x)
+        gap = passed + (courses.at("gap_starts", xp.minimum(passed, self.COUNT - 1)) < x)
         return [
             distance(xp, courses, "gap_starts", gap, x, 1.0),
             distance(xp, courses, "markers", passed, x, 1.0),

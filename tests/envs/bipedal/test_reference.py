@@ -51,6 +51,7 @@ def assert_step(env, key, expected, loosened=1):
     assert_state(env, expected, loosened)
     assert_seen(only(step.observation), key, expected)
     found = {"reward": step.reward, "terminated": step.terminated, **step.info}
+    found.pop("obstacle_distance", None)  # The original does not report it.
     assert only(found) == {name: expected[name] for name in found}
     assert expected["passed"] is None or env.progress[0] == expected["passed"]
 
