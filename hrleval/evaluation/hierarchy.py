@@ -5,6 +5,7 @@ Everything goes into the episode's row, so that it survives resuming and shardin
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ class Decisions(Observer):
 
     def __init__(self, agent: Agent, num_slots: int) -> None:
         self._agent = agent
+        self._use_names = [OPTION_PREFIX + name for name in agent.options]
         self._is_relative = np.isin(agent.features, agent.relative_features)
         self._is_angle = np.isin(agent.features, agent.angular_features)
         self._option = np.full(num_slots, -1)
@@ -66,7 +68,7 @@ class Decisions(Observer):
         if size := len(self._agent.features):
             entries[:, 3:-size], entries[:, -size:] = told["goal"], told["achieved"]
         self._option[slots] = option
-        self._note(slots[due], entries[due])
+        self._note(slots[due], entries.take(due, axis=0))
 
     def _note(self, slots: Array, entries: Array) -> None:
         places = self._count[slots]
@@ -79,57 +81,69 @@ class Decisions(Observer):
         rows = []
         for i, row in enumerate(latest.slots.searchsorted(slots).tolist()):
             log = self._log[slots[i], : self._count[slots[i]]]
-            last_seen = told["achieved"][i] if self._agent.features else None
             phase = latest.episodes[row].seed % 2**32 * _GOLDEN % 1
-            rows.append(self._columns(log, int(latest.length[row]), last_seen, phase))
+            columns: dict[str, Any] = {"decisions": len(log)}
+            sample: dict[str, Any] = {}
+            if self._agent.options:
+                columns |= self._option_use(log, latest.length[row])
+                sample |= _choices(log[_spread(len(log), _SAMPLED_CHOICES, phase)])
+            if self._agent.features:
+                outcomes = self._outcomes(log, told["achieved"][i])
+                columns |= self._goal_errors(*outcomes)
+                sample["goals"] = self._some_goals(*outcomes, phase)
+            rows.append(columns | {SAMPLE: json.dumps(sample, separators=(",", ":"))})
         self._option[slots], self._count[slots] = -1, 0
-        return {name: np.array([row[name] for row in rows], object) for name in rows[0]}
+        cells = np.array([list(row.values()) for row in rows], object)
+        return dict(zip(rows[0], cells.T, strict=True))
 
-    def _columns(
-        self, log: Array, length: int, last_seen: Array | None, phase: float
-    ) -> dict[str, Any]:
-        columns: dict[str, Any] = {"decisions": len(log)}
-        sample: dict[str, Any] = {}
-        if self._agent.options:
-            step, option = log[:, 0].astype(int) - 1, log[:, 1].astype(int)
-            steps = np.bincount(option, np.diff(step, append=length), len(self._agent.options))
-            columns["switches"] = int(np.count_nonzero(np.diff(option)))
-            for name, share in zip(self._agent.options, (steps / length).tolist(), strict=True):
-                columns[OPTION_PREFIX + name] = share
-            kept = _spread(len(log), _SAMPLED_CHOICES, phase)
-            sample |= {"step": step[kept].tolist(), "option": option[kept].tolist()}
-            if np.isfinite(distance := log[kept, 2]).any():
-                sample["distance"] = _brief(distance)
-        if last_seen is not None:
-            sample["goals"] = {}
-            for name, goal, achieved in zip(
-                self._agent.features, *self._outcomes(log, last_seen), strict=True
-            ):
-                is_set = np.isfinite(goal)
-                goal, achieved = goal[is_set], achieved[is_set]
-                error = float(np.abs(goal - achieved).mean()) if len(goal) else _Blank("nan")
-                columns[ERROR_PREFIX + name] = error
-                if len(kept := _spread(len(goal), _SAMPLED_GOALS, phase)):
-                    sample["goals"][name] = [_brief(goal[kept]), _brief(achieved[kept])]
-        return columns | {SAMPLE: json.dumps(sample, separators=(",", ":"))}
+    def _option_use(self, log: Array, length: int) -> dict[str, Any]:
+        start, option = log[:, 0], log[:, 1].astype(int)
+        lasted = np.concatenate([start[1:], [length + 1]]) - start
+        shares = np.bincount(option, lasted, len(self._use_names)) / length
+        switches = int(np.count_nonzero(option[1:] != option[:-1]))
+        return {"switches": switches, **dict(zip(self._use_names, shares.tolist(), strict=True))}
 
     def _outcomes(self, log: Array, last_seen: Array) -> tuple[Array, Array]:
         """Each goal, and what had been achieved when the next replaced it: (features, goals)."""
-        goal, before = np.hsplit(log[:, 3:], 2)
-        after = np.vstack([before[1:], last_seen])
-        if self._is_angle.any():
+        goal, before = log[:, 3 : -len(last_seen)], log[:, -len(last_seen) :]
+        after = np.concatenate([before[1:], last_seen[None]])
+        if self._agent.angular_features:
             turns = np.nan_to_num(np.round((after - goal) / math.tau))
             after -= math.tau * turns * self._is_angle
         origin = before * self._is_relative
         return (goal - origin).T, (after - origin).T
 
+    def _goal_errors(self, goal: Array, achieved: Array) -> dict[str, float]:
+        is_set = np.isfinite(goal)
+        totals = np.abs(goal - achieved).sum(axis=1, where=is_set).tolist()
+        counts = is_set.sum(axis=1).tolist()
+        return {
+            ERROR_PREFIX + name: total / count if count else _Blank("nan")
+            for name, total, count in zip(self._agent.features, totals, counts, strict=True)
+        }
 
-def _spread(count: int, most: int, phase: float) -> Array:
+    def _some_goals(self, goal: Array, achieved: Array, phase: float) -> dict[str, Any]:
+        sample = {}
+        for i, is_set in enumerate(np.isfinite(goal)):
+            if places := is_set.nonzero()[0].tolist():
+                kept = [places[k] for k in _spread(len(places), _SAMPLED_GOALS, phase)]
+                pairs = [_brief(values.item(i, k) for k in kept) for values in (goal, achieved)]
+                sample[self._agent.features[i]] = pairs
+        return sample
+
+
+def _choices(log: Array) -> dict[str, Any]:
+    step, option = (log[:, :2].astype(int) - [1, 0]).T.tolist()
+    distance = _brief(log[:, 2].tolist())
+    is_known = distance.count(None) < len(distance)
+    return {"step": step, "option": option} | ({"distance": distance} if is_known else {})
+
+
+def _spread(count: int, most: int, phase: float) -> list[int]:
     """At most so many of `count` places, evenly spaced. Over `phase`, each is equally likely."""
-    if count <= most:
-        return np.arange(count)
-    return (np.arange(most) * count + int(phase * count)) // most
+    kept, shift = min(count, most), int(phase * count)
+    return [(k * count + shift) // kept for k in range(kept)]
 
 
-def _brief(values: Array) -> list[float | None]:
-    return [float(f"{value:.3g}") if math.isfinite(value) else None for value in values.tolist()]
+def _brief(values: Iterable[float]) -> list[float | None]:
+    return [float(f"{value:.3g}") if math.isfinite(value) else None for value in values]
