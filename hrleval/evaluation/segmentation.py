@@ -61,10 +61,15 @@ def count_pixels(true: Array, predicted: Array, classes: int) -> Array:
     if predicted.min() < 0 or predicted.max() >= classes:
         raise UserError(f"the agent predicts classes that the environment, with {classes}, lacks")
     frames, unlabelled = len(true), classes
-    rows = np.where((true >= 0) & (true < classes), true, unlabelled).astype(np.intp)
-    rows += (classes + 1) * np.arange(frames)[:, None, None]
-    cells = (rows * classes + predicted).ravel()
-    counts = np.bincount(cells, minlength=frames * (classes + 1) * classes)
+    true, predicted = true.ravel(), predicted.ravel()
+    # Masks are mostly long runs of one class, so counting runs is far quicker than counting pixels.
+    begins = np.append(True, (true[1:] != true[:-1]) | (predicted[1:] != predicted[:-1]))
+    begins[:: (pixels := len(true) // frames)] = True
+    starts = np.flatnonzero(begins)
+    labels, lengths = true[starts].astype(np.intp), np.diff(starts, append=len(true))
+    rows = np.where((labels >= 0) & (labels < classes), labels, unlabelled)
+    cells = (starts // pixels * (classes + 1) + rows) * classes + predicted[starts].astype(np.intp)
+    counts = np.bincount(cells, lengths, frames * (classes + 1) * classes).astype(np.int64)
     return counts.reshape(frames, classes + 1, classes)[:, :unlabelled]
 
 

@@ -105,6 +105,13 @@ def test_masks_are_scored_from_one_pooled_matrix():
     assert segmentation.summarise_masks(rows.drop(columns="confusion")) == {}
 
 
+def test_pixels_are_counted_as_one_by_one():
+    true, predicted = np.random.default_rng(0).choice(3, (2, 30, 4, 5), p=[0.8, 0.1, 0.1])
+    expected = np.zeros((30, 3, 3), int)
+    np.add.at(expected, (np.arange(30)[:, None, None], true, predicted), 1)
+    np.testing.assert_array_equal(segmentation.count_pixels(true, predicted, 3), expected)
+
+
 def test_a_class_that_is_only_predicted_has_no_accuracy_but_lowers_the_mean_iou():
     true, predicted = np.array([[[0, 0, 0, 255]], [[0, 0, 0, 255]]]), np.array([[[0, 0, 1, 2]]] * 2)
     counts = segmentation.count_pixels(true, predicted, 3)
