@@ -91,7 +91,7 @@ class Compositor(Observer):
         self.moment = Moment(transition, self._agent.diagnostics(transition.slots), self._scene)
         if self.moment.step == 1:
             self._begin(self.moment)
-        for panel in self.cards:
+        for panel in filter(self._has_signals, self.cards):
             panel.see(self.moment)
 
     @property
@@ -106,12 +106,16 @@ class Compositor(Observer):
         for panel, card in self.cards.items():
             pen.fill(card, CARD, 9)
             content, middle = layout.inside(card), card.top + layout.TITLE // 2
-            figure = panel.draw(pen, content, self.moment)
+            figure = panel.draw(pen, content, self.moment) if self._has_signals(panel) else ""
             taken = pen.text(content.left, middle, panel.title, INK, bold=True, room=content.width)
             look = (INK, 17) if panel.stresses_figure else (MUTED, 13)
             room = content.width - taken - 8
             pen.text(content.right, middle, figure, *look, align="right", room=room)
         return pen.pixels()
+
+    def _has_signals(self, panel: Panel) -> bool:
+        """A simulator may leave an entry out of one step's `info`; the card is then blank."""
+        return all(signal in self.moment for signal in panel.needs)
 
     def _begin(self, moment: Moment) -> None:
         panels = []

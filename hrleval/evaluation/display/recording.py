@@ -23,8 +23,8 @@ def check_encoder() -> None:
 
 
 @contextmanager
-def movie(path: Path, fps: float) -> Iterator[Writer]:
-    """The file appears once it is whole. One that cannot be written is an error."""
+def movie(path: Path, fps: float, quality: float = 5) -> Iterator[Writer]:
+    """`quality` is out of 10. The file appears once it is whole; a failure is an error."""
     with replacing(path) as partial:
         partial.touch()
         with ExitStack() as stack:
@@ -32,7 +32,8 @@ def movie(path: Path, fps: float) -> Iterator[Writer]:
 
             def write(frame: Array) -> None:
                 nonlocal encoder
-                encoder = encoder or stack.enter_context(closing(_encoder(partial, frame, fps)))
+                if encoder is None:
+                    encoder = stack.enter_context(closing(_encoder(partial, frame, fps, quality)))
                 encoder.send(np.ascontiguousarray(frame))
 
             yield write
@@ -40,13 +41,14 @@ def movie(path: Path, fps: float) -> Iterator[Writer]:
             raise UserError(f"ffmpeg could not write '{path}'")
 
 
-def _encoder(path: Path, frame: Array, fps: float) -> Generator[Any, Any, Any]:
+def _encoder(path: Path, frame: Array, fps: float, quality: float) -> Generator[Any, Any, Any]:
     import imageio_ffmpeg
 
     encoder = imageio_ffmpeg.write_frames(
         str(path.resolve()),
         (frame.shape[1], frame.shape[0]),
         fps=fps,
+        quality=quality,
         macro_block_size=2,
         ffmpeg_log_level="error",
         output_params=["-preset", "veryfast", "-f", "mp4"],

@@ -21,6 +21,8 @@ from hrleval.protocols import Episode
 from hrleval.trees import Array
 
 _MOST_FPS = 60
+_QUALITY = 6.5
+"""Above that of `video=`, whose films must fit in a report: these go on a big screen."""
 _LINGER = 1.0
 """Seconds for which the window holds the end of an episode."""
 
@@ -113,7 +115,7 @@ def _open_writers(viewing: Viewing, fps: float, outputs: ExitStack) -> Sequence[
     for file in filter(None, [viewing.mp4, viewing.picture]):
         file.parent.mkdir(parents=True, exist_ok=True)
     if viewing.mp4:
-        writers.append(outputs.enter_context(recording.movie(viewing.mp4, fps)))
+        writers.append(outputs.enter_context(recording.movie(viewing.mp4, fps, _QUALITY)))
     return writers
 
 

@@ -1,6 +1,7 @@
 """The live window, and its keys."""
 
 import os
+import sys
 import time
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
@@ -21,18 +22,23 @@ _INVISIBLE_DRIVERS = ("dummy", "offscreen")
 
 def check_display() -> None:
     """Find out, before anything is loaded, whether a window can be opened."""
-    pygame = _pygame()
-    try:
-        pygame.display.init()
-        is_visible = pygame.display.get_driver() not in _INVISIBLE_DRIVERS
-    except pygame.error:
-        is_visible = False
-    pygame.display.quit()
-    if not is_visible:
+    # Asked first, as SDL's own search for a Linux display prints errors.
+    is_named = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if not (is_named and _is_visible(_pygame())):
         raise UserError(
             "there is no display to open a window on\n"
             "write the same frames with watch.mp4=FILE.mp4, or as PNGs with watch.frames=FOLDER"
         )
+
+
+def _is_visible(pygame: ModuleType) -> bool:
+    try:
+        pygame.display.init()
+        return pygame.display.get_driver() not in _INVISIBLE_DRIVERS
+    except pygame.error:
+        return False
+    finally:
+        pygame.display.quit()
 
 
 def _pygame() -> ModuleType:

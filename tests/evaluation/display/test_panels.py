@@ -1,5 +1,7 @@
 """Each panel, checked on the pixels of its card."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,18 @@ from hrleval import UserError
 from hrleval.evaluation.display import layout
 from hrleval.evaluation.display.colours import class_colours
 from hrleval.evaluation.display.compositor import PANELS, Compositor
-from hrleval.evaluation.display.pen import AMBER, BLUE, GREEN, GROUND, INK, TRACK, Box, Pen, number
+from hrleval.evaluation.display.pen import (
+    AMBER,
+    BLUE,
+    CARD,
+    GREEN,
+    GROUND,
+    INK,
+    TRACK,
+    Box,
+    Pen,
+    number,
+)
 from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
 from tests.evaluation.hall import SIDE, Hall, HallBatch, Walker, mask_at
@@ -75,6 +88,18 @@ def test_any_panel_can_be_shown_alone(name):
 def test_a_panel_without_its_signal_is_refused_if_asked_for():
     with pytest.raises(UserError, match="'pixel_control' needs 'pixel_control'"):
         film(Walker(offers=("value",)), panels=["value", "pixel_control"])
+
+
+def test_a_step_without_a_signal_leaves_its_card_blank(monkeypatch):
+    step = HallBatch.step
+
+    def forgetful(self, slots, action):
+        result = step(self, slots, action)
+        return replace(result, info={}) if action[0] == 1 else result
+
+    monkeypatch.setattr(HallBatch, "step", forgetful)
+    blank = [where(step["true_mask"], CARD).all() for step in film()]
+    assert blank == [False, False, True, False]
 
 
 def test_cards_stay_in_the_frame_and_apart():
