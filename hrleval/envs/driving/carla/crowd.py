@@ -86,7 +86,7 @@ class Crowd:
         return sorted(self._library.filter(pattern), key=lambda kind: kind.id)
 
     def _one_of(self, kinds: Sequence[Any]) -> Any:
-        return kinds[self._random.integers(len(kinds))]
+        return kinds[int(self._random.integers(len(kinds)))]
 
     def _seed(self) -> int:
         return int(self._random.integers(2**31))

@@ -30,6 +30,8 @@ class Car(Vehicle):
     MIN_SPEED, MAX_SPEED = 0.0, 15.0
     MAX_STEERING_ANGLE = math.pi / 3
 
+    speed: float
+
     def __init__(self, pose: Pose) -> None:
         # Given a road, highway-env would measure the distance to each of its lanes.
         super().__init__(None, pair(pose.position), pose.heading)
@@ -59,11 +61,17 @@ class Driver(Car, IDMVehicle):
     DISTANCE_WANTED, TIME_WANTED, DELTA = 7.0, 1.0, 4.0
     TAU_PURSUIT, KP_HEADING, KP_LATERAL = 0.0, 5.0, 2.5
 
+    way: Way
+    along: float
+    """Metres from the start of its way."""
+    next_way: Way
+    _settled: bool
+
     def __init__(self, road: Road, street: Way, along: float, random: np.random.Generator) -> None:
         super().__init__(street.pose_at(along))
         self.road, self._random = road, random
         self.pushy = random.random() < _PUSHY_SHARE
-        """Drives fast, and never gives way to the agent in a junction."""
+        """Drives fast, and does not give way to the agent in a junction."""
         self.target_speed = random.uniform(*(_PUSHY_SPEEDS if self.pushy else _CRUISING_SPEEDS))
         self.claim: Way | None = None
         """The link that it has the right to cross, until it is clear of the junction."""

@@ -21,6 +21,7 @@ _STOP_LINE = Driver.DISTANCE_WANTED - Car.LENGTH / 2 - 1.0
 """Following a standing car this far past the end of a street stops the nose a metre short."""
 _LOOKOUT = 20
 _IN_THE_WAY = 2.3
+_SAME_WAY = math.cos(math.radians(45))
 _DECISION_TICKS = 2
 _PATIENCE = 10 * FPS
 
@@ -37,7 +38,7 @@ class Traffic(Road):
     """Cars take a junction in turn, each claiming its link, so they do not hit one another.
 
     They cannot know where the agent's car is going. They brake once it is in their way, and
-    leave it a link that it has entered.
+    leave it a link that it has entered; but a pushy driver insists on the right of way.
     """
 
     def __init__(self, streets: Streets, ego: Car, count: int, random: np.random.Generator) -> None:
@@ -124,7 +125,9 @@ class Traffic(Road):
 
     def _ego_ahead(self, driver: Driver) -> _Leader:
         ego = self._ego
-        if abs(ego.place - driver.place) > _LOOKOUT:
+        alignment = math.cos(ego.heading - driver.heading)
+        insists = driver.pushy and driver.claim and alignment < _SAME_WAY
+        if insists or abs(ego.place - driver.place) > _LOOKOUT:
             return _Leader(math.inf)
         way = driver.way.points[int(driver.along) + 1 :]
         path = np.concatenate([way, driver.next_way.points])[:_LOOKOUT]
@@ -132,5 +135,6 @@ class Traffic(Road):
         blocked = (np.abs(seen.real) < Car.LENGTH / 2 + 1) & (np.abs(seen.imag) < _IN_THE_WAY)
         if not blocked.any():
             return _Leader(math.inf)
-        speed = ego.speed * math.cos(ego.heading - driver.heading)
-        return _Leader(float(blocked.argmax()) + Car.LENGTH / 2 + 1, max(speed, 0.0))
+        return _Leader(
+            float(blocked.argmax()) + Car.LENGTH / 2 + 1, max(ego.speed * alignment, 0.0)
+        )
