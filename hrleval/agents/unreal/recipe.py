@@ -1,6 +1,7 @@
 """Settings of UNREAL's network, and of its training."""
 
-from typing import Annotated, Literal
+import dataclasses
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -55,6 +56,8 @@ class Recipe(Design):
     """Centre and scale images as in the first rollout, where the original keeps them in [0, 1]."""
     value_replay: bool = True
     """Learn values from replay too."""
+    auxiliary_tasks: bool = True
+    """False switches off pixel control, reward prediction and value replay together."""
     pixel_control_weight: NonNegative = 0.05
     """Of that task's loss."""
     pixel_control_discount: Share = 0.9
@@ -89,3 +92,11 @@ class Recipe(Design):
     def __post_init__(self) -> None:
         if self.replay_size < (least := self.num_envs * max(self.rollout, self.replay_steps)):
             raise UserError(f"replay_size must hold a rollout and a run of each actor: {least}")
+
+    def settled(self) -> Self:
+        """With `auxiliary_tasks` applied to the three switches."""
+        if self.auxiliary_tasks:
+            return self
+        return dataclasses.replace(
+            self, pixel_control=False, reward_prediction=False, value_replay=False
+        )

@@ -118,6 +118,13 @@ def test_the_train_seed_alone_decides_the_weights(cli, tmp_path):
     assert weights("a", 1) == weights("b", 1) != weights("c", 2)
 
 
+def test_one_switch_leaves_a_plain_actor_critic(cli, tmp_path):
+    assert cli(f"{tiny(auxiliary_tasks=False)} hydra.run.dir=run")[0] == 0
+    names = pd.read_csv(tmp_path / "run/curves.csv")["name"]
+    assert set(names[names.str.endswith("_loss")]) == {"unreal/policy_loss", "unreal/value_loss"}
+    assert not hasattr(loading.load(tmp_path / "run/unreal.safetensors"), "control")
+
+
 def test_a_stopped_run_goes_on_from_its_last_report(cli, tmp_path, monkeypatch):
     log, logged = Curves.log, []
 

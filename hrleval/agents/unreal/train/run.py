@@ -22,7 +22,7 @@ from hrleval.training.validation import BestCheckpoint
 
 def prepare(settings: Unreal, env: EnvSettings) -> Architecture:
     """The network that these settings come to on this environment."""
-    recipe = settings.training
+    recipe = settings.training.settled()
     if settings.checkpoint is not None:
         raise UserError("training starts afresh; to go on with a stopped run, use resume=true")
     if getattr(env, "split", None) == "test":
@@ -39,7 +39,7 @@ def prepare(settings: Unreal, env: EnvSettings) -> Architecture:
 
 def train(settings: Unreal, job: TrainingJob) -> Path:
     """Episodes are given no cases, so an environment's own list stays unseen."""
-    recipe, architecture = settings.training, prepare(settings, job.env)
+    recipe, architecture = settings.training.settled(), prepare(settings, job.env)
     path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
     with learner.seeded_weights(job.train_seed, METHOD) as generator:
         network = UnrealNetwork(architecture)
