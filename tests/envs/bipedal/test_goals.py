@@ -9,23 +9,11 @@ from numpy.testing import assert_allclose
 
 import hrleval
 from hrleval.agents.hsd3 import Hsd3, goal_space, subsets
-from hrleval.agents.hsd3.agent import SkillAgent
-from hrleval.agents.hsd3.loading import load_skill
-from hrleval.checkpoints import PRETRAINED
 from hrleval.envs.bipedal import Bipedal, goal_lists
 from hrleval.errors import UserError
 from hrleval.perturbations.levels import LevelNoise
 from hrleval.protocols import Episode
-from hrleval.settings import settings
 from tests.envs.bipedal.staging import SLOT, idle, only, restart, stand, started
-
-SHIPPED = PRETRAINED / "hsd3-WalkerHurdles.safetensors"
-
-
-@settings
-class Alone(Hsd3):
-    def build(self, context):
-        return SkillAgent(load_skill(self, SHIPPED, context.observation_space), context)
 
 
 def asking(goal, robot="walker"):
@@ -34,7 +22,7 @@ def asking(goal, robot="walker"):
 
 
 def skill_alone(agent=None, **how):
-    agent, env = agent or Alone(checkpoint=SHIPPED), Bipedal(task="goals", goals_per_subset=2)
+    agent, env = agent or Hsd3(), Bipedal(task="goals", goals_per_subset=2)
     return hrleval.evaluate(agent, env, threads=1, progress=False, **how).episodes
 
 
@@ -89,7 +77,7 @@ def test_the_shipped_skill_reaches_goals_and_noise_spoils_that():
 
 def test_a_skill_that_lacks_a_subset_is_refused():
     with pytest.raises(UserError, match=r"features \[0, 1\], but this skill has no such subset"):
-        skill_alone(Alone(checkpoint=SHIPPED, rank_max=1))
+        skill_alone(Hsd3(rank_max=1))
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,8 @@ def _shares(
     choices = {
         f"{group.contender} {group.condition}": own
         for group, sample in samples.items()
-        if sample and len(own := sample.choices.dropna(subset=["option", against]))
+        if sample
+        and len(own := sample.choices.dropna(subset=["option", against])) >= _FEWEST_IN_A_BIN
     }
     if not choices:
         return None
