@@ -36,7 +36,12 @@ class Provenance:
     """The Gymnasium id that it was trained on, which may be a retired one."""
     env_kwargs: Mapping[str, Any] = field(default_factory=dict)
     env_wrappers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Training wrappers that only the environment can apply, with their arguments: `atari`."""
+    """Training wrappers that only the environment can apply, with their arguments.
+
+    `atari` is the preprocessing; `dynamics`, the physical parameters.
+    """
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Plain data for the manifest, which a panel of the report shows."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from hrleval.envs import classic, locomotion
 from hrleval.envs.external.atari import Atari
 from hrleval.envs.external.ids import RETIRED, Function, find_spec, source_hash
 from hrleval.envs.external.recipe import Recipe, say
+from hrleval.envs.physics.instance import instance_of
 from hrleval.envs.suites import SuiteSettings
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
@@ -49,6 +50,8 @@ class Gym(SuiteSettings):
     """In place of `id`, a function that makes a new environment, or its name: `module:function`."""
     kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = Field(default_factory=dict)
     """Keywords for `gymnasium.make`, or for the function."""
+    dynamics: dict[str, float] | None = None
+    """Physical parameters, as `perturbation.set` takes them; by default the checkpoint's own."""
     success_key: str | None = None
     """The entry of `info` that tells success; by default `is_success`, or else `success`."""
     success_when: Literal["last", "any"] = "last"
@@ -109,17 +112,24 @@ class Gym(SuiteSettings):
             successor = RETIRED[env_id]
             say(f"note: {env_id} is retired; using {successor.id}, which has the same model")
             env_id, kwargs = successor.id, successor.kwargs | kwargs
-        for wrapper in provenance.env_wrappers.keys() - {"atari"}:
+        for wrapper in provenance.env_wrappers.keys() - {"atari", "dynamics"}:
             raise unknown("training wrapper", wrapper, ["atari"])
         atari: Any = self.atari or provenance.env_wrappers.get("atari")
-        if (env_id, kwargs, atari) == (self.id, self.kwargs, self.atari):
+        dynamics = _trained_under(provenance, env_id) if self.dynamics is None else self.dynamics
+        if (env_id, kwargs, atari, dynamics) == (self.id, self.kwargs, self.atari, self.dynamics):
             return self
         try:
-            return dataclasses.replace(self, id=env_id, kwargs=kwargs, atari=atari)
+            return dataclasses.replace(
+                self, id=env_id, kwargs=kwargs, atari=atari, dynamics=dynamics
+            )
         except pydantic.ValidationError as error:
             raise UserError(f"the checkpoint's environment: {describe_invalid(error)}") from None
 
     def build(self, context: EnvContext) -> EnvBatch:
+        batch = self._nominal(context)
+        return instance_of(batch, self.dynamics) if self.dynamics else batch
+
+    def _nominal(self, context: EnvContext) -> EnvBatch:
         if own := self._own_settings():
             return own.build(context)
         path = self._native_path()
@@ -134,7 +144,13 @@ class Gym(SuiteSettings):
         info["success"] = (self.success_key,) if self.success_key else _SUCCESS_KEYS
         metrics: dict[str, Reduction] = {"success": "max" if self.success_when == "any" else "last"}
         fresh = profile.wants_fresh if self.fresh == "auto" else self.fresh
-        recipe = dataclasses.replace(self._recipe(), render=context.render, fresh=fresh, info=info)
+        recipe = dataclasses.replace(
+            self._recipe(),
+            render=context.render,
+            fresh=fresh,
+            info=info,
+            timeout=context.step_timeout,
+        )
         slots = context.num_slots
         if self.workers != "auto":
             return GymBatch(recipe, profile, slots, min(self.workers, slots), metrics)
@@ -189,6 +205,14 @@ def _trained_on(provenance: Provenance) -> str:
             f"env.id={provenance.env_id}"
         )
     return provenance.env_id
+
+
+def _trained_under(provenance: Provenance, env_id: str | None) -> dict[str, float] | None:
+    dynamics = provenance.env_wrappers.get("dynamics")
+    if not dynamics or env_id != provenance.env_id:
+        return None
+    say("note: using the dynamics that the agent was trained with; env.dynamics={} is nominal")
+    return dict(dynamics)
 
 
 def _unwatched(provenance: Provenance) -> dict[str, Any]:

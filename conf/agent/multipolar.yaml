@@ -1,0 +1,4 @@
+_target_: hrleval.agents.multipolar.Multipolar
+checkpoint: null  # The one shipped for the environment
+deterministic: true
+sources: []  # For command=train: none learns from scratch

@@ -1,0 +1,101 @@
+"""MULTIPOLAR at work."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from scipy.special import softmax
+from torch import Tensor
+
+from hrleval import checkpoints
+from hrleval.agents.multipolar.actions import Actions
+from hrleval.agents.multipolar.actor import Actor, flattened, normalised
+from hrleval.agents.multipolar.design import METHOD, Design
+from hrleval.agents.multipolar.sources import Sources
+from hrleval.errors import UserError
+from hrleval.networks import LOG_STD_RANGE, for_acting, infer, with_weights
+from hrleval.protocols import Agent, AgentContext, Columns, Episode
+from hrleval.streams import Streams
+from hrleval.trees import Array, Tree, zeros_for
+
+
+class MultipolarAgent(Agent):
+    def __init__(
+        self,
+        actor: Actor,
+        sources: Sources,
+        moments: tuple[Array, Array] | None,
+        context: AgentContext,
+        deterministic: bool,
+    ) -> None:
+        self._actor, self._sources, self._moments = actor.to(context.device), sources, moments
+        self._auxiliary = for_acting(actor.auxiliary, context.device)
+        self._actions, self._device = Actions(context.action_space), context.device
+        self._streams = None if deterministic else Streams("policy", context.num_slots)
+        self._outputs = np.zeros((context.num_slots, actor.design.actions), np.float32)
+        if moments:
+            self.observation_scale = spaces.unflatten(context.observation_space, moments[1])
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        self._sources.reset(slots, episodes)
+        if self._streams:
+            self._streams.reset(slots, episodes)
+
+    def act(self, slots: Array, observation: Tree) -> Array:
+        own = flattened(observation)
+        inputs = {
+            "own": normalised(own, *self._moments) if self._moments else own,
+            "advice": self._sources.advice(slots, observation),
+        }
+        return self._actions.decode(self._choose(slots, infer(self._policy, inputs, self._device)))
+
+    def observe(self, slots: Array, action: Array, reward: Array) -> None:
+        self._sources.observe(slots, action, reward)
+
+    def diagnostics(self, slots: Array) -> Columns:
+        return {"policy": softmax(self._outputs[slots], axis=1)} if self._actions.discrete else {}
+
+    def _policy(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        return self._actor.aggregate(self._auxiliary(inputs["own"]), inputs["advice"])
+
+    def _choose(self, slots: Array, output: Array) -> Array:
+        if self._actions.discrete:
+            self._outputs[slots] = output
+            return self._streams.categorical(slots, output) if self._streams else output.argmax(1)
+        action, log_std = np.split(output, 2, axis=1)
+        if self._streams:
+            std = np.exp(np.clip(log_std, *LOG_STD_RANGE))
+            action = action + std * self._streams.normal(slots, action.shape[1:])
+        return np.tanh(action) if self._actor.design.algorithm == "sac" else action
+
+
+def load_agent(path: Path, context: AgentContext, deterministic: bool) -> MultipolarAgent:
+    design = Design.of(checkpoints.read_header(path, METHOD), path)
+    _check_fit(design, context)
+    tensors = checkpoints.read_tensors(path)
+    actor = with_weights(lambda: Actor(design), checkpoints.under(tensors, "actor"))
+    moments = _moments(tensors.get("moments"), design, path) if design.normalised else None
+    sources = Sources((design.sources, tensors), context)
+    return MultipolarAgent(actor, sources, moments, context, deterministic)
+
+
+def _moments(stored: Tensor | None, design: Design, path: Path) -> tuple[Array, Array]:
+    if stored is None or stored.shape != (2, design.observations):
+        raise UserError(f"checkpoint '{path}' lacks the statistics of its observations")
+    mean, std = stored.to(torch.float64).numpy()
+    return mean, std
+
+
+def _check_fit(design: Design, context: AgentContext) -> None:
+    actions = Actions(context.action_space)
+    observations = flattened(zeros_for(context.observation_space, 1)).shape[1]
+    own = _shape(design.observations, design.actions, design.discrete)
+    if own != (given := _shape(observations, actions.size, actions.discrete)):
+        raise UserError(f"the agent has {own}, but {context.env_name} has {given}")
+
+
+def _shape(observations: int, actions: int, discrete: bool) -> str:
+    kind = "discrete" if discrete else "continuous"
+    return f"{observations} observations and {actions} {kind} actions"

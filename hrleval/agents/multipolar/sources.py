@@ -1,0 +1,109 @@
+"""Frozen source agents: packed into a checkpoint, rebuilt from it, and asked for their actions."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hrleval.agents.multipolar.actions import Actions
+from hrleval.agents.multipolar.design import Embedded
+from hrleval.errors import UserError
+from hrleval.protocols import Agent, AgentContext, AgentSettings, Episode
+from hrleval.settings import from_config, to_config
+from hrleval.trees import Array, Tree
+from hrleval.trust import refuse_foreign_code
+
+Packed = tuple[tuple[Embedded, ...], dict[str, Tensor]]
+
+
+def pack(sources: Sequence[AgentSettings], env_name: str) -> Packed:
+    """Each source's settings and whole files, its own normaliser among them."""
+    embedded, tensors = [], {}
+    for number, source in enumerate(sources):
+        provenance = source.provenance(env_name)
+        files = {role: path.expanduser().absolute() for role, path in provenance.files.items()}
+        places = _places(files)
+        config = to_config(source)
+        config |= {role: place for role, place in places.items() if role in config}
+        config |= {"deterministic": True} if "deterministic" in config else {}
+        config.pop("training", None)
+        name = _name(provenance.method or type(source).__name__, files.get("checkpoint"))
+        embedded.append(Embedded(name=name, config=config, files=places))
+        for role, path in files.items():
+            tensors[_key(number, role)] = torch.tensor(np.fromfile(path, np.uint8))
+    return tuple(embedded), tensors
+
+
+def _places(files: Mapping[str, Path]) -> dict[str, str]:
+    """Files that belong together find each other by their layout, and by their folder's name."""
+    if len(files) < 2:
+        return {role: path.name for role, path in files.items()}
+    root = Path(os.path.commonpath(list(files.values()))).parent
+    return {role: path.relative_to(root).as_posix() for role, path in files.items()}
+
+
+def _name(method: str, checkpoint: Path | None) -> str:
+    return f"{method}, {checkpoint.parent.name}/{checkpoint.name}" if checkpoint else method
+
+
+def _key(number: int, role: str) -> str:
+    return f"sources.{number}.{role}"
+
+
+class Sources:
+    """The sources at work. Each sees the raw observation, and keeps its own memory."""
+
+    def __init__(self, packed: Packed, context: AgentContext) -> None:
+        embedded, tensors = packed
+        self._actions = Actions(context.action_space)
+        self._agents = [_build(i, each, tensors, context) for i, each in enumerate(embedded)]
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        for agent in self._agents:
+            agent.reset(slots, episodes)
+
+    def advice(self, slots: Array, observation: Tree) -> Array:
+        """Their actions side by side: (slots, sources * actions)."""
+        advice = np.empty((len(slots), len(self._agents), self._actions.size), np.float32)
+        for i, agent in enumerate(self._agents):
+            advice[:, i] = self._actions.encode(agent.act(slots, observation))
+        return advice.reshape(len(slots), -1)
+
+    def observe(self, slots: Array, action: Array, reward: Array) -> None:
+        for agent in self._agents:
+            agent.observe(slots, action, reward)
+
+
+def _build(
+    number: int, source: Embedded, tensors: Mapping[str, Tensor], context: AgentContext
+) -> Agent:
+    holder = f"source {number + 1} ({source.name})"
+    if not context.trust:
+        refuse_foreign_code(source.config, holder)
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            paths = _unpack(number, source, tensors, Path(scratch).resolve())
+            named = {role: path for role, path in paths.items() if role in source.config}
+            agent = from_config(source.config | named)
+            if not isinstance(agent, AgentSettings):
+                raise UserError("it is not an agent")
+            return agent.build(context)
+        except (UserError, OSError) as error:
+            raise UserError(f"{holder}: {str(error).replace(scratch + os.sep, '')}") from error
+
+
+def _unpack(
+    number: int, source: Embedded, tensors: Mapping[str, Tensor], folder: Path
+) -> dict[str, Path]:
+    paths = {role: (folder / place).resolve() for role, place in source.files.items()}
+    for role, path in paths.items():
+        content = tensors.get(_key(number, role))
+        if content is None or content.dtype != torch.uint8 or folder not in path.parents:
+            raise UserError(f"its {role} is damaged")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content.numpy().tofile(path)
+    return paths
