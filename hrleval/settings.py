@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
 import pydantic
+import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
 from hrleval.errors import UserError, unknown
@@ -88,6 +89,19 @@ def from_config(config: Mapping[str, Any]) -> Any:
         return _instantiate(config)
     except pydantic.ValidationError as error:
         raise UserError(describe_invalid(error)) from error
+
+
+def choices(group: str) -> dict[str, Path]:
+    """The built-in files of a config group, by name."""
+    return {path.stem: path for path in sorted(CONF.glob(f"{group}/*.yaml"))}
+
+
+def chosen(group: str, name: str, **values: Any) -> Any:
+    """The settings that `GROUP=NAME` gives on the command line."""
+    if name not in (files := choices(group)):
+        raise unknown(group, name, files)
+    listed = yaml.safe_load(files[name].read_bytes())
+    return from_config({key: value for key, value in listed.items() if value != "???"} | values)
 
 
 def to_config(value: Any) -> Any:

@@ -1,14 +1,26 @@
-"""Which agent reads a file, when the user has not said."""
+"""Which agent reads a file, and where it plays, when the user has not said."""
 
 from pathlib import Path
 
-import yaml
-
 from hrleval import checkpoints
 from hrleval.agents import external, sb3
-from hrleval.errors import UserError, unknown
+from hrleval.errors import UserError
 from hrleval.protocols import AgentSettings
-from hrleval.settings import CONF, from_config
+from hrleval.settings import chosen
+
+_USUAL_ENVS = {
+    "sb3": "gym",
+    "external": "gym",
+    "multipolar": "gym",
+    "meta_dt": "point_robot",
+    "unreal": "maze",
+    "autopilot": "town",
+}
+
+
+def usual_env(agent: str) -> str:
+    """The choice of `env=` that goes without saying."""
+    return _USUAL_ENVS.get(agent, "walker")
 
 
 def recognise(path: Path) -> str:
@@ -28,18 +40,9 @@ def recognise(path: Path) -> str:
     return _BY_SUFFIX.get(path.suffix.lower(), "hsd3")
 
 
-def agent_named(name: str, **settings: object) -> AgentSettings:
-    """The settings that `agent=NAME` stands for."""
-    files = {path.stem: path for path in CONF.glob("agent/*.yaml")}
-    if name not in files:
-        raise unknown("agent", name, files)
-    target = yaml.safe_load(files[name].read_bytes())["_target_"]
-    return from_config({"_target_": target, **settings})
-
-
 def reader_of(path: Path) -> AgentSettings:
     """The settings that play this checkpoint."""
-    return agent_named(recognise(path), checkpoint=path)
+    return chosen("agent", recognise(path), checkpoint=path)
 
 
 _BY_SUFFIX = {".zip": "sb3", ".pkl": "sb3", ".onnx": "external", ".pt2": "external"}

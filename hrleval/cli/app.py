@@ -39,7 +39,7 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The entry point of `run.py` and of `hrleval`. Returns the exit code."""
-    flags = arguments.parse(argv, CONF)
+    flags = arguments.parse(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         overrides = [arguments.rewrite(override) for override in flags.overrides]

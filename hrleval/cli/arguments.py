@@ -9,6 +9,7 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from hrleval.errors import UserError
+from hrleval.settings import choices
 
 ROOT = "config"
 USER_CONFIGS = "--config-dir"
@@ -30,12 +31,12 @@ examples:
 """
 
 
-def parse(arguments: Sequence[str] | None, conf: Path) -> argparse.Namespace:
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """Flags may stand anywhere among the overrides."""
-    choices = "\n".join(_choices_line(conf, group) for group in GROUPS if group != "experiment")
+    groups = "\n".join(_choices_line(group) for group in GROUPS if group != "experiment")
     parser = argparse.ArgumentParser(
         description="How good a reinforcement-learning agent really is, what breaks it and why.",
-        epilog=f"groups:\n{choices}\n{_EXAMPLES}",
+        epilog=f"groups:\n{groups}\n{_EXAMPLES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -46,15 +47,11 @@ def parse(arguments: Sequence[str] | None, conf: Path) -> argparse.Namespace:
     return parser.parse_intermixed_args(arguments)
 
 
-def _choices_line(conf: Path, group: str) -> str:
-    names = " ".join(group_choices(conf, group))
+def _choices_line(group: str) -> str:
+    names = " ".join(choices(group))
     return textwrap.fill(
         names, 80, initial_indent=f"  {group + '=':14}", subsequent_indent=16 * " "
     )
-
-
-def group_choices(conf: Path, group: str) -> list[str]:
-    return sorted(path.stem for path in (conf / group).glob("*.yaml"))
 
 
 def rewrite(override: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 
-from hrleval.agents.recognise import recognise
+from hrleval.agents.recognise import recognise, usual_env
 from hrleval.cli.arguments import key_of, quote
 from hrleval.cli.checkpoint_sets import LabelledFile, find_checkpoints
 from hrleval.errors import UserError
@@ -18,8 +18,7 @@ from hrleval.evaluation.settings import LABELS
 
 MAX_JOBS = 100_000
 
-_GYM_AGENTS = ("sb3", "external")
-"""Agents that come from elsewhere, and so play a Gymnasium environment unless told otherwise."""
+_WITHOUT_PARTS = ("report", "reproduce", "list")
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,9 @@ def plan_jobs(
         raise UserError(f"the sweep over {', '.join(swept)} has more than {MAX_JOBS:,} jobs")
     if "agent" in swept and checkpoints is None:
         jobs = list(map(_plain_baseline, jobs))
-    return Plan([[*_implied(job, parser), *job] for job in jobs], swept)
+    agents = (choice.removeprefix("agent=") for choice in choices.get("agent", ()))
+    leading = next((name for name in agents if name != "random"), "")
+    return Plan([[*_implied(job, leading, parser), *job] for job in jobs], swept)
 
 
 def _check_nesting(overrides: Mapping[str, str]) -> None:
@@ -113,15 +114,19 @@ def _plain_baseline(job: list[str]) -> list[str]:
     return [each for each in job if not (is_baseline and key_of(each).startswith("agent."))]
 
 
-def _implied(job: Sequence[str], parser: OverridesParser) -> Iterator[str]:
-    """The choices that go without saying. An experiment makes its own."""
+def _implied(job: Sequence[str], leading: str, parser: OverridesParser) -> Iterator[str]:
+    """The choices that go without saying. An experiment makes its own.
+
+    A sweep's `leading` agent decides the environment for all, so that they can be compared.
+    """
     given = {key_of(override): override for override in job}
-    if "experiment" in given or given.get("command") in ("command=report", "command=reproduce"):
+    if "experiment" in given or given.get("command", "").partition("=")[2] in _WITHOUT_PARTS:
         return
     agent = given.get("agent", "").partition("=")[2]
     if not agent and "agent.checkpoint" in given:
         path = parser.parse_override(given["agent.checkpoint"]).value()
         if path is not None and (agent := recognise(Path(str(path)))):
             yield f"agent={agent}"
-    if "env" not in given and (agent in _GYM_AGENTS or "env.id" in given):
-        yield "env=gym"
+    env = "gym" if "env.id" in given else usual_env(leading or agent)
+    if "env" not in given and env != "walker":
+        yield f"env={env}"

@@ -9,7 +9,7 @@ import yaml
 
 from hrleval import checkpoints
 from hrleval.commands import Command, Launch
-from hrleval.settings import CONF, locate, settings
+from hrleval.settings import choices, locate, settings
 
 _GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
 
@@ -23,7 +23,7 @@ class Listing(Command):
     def run(self, launch: Launch) -> None:
         for group in _GROUPS:
             own = {path.stem: f"Yours: {path}" for path in _files(group, *_config_dirs(launch))}
-            built_in = {path.stem: _purpose(path) for path in _files(group, CONF)}
+            built_in = {name: _purpose(path) for name, path in choices(group).items()}
             _print_section(f"{group}=", own | built_in)
         shipped = sorted(checkpoints.PRETRAINED.glob(f"*{checkpoints.SUFFIX}"))
         _print_section("shipped checkpoints", {path.stem: _training(path) for path in shipped})

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from hrleval.cli.app import CONF
-from hrleval.cli.arguments import GROUPS, group_choices
+from hrleval.cli.arguments import GROUPS
+from hrleval.settings import choices
 
 TOYS = f"--config-dir {Path(__file__).parents[1] / 'conf'} env=countdown logger=none episodes=5"
 
@@ -112,7 +112,7 @@ def test_the_command_line_replaces_an_experiments_sweep(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "choice", [f"{group}={name}" for group in GROUPS for name in group_choices(CONF, group)]
+    "choice", [f"{group}={name}" for group in GROUPS for name in choices(group)]
 )
 def test_every_choice_composes(cli, choice):
     code, output, _ = cli(f"{choice} --cfg job")
