@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hrleval.envs import bipedal, navigation
+from hrleval.envs import bipedal, driving, navigation
 from hrleval.errors import UserError
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ __all__ = ["PeriodicEvaluator", "UserError", "evaluate"]
 _LATE = {"evaluate": "hrleval.api", "PeriodicEvaluator": "hrleval.training.periodic"}
 
 bipedal.register()
+driving.register()
 navigation.register()
 
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
-from bs4 import UnicodeDammit
-
 from hrleval.errors import UserError
 from hrleval.files import require_file
 
@@ -61,6 +59,8 @@ class Sheet:
 
 
 def read_text(path: Path, what: str) -> str:
+    from bs4 import UnicodeDammit  # Slow to import, and every worker process imports this module.
+
     path = require_file(path, what)
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"'{path}' is larger than {MAX_BYTES // 10**6} MB")

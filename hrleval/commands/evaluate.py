@@ -3,19 +3,13 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import AnyLogger, Command, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError
-from hrleval.evaluation.episodes import check_count
 from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
-from hrleval.files import write_json
 from hrleval.protocols import LoggerSettings
 from hrleval.settings import settings
-
-if TYPE_CHECKING:
-    from hrleval.evaluation.folder import Result
 
 
 @settings
@@ -35,7 +29,6 @@ class Evaluate(Evaluation, Command):
         from hrleval.evaluation import runner, session
 
         job, provenance = session.resolve(launch.with_its_share(self))
-        check_count(job.total, job.env.cases())
         manifest = runner.describe(job, provenance, launch.choices, launch.overrides, launch.sweep)
         # Jobs that differ only in how they are run, such as num_envs=1,16, share a fingerprint.
         how = {k: v for k, v in launch.swept.items() if k in NOT_EVALUATED}
@@ -43,8 +36,7 @@ class Evaluate(Evaluation, Command):
         suffixes = [re.sub(r"\W", "", key + value) for key, value in sorted(how.items())]
         folder = launch.folder(launch.choices["agent"], manifest.fingerprint[:10], *suffixes)
         # A used sweep folder has been refused already, so whatever is there is this job's own.
-        result = runner.run_in_folder(job, manifest, folder, resume=self.resume or launch.in_sweep)
-        _record_groups(result, job, folder)
+        runner.run_in_folder(job, manifest, folder, resume=self.resume or launch.in_sweep)
         log_saved_run(self.logger, folder)
         return folder
 
@@ -77,15 +69,3 @@ def log_saved_run(settings: LoggerSettings, folder: Path) -> None:
             logger.log_run(folder)
     except UserError as error:
         raise SavedAnywayError(error, folder) from error
-
-
-def _record_groups(result: "Result", job: Evaluation, folder: Path) -> None:
-    from hrleval.evaluation.folder import SUMMARY
-    from hrleval.evaluation.summary import Labels, summarise_run
-
-    labels, before = Labels.of(job.env), result.summary
-    if labels.names and "labels" not in before:
-        timing = before["seconds"], before["steps_per_second"]
-        summary = summarise_run(result.episodes, before["planned"], labels, *timing)
-        kept = {key: before[key] for key in before if key.rpartition("_")[0] not in labels.names}
-        write_json(folder / SUMMARY, kept | summary)

@@ -14,7 +14,7 @@ from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.journal import read_rows
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.summary import summarise
+from hrleval.evaluation.summary import Labels, summarise
 from hrleval.files import locked, read_json
 
 EPISODES = "episodes.csv"
@@ -37,10 +37,12 @@ class Result:
     def load(folder: str | Path) -> "Result":
         """Open a run folder, also one that was cut short."""
         folder = Path(folder).expanduser()
-        manifest, rows = Manifest.read(folder), read_rows(folder / EPISODES)
+        manifest = Manifest.read(folder)
+        rows = read_rows(folder / EPISODES, manifest.text_columns)
         if manifest.status in _PLAYED_TO_THE_END:
             return Result(rows, read_json(folder / SUMMARY, "summary"), manifest, folder)
-        return Result(rows, summarise(rows, manifest.planned), manifest, folder)
+        labels = Labels(tuple(manifest.labels), manifest.groups)
+        return Result(rows, summarise(rows, manifest.planned, labels), manifest, folder)
 
     @staticmethod
     def finished(folder: Path, manifest: Manifest) -> "Result | None":

@@ -18,8 +18,8 @@ from hrleval.files import as_cell, write_whole
 class Journal:
     """Appends rows to a file, after any that it already has. Floats round-trip."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, text_columns: Sequence[str] = ()) -> None:
+        self._path, self._text_columns = path, text_columns
         text = _whole_lines(path)
         self._columns = next(csv.reader(io.StringIO(text)), list(COLUMNS))
         write_whole(path, text or _lines([self._columns]))
@@ -37,7 +37,7 @@ class Journal:
         return {int(cells[0]) for cells in self._cells()}
 
     def rows(self) -> pd.DataFrame:
-        return read_rows(self._path)
+        return read_rows(self._path, self._text_columns)
 
     def sort(self) -> None:
         """Put the rows in episode order, so that the file is the same at any batch size."""
@@ -72,11 +72,12 @@ class MemoryJournal:
         return _in_order(pd.DataFrame(self._rows, columns=_columns_for(self._rows, COLUMNS)))
 
 
-def read_rows(path: Path) -> pd.DataFrame:
+def read_rows(path: Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
     """A journal's rows in episode order, also while it is being written or after a kill."""
     text = _whole_lines(path) or _lines([COLUMNS])
     try:
-        rows = pd.read_csv(io.StringIO(text), keep_default_na=False, na_values=[""])
+        kinds = dict.fromkeys(text_columns, str)
+        rows = pd.read_csv(io.StringIO(text), dtype=kinds, keep_default_na=False, na_values=[""])
         return _in_order(rows)
     except (ValueError, KeyError) as error:
         raise UserError(f"'{path}' is not a table of episodes: {error}") from error

@@ -79,6 +79,10 @@ class Manifest(Settings):
     """The `path` and `sha256` of each file that the agent read, by role, such as `checkpoint`."""
     details: dict[str, Any] = Field(default_factory=dict)
     """What the agent's files say that reports show, such as MULTIPOLAR's `source_weights`."""
+    labels: dict[str, Literal["text", "number"]] = Field(default_factory=dict)
+    """The columns that the environment's cases give the rows."""
+    groups: tuple[str, ...] = ()
+    """Those by which results are broken down."""
     planned: int = 0
     """The number of episodes that the run set out to play."""
     device: str | None = None
@@ -97,6 +101,10 @@ class Manifest(Settings):
 
     earlier: tuple[dict[str, str | None], ...] = ()
     """The `surroundings` of earlier stretches of a resumed run, where they were other."""
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [name for name, kind in self.labels.items() if kind == "text"]
 
     def surroundings(self) -> dict[str, str | None]:
         """What may change a result besides the settings and the agent's files."""

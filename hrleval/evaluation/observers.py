@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from hrleval.evaluation.loop import Transition
-from hrleval.protocols import Agent, Columns, Perturbation, Reduction
+from hrleval.protocols import Columns, Perturbation, Reduction
 from hrleval.trees import Array
 
 Row: TypeAlias = dict[str, Any]
@@ -78,23 +78,6 @@ def _reduce(reduction: Reduction, old: Array, new: Array) -> Array:
     if reduction == "sum":
         new = np.where(np.isnan(old), new, old + new)
     return np.where(np.isnan(new), old, new)
-
-
-class OptionUse(Observer):
-    """The share of an episode's steps that a hierarchical agent spent under each option."""
-
-    def __init__(self, agent: Agent, num_slots: int) -> None:
-        self._agent = agent
-        self._counts = np.zeros((num_slots, len(agent.options)))
-
-    def watch(self, transition: Transition) -> None:
-        self._counts[transition.slots, self._agent.diagnostics(transition.slots)["option"]] += 1
-
-    def finish(self, slots: Array) -> Columns:
-        counts = self._counts[slots]
-        self._counts[slots] = 0
-        shares = counts / counts.sum(axis=1, keepdims=True)
-        return {OPTION_PREFIX + name: shares[:, i] for i, name in enumerate(self._agent.options)}
 
 
 class DrawnValues(Observer):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -19,12 +19,12 @@ from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.session import Session
 from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
-from hrleval.evaluation.summary import summarise
+from hrleval.evaluation.summary import Labels, summarise_run
 from hrleval.evaluation.trajectories import Trajectories
 from hrleval.files import write_json
 from hrleval.learning import Trainable
 from hrleval.progress import progress_bar
-from hrleval.protocols import Provenance
+from hrleval.protocols import Case, Provenance
 from hrleval.settings import to_config
 
 
@@ -54,8 +54,17 @@ def describe(
         sweep=sweep,
         names={**names, "env": evaluation.env.name},
         files=files,
+        details=dict(provenance.details),
+        labels=_label_kinds(evaluation.env.cases()),
+        groups=evaluation.env.groups,
         planned=evaluation.planned,
     )
+
+
+def _label_kinds(cases: Sequence[Case]) -> dict[str, Literal["text", "number"]]:
+    labels = [label for case in cases for label in case.labels.items()]
+    text = {name for name, value in labels if isinstance(value, str)}
+    return {name: "text" if name in text else "number" for name, _ in labels}
 
 
 def run_in_memory(evaluation: Evaluation, manifest: Manifest, progress: bool = True) -> Result:
@@ -96,7 +105,7 @@ def _play_into(
         open_lanes(evaluation) as lanes,
         claim(folder, _placed(manifest, lanes), resume) as manifest,
     ):
-        journal = Journal(folder / EPISODES)
+        journal = Journal(folder / EPISODES, manifest.text_columns)
         rows, summary = _play(evaluation, lanes, journal, observers, progress)
         journal.sort()
         write_json(folder / SUMMARY, summary)
@@ -125,7 +134,7 @@ def _play(
                 steps += _keep(finishing, journal, bar.update)
             seconds += time.perf_counter() - began
     table = journal.rows()
-    summary = summarise(table, planned) | {"seconds": seconds, "steps_per_second": steps / seconds}
+    summary = summarise_run(table, planned, Labels.of(evaluation.env), seconds, steps / seconds)
     if evaluation.precision:
         width = precision.half_width(table, evaluation.metric)
         summary["precision_reached"] = width <= evaluation.precision

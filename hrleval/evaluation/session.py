@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation import hierarchy, navigation, observers, rounds
+from hrleval.evaluation.episodes import check_count
 from hrleval.evaluation.loop import play
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.settings import LABELS, Evaluation
@@ -39,6 +40,7 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     also = {key: settings.for_env(env) for key, settings in evaluation.also.items()}
     parts: dict[str, Any] = {"env": env, "perturbation": perturbation, "also": also}
     settled = dataclasses.replace(evaluation, **parts, **labels)
+    check_count(settled.total, env.cases())
     return dataclasses.replace(settled, episodes=settled.total), provenance
 
 
@@ -56,6 +58,8 @@ class Session:
     retries: int = 0
     listed: Callable[[], Iterable[Episode]] = tuple
     """Gives the evaluation's own episodes."""
+    staggered: bool = False
+    """Whether workers may run ahead of each other, as the agent acts alike in any batch."""
 
     def rows(
         self, episodes: Iterable[Episode], extra: Sequence[Observer] = ()
@@ -72,15 +76,13 @@ class Session:
             observers.Returns(slots),
             observers.Metrics({**self.env.metrics, **self.metrics}, slots),
             *map(observers.DrawnValues, self.perturbations),
-            *([observers.OptionUse(self.agent, slots)] if self.agent.options else []),
             *([_Remarks(self.agent)] if isinstance(self.agent, Remarking) else []),
             *hierarchy.observers(self.env, self.agent),
             *navigation.observers(self.env, self.agent),
             *extra,
         ]
-        transitions = play(
-            self.env, self.agent, episodes, self.max_steps, self.perturbations, self.retries
-        )
+        how = self.max_steps, self.perturbations, self.retries, self.staggered
+        transitions = play(self.env, self.agent, episodes, *how)
         return observers.finished_rows(transitions, watching)
 
 
@@ -102,6 +104,7 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
         tuple(evaluation.metrics),
         render,
         evaluation.step_timeout,
+        evaluation.planned,
     )
     # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
     with closing(evaluation.env.build(context)) as env, torch_threads(1):
@@ -120,4 +123,5 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
             place = PerturbationContext(key, name, env, agent, perturbations)
             perturbations += (settings.build(place),)
         asked = evaluation.metrics, evaluation.retries, evaluation.episode_list
-        yield Session(env, agent, perturbations, max_steps, device, *asked)
+        staggered = evaluation.agent.batch_independent and device == "cpu"
+        yield Session(env, agent, perturbations, max_steps, device, *asked, staggered=staggered)

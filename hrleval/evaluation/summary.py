@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from hrleval.evaluation.observers import COLUMNS, OPTION_PREFIX
+from hrleval.evaluation.segmentation import summarise_masks
 from hrleval.intervals import Estimate, mean_interval, rate_interval
 from hrleval.protocols import EnvSettings
 
@@ -75,7 +76,7 @@ def summarise(rows: pd.DataFrame, planned: int, labels: Labels = Labels()) -> di
         summary["option_use"] = {k.removeprefix(OPTION_PREFIX): v for k, v in shares.items()}
     if labels.names:
         summary |= {"labels": list(labels.names), "group_by": list(labels.groups)}
-    return summary
+    return summary | summarise_masks(good)
 
 
 def summarise_run(
@@ -85,8 +86,8 @@ def summarise_run(
 
     def of_group(own: pd.DataFrame) -> dict[str, Any]:
         summary = summarise(own, len(own), labels)
-        for key in ("planned", "labels", "group_by"):
-            del summary[key]
+        for key in ("planned", "labels", "group_by", "segmentation"):
+            summary.pop(key, None)
         if summary["steps"] and steps_per_second:  # Groups share a batch, so they share its time.
             share = summary["steps"] / steps_per_second
             summary |= {"seconds": share, "seconds_per_episode": share / summary["episodes"]}

@@ -99,6 +99,8 @@ def log_result(run: wandb.Run, folder: Path) -> None:
     cells = rows.astype(object).where(rows.notna(), None).to_numpy().tolist()
     logged: dict[str, Any] = layout.flat_summary(result.summary)
     logged[layout.TABLE_KEY] = wandb.Table(columns=list(rows), data=cells, allow_mixed_types=True)
+    for key, (columns, data) in layout.group_tables(result.summary).items():
+        logged[key] = wandb.Table(columns=columns, data=data, allow_mixed_types=True)
     if recorded := layout.videos(folder):
         logged[layout.VIDEOS_KEY] = [wandb.Video(video, caption=video.stem) for video in recorded]
     for key, value in layout.flat_config(result.manifest).items():

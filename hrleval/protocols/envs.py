@@ -28,8 +28,8 @@ class Step:
     """Numbers or flags; NaN in a row whose simulator did not report that entry.
 
     Observers understand `success`; `position` (n, 2) after the step, with `start` (n, 2) and
-    `shortest_path` in the same units; and `mask` (n, height, width), the true class of each pixel
-    of the observation that the action was chosen on.
+    `shortest_path` in the same units; and, as of when the action was chosen, `obstacle_distance`
+    and `mask` (n, height, width), the true class of each pixel of the observation.
     """
     errors: Mapping[int, str] = field(default_factory=dict)
     """The cause, by slot, where the simulator failed in this step or in the reset before it."""

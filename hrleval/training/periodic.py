@@ -14,6 +14,7 @@ from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import fingerprint
 from hrleval.evaluation.settings import LABELS, NOT_EVALUATED
 from hrleval.evaluation.summary import scored
+from hrleval.evaluation.wandb_layout import group_figures
 from hrleval.files import read_json, write_json
 
 Log = Callable[[Mapping[str, float], int], None]
@@ -156,4 +157,4 @@ def _test(result: Result) -> str:
 
 def _figures(summary: Mapping[str, Any]) -> dict[str, float]:
     numbers = {name: value for name, value in summary.items() if isinstance(value, int | float)}
-    return {name: float(value) for name, value in numbers.items()}
+    return {name: float(value) for name, value in (numbers | group_figures(summary)).items()}

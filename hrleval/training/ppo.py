@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from hrleval.evaluation.loop import Transition
 from hrleval.learning import PpoSettings
 from hrleval.training.learner import Learner, anneal
-from hrleval.training.replay import stored_fields
+from hrleval.training.replay import replace_failed, stored_fields
 from hrleval.trees import Array
 
 
@@ -70,7 +70,10 @@ class Ppo(Learner):
 
     def learn(self, transition: Transition, progress: float) -> None:
         settings = self._settings
-        self._steps.append(stored_fields(transition, self._device))
+        step = stored_fields(transition, self._device)
+        if transition.errors and self._steps:
+            replace_failed(step, self._steps[-1], transition)
+        self._steps.append(step)
         if len(self._steps) < settings.horizon:
             return
         rollout = self.rollout(self._steps)

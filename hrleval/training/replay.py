@@ -36,6 +36,11 @@ class Replay:
         if not self._fields:
             length = max(self._capacity // len(transition.slots), self._n_step)
             self._fields = {k: v.new_zeros(length, *v.shape) for k, v in step.items()}
+        elif transition.errors:
+            before = {
+                name: ring[(self._added - 1) % len(ring)] for name, ring in self._fields.items()
+            }
+            replace_failed(step, before, transition)
         for name, ring in self._fields.items():
             ring[self._added % len(ring)] = step[name]
         self._added += 1
@@ -93,6 +98,16 @@ class StepConditionedReplay(Replay):
     def _is_last(self, window: tuple[Tensor, Tensor]) -> Tensor:
         decides_next = self._fields["next_observation"][..., self._clock][window] == 0
         return super()._is_last(window).maximum(decides_next)
+
+
+def replace_failed(
+    step: dict[str, Tensor], before: dict[str, Tensor], transition: Transition
+) -> None:
+    """End the failed slots' episodes a step earlier, and repeat that real step in their place."""
+    failed = torch.from_numpy(transition.failed)
+    before["done"][failed] = 1
+    for name, values in step.items():
+        values[failed] = before[name][failed]
 
 
 def stored_fields(transition: Transition, device: str) -> dict[str, Tensor]:

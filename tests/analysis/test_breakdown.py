@@ -7,10 +7,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import hrleval
 from hrleval.analysis.canvas import Palette
 from hrleval.analysis.report.panels.groups import panels
 from hrleval.analysis.study.breakdown import breakdowns
 from hrleval.analysis.tables import cell_text
+from hrleval.evaluation.folder import Result
 from hrleval.evaluation.summary import Labels, in_natural_order, summarise_run
 from hrleval.evaluation.wandb_layout import flat_summary, group_tables
 from tests.analysis.synthetic import run, study_of
@@ -117,3 +119,12 @@ def test_an_edited_list_cannot_continue_a_run(cli, tmp_path):
     for start, code in ((1, 0), (1, 0), (2, 1)):
         (tmp_path / "mine.csv").write_text(f"start,weather\n{start},rain\n")
         assert cli(line)[0] == code
+
+
+def test_labels_stay_text_from_python_and_in_a_run_that_was_cut_short(tmp_path):
+    (path := tmp_path / "mine.csv").write_text("suite,weather\n01,rain\n1,rain\n1e3,fog\n")
+    result = hrleval.evaluate("random", roads.Roads(suite=path), folder=tmp_path / "run")
+    assert result.summary["groups"]["suite"].keys() == {"01", "1", "1e3"}
+    dataclasses.replace(result.manifest, status="interrupted").write(result.folder)
+    suites, _ = breakdowns(study_of([Result.load(result.folder)]))
+    assert [share.value for share in suites.shares] == ["01", "1", "1e3"]

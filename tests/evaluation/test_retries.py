@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,6 +21,7 @@ from hrleval.evaluation.settings import Evaluation
 from hrleval.perturbations.delays import ActionDelay
 from hrleval.protocols import AgentContext, Episode, PerturbationContext
 from hrleval.protocols.envs import StaggeredBatch
+from hrleval.training.replay import Replay
 from tests.toys import ConstantAgent, Countdown, CountdownBatch
 
 EPISODES, RETRIES, CURSED = 14, 2, (0, 9)
@@ -135,3 +137,13 @@ def test_a_failed_step_gives_a_learner_no_reward_no_ending_and_no_new_state():
     assert last.reward.tolist() == [0, 1]
     assert (last.done.tolist(), last.terminated.tolist()) == ([True, True], [False, True])
     assert last.next_observation.tolist() == [[1], [0]]
+
+
+def test_a_replay_holds_only_real_steps():
+    replay = Replay(capacity=9, n_step=2, discount=0.5, device="cpu")
+    episodes = [Episode(0, 6), Episode(1, 0)]
+    for transition in play(Crashing(1, {6: [3]}), ConstantAgent(1, (1,)), episodes, 9):
+        replay.add(transition)
+    batch = replay.sample(50, torch.Generator().manual_seed(0))
+    drawn = torch.stack([batch.observation[:, 0], batch.reward, batch.next_observation[:, 0]], 1)
+    assert drawn.unique(dim=0).tolist() == [[6, 1, 5], [7, 1.5, 5]]

@@ -69,7 +69,7 @@ def test_a_run_has_the_summary_the_episodes_the_videos_and_the_folder(server, tm
     table = episode_table(server, run)
     assert table["seed"] == ["0", "1", "2", str(big), "5"]
     assert table["return"][:4] == [1, 2, 3, 4]
-    assert table["error"] == [None] * 4 + ["the simulator broke"]
+    assert table["error"] == [None] * 4 + ["the simulator broke, after 3 attempts"]
     video = summary["videos"]["videos"][0]["path"]
     assert server.files[f"{run['name']}/{video}"] == b"moving pictures"
     stored = server.artifact_files("folder-")

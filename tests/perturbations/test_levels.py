@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from hrleval.agents.external import External
 from hrleval.agents.hsd3 import Hsd3
 from hrleval.cli.app import CONF
 from hrleval.envs.bipedal import Bipedal
@@ -75,6 +76,13 @@ def test_noise_fits_an_observation_that_the_agent_has_rearranged():
     assert agent.taps("low.observation", slot, {"robot": np.zeros((1, 2))})["robot"].all()
     with pytest.raises(UserError, match=r"offer high\.observation"):
         noise.reset(slot, [Episode(0, 0, parameters={"perturbation.high": 1})])
+
+
+def test_a_users_live_agent_takes_interventions_and_keeps_none():
+    mine = External(policy=Walker().build(EnvContext(12)))
+    for noise in (GoalNoise(), None):
+        errors = rows(noise, agent=mine)["goal_error/x"]
+        np.testing.assert_allclose(errors, rows(noise)["goal_error/x"], atol=1e-6)
 
 
 def test_a_forbidden_option_gives_way_to_the_next_best():

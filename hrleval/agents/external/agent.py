@@ -130,6 +130,9 @@ class CheckedAgent(Agent):
     def __init__(self, agent: Agent, decoder: Decoder, settings: External) -> None:
         self._agent, self._decoder, self._output = agent, decoder, settings.output
         self.options, self.observation_scale = agent.options, agent.observation_scale
+        self.features, self.relative_features = agent.features, agent.relative_features
+        self.angular_features, self.taps = agent.angular_features, agent.taps
+        self.taps.clear()  # A live agent would keep an earlier evaluation's interventions.
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         self._decoder.streams.reset(slots, episodes)

@@ -158,7 +158,7 @@ def _replace(stem: Path, kinds: Iterable[str], files: Mapping[str, bytes]) -> No
 def _print_findings(
     study: Study, verdicts: Verdicts, tables: Mapping[str, Table], by_group: Panels, jobs: int
 ) -> None:
-    names = ["across_tasks", "robustness"]
+    names = ["across_tasks", "robustness", "levels"]
     if jobs > _MAX_ROWS or jobs != len(study.groups) or study.references:
         names.insert(0, "ranking")  # Otherwise it would repeat the table of jobs.
     for table in (tables[name] for name in names if tables[name].rows):

@@ -2,9 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -16,7 +15,8 @@ from hrleval.evaluation.settings import Evaluation
 from hrleval.files import sha256
 from hrleval.networks import resolve_device
 from hrleval.progress import progress_bar
-from hrleval.settings import Part, from_config, locate
+from hrleval.settings import from_config
+from hrleval.trust import refuse_foreign_code
 
 _EVALUATION = f"{Evaluation.__module__}.{Evaluation.__name__}"
 
@@ -45,10 +45,8 @@ def rebuild(manifest: Manifest, files: Mapping[str, Path], trust: bool) -> Evalu
     Only the caller's `trust` counts, never the manifest's.
     """
     config = manifest.config
-    if not trust and (code := next(_foreign_code(config), None)):
-        raise UserError(
-            f"the run names code from outside hrleval ({code}); add trust=true to run it"
-        )
+    if not trust:
+        refuse_foreign_code(config, "the run")
     agent = config.get("agent", {})
     moved = {role: str(path) for role, path in files.items()}
     how = {"num_envs": manifest.num_envs or "auto", "threads": "auto", "trust": trust}
@@ -73,22 +71,3 @@ def _device_or_cpu(device: str | None) -> str:
         return resolve_device(device or "cpu")
     except UserError:
         return "cpu"
-
-
-def _foreign_code(config: Any, key: str = "") -> Iterator[str]:
-    """Each setting that would import or call anything but one of our own settings classes."""
-    if isinstance(config, dict):
-        for name, value in config.items():
-            yield from _foreign_code(value, f"{key}.{name}".lstrip("."))
-    elif isinstance(config, list):
-        for value in config:
-            yield from _foreign_code(value, key)
-    elif config is not None and _imports(key, str(config)):
-        yield f"{key}={config}"
-
-
-def _imports(key: str, value: str) -> bool:
-    if key.endswith("_target_"):
-        target = locate(value) if value.startswith("hrleval.") else None
-        return not (isinstance(target, type) and issubclass(target, Part))
-    return key in ("env.make", "agent.policy") or (key == "env.id" and ":" in value)

@@ -103,7 +103,7 @@ def _columns(study: Study, entries: Sequence[Entry]) -> list[str]:
     asked = [name for entry in entries for name in entry.result.manifest.config.get("metrics", ())]
     is_default = study.metric == "return" and not study.settings.metric
     first = "success" if is_default and "success" in flags else study.metric
-    return list(dict.fromkeys([first, *flags, "return", "length", *asked]))
+    return list(dict.fromkeys([first, *flags, "goal_distance", "return", "length", *asked]))
 
 
 def _episodes(groups: Sequence[Group]) -> pd.DataFrame:

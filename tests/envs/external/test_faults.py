@@ -207,3 +207,8 @@ batch.step(start(batch, 5)[0], np.zeros((1, 1)))
         process.kill()
     wait_for(lambda: all(map(is_gone, pids)))
     process.communicate()
+
+
+def test_step_timeout_reaches_a_users_environment():
+    played = rows(toy(length=1, pause=0.4), [0], step_timeout=0.1, retries=0)
+    assert played["error"][0] == "the simulator hung for over 0.1 s"
