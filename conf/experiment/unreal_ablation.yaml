@@ -1,0 +1,19 @@
+# @package _global_
+# Trains UNREAL on the maze with and without its auxiliary tasks, three times each, and compares.
+defaults:
+  - unreal_maze
+
+agent:
+  training:
+    steps: 32_000
+    reports: 4
+    validation_episodes: 0
+evaluation:
+  episodes: 32
+  metric: success
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      train_seed: 1,2,3
+      agent.training.auxiliary_tasks: true,false
