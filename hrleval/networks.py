@@ -12,12 +12,15 @@ from torch import Tensor, nn
 
 from hrleval.errors import UserError
 from hrleval.settings import Count, Index, Settings, settings
-from hrleval.trees import Array, Tree, tree_map
+from hrleval.trees import Array, Tree, leaves, take, tree_map
 
 M = TypeVar("M", bound=nn.Module)
 
 ROW_MULTIPLE = 16
 """BLAS picks other kernels for leftover rows, so unpadded batches differ in their last bits."""
+
+GPU_ROWS = 512
+"""A GPU picks its kernels by the batch's size, so it is always given blocks of this one."""
 
 _WIDE = 128
 """From this many inputs and outputs, oneDNN with packed weights beats BLAS on a full batch."""
@@ -172,7 +175,7 @@ def for_acting(network: Network, device: str) -> Callable[[Tensor], Tensor]:
 
 
 def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
-    """Run `network` on arrays, so that on a CPU no row's result depends on the batch around it."""
+    """Run `network` on arrays, so that no row's result depends on the batch around it."""
     rows = 0
 
     def to_padded_tensor(array: Array) -> Tensor:
@@ -181,15 +184,48 @@ def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
         dtype = np.float32 if array.dtype.kind == "f" else array.dtype
         padded = np.zeros((rows + -rows % ROW_MULTIPLE, *array.shape[1:]), dtype)
         padded[:rows] = array
-        return torch.from_numpy(padded).to(device)
+        return torch.from_numpy(padded)
 
     with torch.inference_mode():
-        outputs = network(tree_map(to_padded_tensor, inputs))
-        return tree_map(lambda tensor: tensor.cpu().numpy()[:rows], outputs)
+        tensors = tree_map(to_padded_tensor, inputs)
+        if device == "cpu":
+            return tree_map(lambda tensor: tensor.numpy()[:rows], network(tensors))
+        outputs = _in_blocks(network, _transferred(tensors, device), rows)
+        # Copied, or whoever keeps a result would keep pinned memory.
+        return tree_map(lambda tensor: tensor.numpy().copy(), _transferred(outputs, "cpu"))
+
+
+def _in_blocks(network: Callable[[Any], Any], inputs: Tree, rows: int) -> Tree:
+    def filled(tensor: Tensor) -> Tensor:
+        return torch.cat([tensor, tensor.new_zeros(-len(tensor) % GPU_ROWS, *tensor.shape[1:])])
+
+    inputs, starts = tree_map(filled, inputs), range(0, max(rows, 1), GPU_ROWS)
+    blocks = [network(take(inputs, slice(start, start + GPU_ROWS))) for start in starts]
+    return tree_map(lambda *parts: torch.cat(parts)[:rows], *blocks)
+
+
+def _transferred(tree: Tree, device: str) -> Tree:
+    """A tree of tensors, moved to or from a GPU in one copy, through pinned memory."""
+    tensors = [tensor for _, tensor in leaves(tree)]
+    sizes = [tensor.nbytes + -tensor.nbytes % 8 for tensor in tensors]  # Aligned for any type.
+
+    def buffer_on(place: str) -> Tensor:
+        return torch.empty(sum(sizes), dtype=torch.uint8, device=place, pin_memory=place == "cpu")
+
+    def views(buffer: Tensor) -> Iterator[Tensor]:
+        for part, like in zip(buffer.split(sizes), tensors, strict=True):
+            yield part[: like.nbytes].view(like.dtype).view(like.shape)
+
+    here, there = buffer_on(str(tensors[0].device)), buffer_on(device)
+    for view, tensor in zip(views(here), tensors, strict=True):
+        view.copy_(tensor)
+    # Towards the GPU, its stream keeps the order. The way back waits for the results.
+    arrived = views(there.copy_(here, non_blocking=device != "cpu"))
+    return tree_map(lambda _: next(arrived), tree)
 
 
 def resolve_device(requested: str) -> str:
-    """The torch device for `auto`, `cpu` or `cuda[:N]`."""
+    """The torch device for `cpu` or `cuda[:N]`. For `auto`, a GPU if there is one."""
     if requested == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     if requested != "cpu":
