@@ -242,3 +242,14 @@ def test_a_filter_keeps_the_listed_values_and_says_what_there_is():
     assert [result.manifest.config["perturbation"]["std"] for result in kept] == [0, 0.2]
     with pytest.raises(UserError, match=r"there are: 0, 0\.1, 0\.2"):
         filtered(runs, {"perturbation": {"std": 0.3}})
+
+
+def test_pairing_across_physics_back_ends_is_not_called_exact():
+    def said(*back_ends):
+        runs = [run(HARD + i * WOBBLE, agent=f"a{i}", physics=p) for i, p in enumerate(back_ends)]
+        study = study_of(runs, group_by=["agent"])
+        return " ".join([*study.notes, compare(study).comparisons[0].evidence])
+
+    assert "pairing is not exact" in said("cpu", "mjx")
+    assert "share only their start" in said("cpu", "mjx")
+    assert "back ends" not in said("mjx", "mjx")

@@ -53,6 +53,8 @@ class Comparison:
             remarks.append("rests on incomplete runs")
         if self.a.contender != self.b.contender and _in_agent_units(self.a.settings):
             remarks.append("noise is in each agent's own units, so they faced different noise")
+        if self.a.settings.get("physics") != self.b.settings.get("physics"):
+            remarks.append("their physics back ends differ, so episodes share only their start")
         return remarks
 
     def _outlook(self) -> str:

@@ -136,6 +136,11 @@ def arrange(results: Sequence[Result], settings: ReportSettings) -> Study:
     runs, keys = factors.factors_of([result.manifest for result in results], settings.group_by)
     contender_keys, condition_keys = _split(runs, keys, settings.group_by)
     metric, notes = _metric(runs, results, settings)
+    if "physics" in keys:
+        notes.append(
+            "The runs use different physics back ends, across which pairing is not exact: "
+            "episodes start alike, and then drift apart."
+        )
     identity = [*condition_keys, *contender_keys, *keys, *factors.TRAINING]
     entries = []
     for same in grouped(range(len(runs)), lambda i: values(runs[i], identity)).values():
