@@ -9,14 +9,15 @@ train_seed: 1
 threads: 1
 device: cpu
 env:
-  train_tasks: 500  # Among 45, the first reward is enough to tell a goal by rote.
+  train_tasks: 500
 agent:
   training:
-    validation_episodes: 200
+    validation_episodes: 100
     data:
       episodes: 10
-      noise: 0.3
-      detour: 0.25
+      noise: 0.2
+      detour: 0.6
+      probe: 3
       hidden: [64, 64]
       sac:
         steps: 38400
@@ -25,9 +26,12 @@ agent:
         n_step: 1
         learning_rate: 0.003
     world:
-      updates: 6000
+      updates: 5000
+      learning_rate: 0.005
     transformer:
       window: 20
-      updates: 3000
-      batch_size: 32
+      width: 48
+      updates: 4000
+      batch_size: 24
+      learning_rate: 0.003
       prompt_steps: 5

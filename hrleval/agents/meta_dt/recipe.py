@@ -50,6 +50,11 @@ class DataRecipe(Settings):
     Those steps teach the world model, but are not imitated. Without them the actions give the task
     away, and a clone learns to trust its own first guess instead of the rewards.
     """
+    probe: Index = 0
+    """Opening steps in which the collector goes round a small square, whatever its task.
+
+    A clone of agents that knew the task has no reason to look for it, and may never set off.
+    """
     hidden: tuple[Count, ...] = (128, 128)
     """Layer widths of a collector and of its critics."""
     sac: CollectorSac = CollectorSac()
@@ -60,7 +65,7 @@ class DataRecipe(Settings):
 class Fitting(Settings):
     """AdamW on a fixed dataset."""
 
-    updates: Count = 10_000
+    updates: Count = 3_000
     """Gradient steps."""
     batch_size: Count = 256
     """Samples in each."""
@@ -84,6 +89,11 @@ class WorldRecipe(Fitting):
     """Skips this stage: a checkpoint of ours, or the original's `context_models_best.pt`."""
     horizon: Horizon = 4
     """The transitions that the encoder reads. The original's files do not record theirs."""
+    other_steps: Index = 3
+    """Steps from anywhere in the task's data that a task vector must also predict.
+
+    The very next step, which is all that the original asks for, can be guessed without the task.
+    """
     embedding: Count = 32
     """Width of an embedded state, action or reward."""
     hidden: Count = 64
@@ -96,8 +106,8 @@ class WorldRecipe(Fitting):
 class TransformerRecipe(Fitting):
     """The decision transformer, which imitates the data."""
 
-    updates: Count = 8_000
-    batch_size: Count = 64
+    updates: Count = 3_500
+    batch_size: Count = 48
     learning_rate: Positive = 2e-3
     weight_decay: NonNegative = 1e-4
     max_gradient_norm: Positive = 0.25

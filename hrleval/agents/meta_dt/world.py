@@ -82,6 +82,12 @@ class WorldModel(nn.Module):
         self.scalers = nn.ModuleList(map(Scaler, self._sizes))
         self.encoder, self.decoder = Encoder(shape), Decoder(shape)
 
+    def standardise(self, data: Experience) -> None:
+        parts = data.states, data.actions, data.rewards[..., None]
+        for scaler, values in zip(self.scalers, parts, strict=True):
+            assert isinstance(scaler, Scaler)
+            scaler.fit(values)
+
     def context(self, windows: Tensor) -> Tensor:
         """The task vector, from (n, horizon, entries)."""
         return self.encoder(*self._scaled(windows))

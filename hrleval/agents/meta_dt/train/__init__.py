@@ -1,35 +1,27 @@
 """Trains Meta-DT: collect data, fit the world model, and then the transformer."""
 
-import dataclasses
 from contextlib import closing
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from gymnasium.spaces import flatdim
 
 from hrleval import checkpoints
-from hrleval.agents.meta_dt import METHOD, MetaDt
+from hrleval.agents.meta_dt import MetaDt
 from hrleval.agents.meta_dt.bounds import Bounds
 from hrleval.agents.meta_dt.model import Model
-from hrleval.agents.meta_dt.recipe import Recipe, WorldRecipe
+from hrleval.agents.meta_dt.recipe import WorldRecipe
 from hrleval.agents.meta_dt.train import original
 from hrleval.agents.meta_dt.train.collection import collect
 from hrleval.agents.meta_dt.train.datasets import Dataset, Sizes, read_dataset
-from hrleval.agents.meta_dt.train.fitting import fit
-from hrleval.agents.meta_dt.train.imitation import Imitation
+from hrleval.agents.meta_dt.train.imitation import train_transformer
 from hrleval.agents.meta_dt.train.world import train_world
-from hrleval.agents.meta_dt.transformer import Transformer, TransformerShape
-from hrleval.agents.meta_dt.world import WorldModel, WorldShape
+from hrleval.agents.meta_dt.world import WorldModel
 from hrleval.errors import UserError
 from hrleval.files import require_file
 from hrleval.learning import TrainingJob
 from hrleval.protocols import EnvContext, EnvSettings
 from hrleval.protocols.families import TaskFamily
-from hrleval.settings import to_config
-from hrleval.training.learner import seeded_weights
-from hrleval.training.validation import BestCheckpoint
 
 
 class Start(NamedTuple):
@@ -78,23 +70,8 @@ def train(settings: MetaDt, job: TrainingJob) -> Path:
     else:
         steps = data.experience.rewards.size
     if world is None:
-        predicts = "reward" if family.shows_in == "reward" else "state"
-        shape = _shape(WorldShape, recipe.world, **sizes._asdict(), predicts=predicts)
-        world = train_world(data.experience, shape, recipe, job)
-    model = _new_model(world, data, sizes, recipe, job)
-
-    path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
-    validation = {"env": family.once_each("train"), "episodes": recipe.validation_episodes}
-    best = BestCheckpoint(MetaDt(), job, path, **validation)
-    labels = {"env": family.name, "train_seed": job.train_seed, "train_step": steps}
-    save = partial(model.save, **labels, training=to_config({"env": family, "recipe": recipe}))
-    stage, keep = recipe.transformer, {"best": best.evaluator}
-    loss = Imitation(model, data, bounds, stage, job.device).loss
-    for update, mean in fit(
-        model.transformer, loss, stage, job, "transformer", recipe.reports, keep
-    ):
-        job.log("transformer", update, {"loss": mean} | best.offer(save, update))
-    return path
+        world = train_world(data, family, recipe, job)
+    return train_transformer(family, world, data, bounds, recipe, job, steps)
 
 
 def _given_world(recipe: WorldRecipe, sizes: Sizes) -> WorldModel | None:
@@ -108,22 +85,3 @@ def _given_world(recipe: WorldRecipe, sizes: Sizes) -> WorldModel | None:
             f"world model '{path}' has (states, actions) {found}, but this environment {sizes[1:]}"
         )
     return world
-
-
-def _new_model(
-    world: WorldModel, data: Dataset, sizes: Sizes, recipe: Recipe, job: TrainingJob
-) -> Model:
-    stage = recipe.transformer
-    scale = stage.return_scale or float(np.abs(data.experience.returns).max()) or 1.0
-    known = {"context": world.shape.context, "return_scale": scale}
-    shape = _shape(TransformerShape, stage, **sizes._asdict(), **known)
-    with seeded_weights(job.train_seed, "transformer"):
-        transformer = Transformer(shape, stage.dropout)
-    transformer.scaler.fit(data.experience.states)
-    return Model(world.to(job.device), transformer.to(job.device), data.targets, recipe.context)
-
-
-def _shape(kind: Any, stage: Any, **known: Any) -> Any:
-    """A shape's fields, from what is known or else from the stage's settings of the same name."""
-    values = vars(stage) | known
-    return kind(**{field.name: values[field.name] for field in dataclasses.fields(kind)})

@@ -31,7 +31,7 @@ def collect(family: TaskFamily, recipe: Recipe, job: TrainingJob, folder: Path) 
     for split, quality in ((s, q) for s in splits for q in counts if counts[q]):
         env, name = family.once_each(split), f"{split}_{quality}"
         agent = collector.Collector(
-            checkpoint=path, quality=quality, noise=data.noise, detour=data.detour
+            checkpoint=path, quality=quality, noise=data.noise, detour=data.detour, probe=data.probe
         )
         summary = evaluate(
             agent,

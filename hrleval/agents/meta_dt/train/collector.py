@@ -14,7 +14,7 @@ from hrleval.errors import UserError
 from hrleval.networks import LOG_STD_RANGE, Architecture, Network, for_acting, infer, restore
 from hrleval.protocols import Agent, AgentContext, AgentSettings, Columns, Episode, Provenance
 from hrleval.protocols.families import TASK, Remarking
-from hrleval.settings import NonNegative, Share, settings, to_config
+from hrleval.settings import Index, NonNegative, Share, settings, to_config
 from hrleval.streams import Streams
 from hrleval.trees import Array
 
@@ -36,6 +36,8 @@ class Collector(AgentSettings):
     noise: NonNegative = 0.0
     """As in `DataRecipe`."""
     detour: Share = 0.0
+    """Likewise."""
+    probe: Index = 0
     """Likewise."""
 
     def provenance(self, env_name: str) -> Provenance:
@@ -77,7 +79,7 @@ class CollectorAgent(Agent, Remarking):
             raise UserError(f"'{settings.checkpoint}' is not a collector for {context.env_name}")
 
         count = context.num_slots
-        self._noise, self._device = settings.noise, context.device
+        self._noise, self._probe, self._device = settings.noise, settings.probe, context.device
         self._longest_detour = int(settings.detour * (context.max_steps or 0))
         self._bounds, self._streams = Bounds(context.action_space), Streams("policy", count)
         self._own, self._decoy = np.zeros((2, count, self._tasks.shape[1]))
@@ -91,12 +93,14 @@ class CollectorAgent(Agent, Remarking):
         self._time[slots], self._detour[slots] = 0, length * (self._longest_detour + 1)
 
     def act(self, slots: Array, observation: Array) -> Array:
-        astray = (self._time < self._detour)[slots, None]
+        time = self._time[slots, None]
         self._time[slots] += 1
-        task = np.where(astray, self._decoy[slots], self._own[slots])
+        task = np.where(time < self._detour[slots, None], self._decoy[slots], self._own[slots])
         mean, log_std = np.hsplit(self._output(np.hstack([observation, task]), task), 2)
         own, added = self._streams.normal(slots, (2, mean.shape[1])).swapaxes(0, 1)
         sample = np.tanh(mean + np.exp(np.clip(log_std, *LOG_STD_RANGE)) * own)
+        square = np.float32([1, -1, -1, 1])[(time - np.arange(mean.shape[1])) % 4]
+        sample = np.where(time < self._probe, square, sample)
         return self._bounds.from_unit(np.clip(sample + self._noise * added, -1, 1))
 
     def remarks(self, slots: Array) -> Columns:

@@ -48,6 +48,20 @@ class Dataset:
     targets: Targets
 
 
+class Peers:
+    """Finds, for episodes with these tasks and returns, others on the same task."""
+
+    def __init__(self, tasks: Array, returns: Array) -> None:
+        counts = np.bincount(tasks)
+        self._ranked = np.lexsort([-returns, tasks])
+        self._first, self._count = (counts.cumsum() - counts)[tasks], counts[tasks]
+
+    def pick(self, episodes: Array, uniform: Array, best: float = np.inf) -> Array:
+        """One of the `best` best for each of the uniform draws, perhaps the episode itself."""
+        ranks = uniform * np.minimum(self._count[episodes], best)
+        return self._ranked[self._first[episodes] + ranks.astype(int)]
+
+
 def read_dataset(folder: Path, family: TaskFamily, sizes: Sizes) -> Dataset:
     folder = folder.expanduser()
     if not folder.is_dir():
@@ -78,7 +92,7 @@ def _ours(folder: Path, training: Collection[str], sizes: Sizes) -> Iterator[_Ep
             rows = [
                 (int(row["episode"]), row[TASK], int(row.get(DETOUR) or 0))
                 for row in csv.DictReader(file)
-                if row["outcome"] not in ("error", "")
+                if row["outcome"] != "error" and None not in row.values()  # A kill cuts a line.
             ]
         for index, task, detour in rows:
             experience = _trajectory(trajectories / f"episode-{index}.npz", sizes)

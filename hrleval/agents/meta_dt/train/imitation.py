@@ -1,19 +1,71 @@
 """The third stage: the transformer imitates the data, given the frozen world model's view of it."""
 
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from hrleval.agents.meta_dt import METHOD, MetaDt
 from hrleval.agents.meta_dt.bounds import Bounds
 from hrleval.agents.meta_dt.experience import Experience, prompt_scores
 from hrleval.agents.meta_dt.model import Model
-from hrleval.agents.meta_dt.recipe import TransformerRecipe
-from hrleval.agents.meta_dt.train.datasets import Dataset
-from hrleval.agents.meta_dt.transformer import Steps
+from hrleval.agents.meta_dt.recipe import Recipe, TransformerRecipe
+from hrleval.agents.meta_dt.train.datasets import Dataset, Peers
+from hrleval.agents.meta_dt.train.fitting import fit
+from hrleval.agents.meta_dt.transformer import Steps, Transformer, TransformerShape
 from hrleval.agents.meta_dt.world import WorldModel
+from hrleval.checkpoints import SUFFIX
+from hrleval.learning import TrainingJob
+from hrleval.protocols.families import TaskFamily
+from hrleval.settings import to_config
+from hrleval.training.learner import seeded_weights
+from hrleval.training.validation import BestCheckpoint
 from hrleval.trees import Array
 
 _STEPS_AT_ONCE = 4096
+
+
+def train_transformer(
+    family: TaskFamily,
+    world: WorldModel,
+    data: Dataset,
+    bounds: Bounds,
+    recipe: Recipe,
+    job: TrainingJob,
+    env_steps: int,
+) -> Path:
+    """Return the checkpoint that played the training tasks best."""
+    stage, path = recipe.transformer, job.folder / f"{METHOD}{SUFFIX}"
+    with seeded_weights(job.train_seed, "transformer"):
+        transformer = Transformer(_shape(world, data.experience, stage), stage.dropout)
+    transformer.scaler.fit(data.experience.states)
+    model = Model(world.to(job.device), transformer.to(job.device), data.targets, recipe.context)
+
+    validation = {"env": family.once_each("train"), "episodes": recipe.validation_episodes}
+    best = BestCheckpoint(MetaDt(), job, path, **validation)
+    labels = {"env": family.name, "train_seed": job.train_seed, "train_step": env_steps}
+    save = partial(model.save, **labels, training=to_config({"env": family, "recipe": recipe}))
+    loss, keep = Imitation(model, data, bounds, stage, job.device).loss, {"best": best.evaluator}
+    for update, mean in fit(transformer, loss, stage, job, "transformer", recipe.reports, keep):
+        job.log("transformer", update, {"loss": mean} | best.offer(save, update))
+    return path
+
+
+def _shape(world: WorldModel, data: Experience, stage: TransformerRecipe) -> TransformerShape:
+    return TransformerShape(
+        states=world.shape.states,
+        actions=world.shape.actions,
+        context=world.shape.context,
+        steps=data.rewards.shape[1],
+        window=stage.window,
+        prompt_steps=stage.prompt_steps,
+        embedding=stage.embedding,
+        width=stage.width,
+        blocks=stage.blocks,
+        return_scale=stage.return_scale or float(np.abs(data.returns).max()) or 1.0,
+    )
 
 
 class Imitation:
@@ -35,12 +87,7 @@ class Imitation:
         self._actions = tensor(bounds.to_unit(episodes.actions))
         self._imitated = tensor(np.arange(self._shape.steps) >= data.detours[:, None])
         self._shortfall = tensor(data.targets.training - episodes.returns)
-
-        # Each task's episodes lie together in `_ranked`, best first.
-        self._ranked = torch.tensor(np.lexsort([-episodes.returns, data.tasks]))
-        counts = np.bincount(data.tasks)
-        self._first = torch.tensor((counts.cumsum() - counts)[data.tasks])
-        self._candidates = torch.tensor(np.minimum(counts, recipe.prompt_candidates)[data.tasks])
+        self._peers = Peers(data.tasks, episodes.returns)
         length = self._shape.prompt_steps
         self._scores = torch.tensor(prompt_scores(errors, model.world.shape.horizon, length))
 
@@ -64,8 +111,9 @@ class Imitation:
 
     def prompts(self, episodes: Tensor, generator: torch.Generator) -> Steps:
         """For each episode, a stretch of a good one on its task, drawn in proportion to error."""
-        ranks = torch.rand(len(episodes), generator=generator) * self._candidates[episodes]
-        sources = self._ranked[self._first[episodes] + ranks.long()]
+        uniform = torch.rand(len(episodes), generator=generator).numpy()
+        best = self._recipe.prompt_candidates
+        sources = torch.from_numpy(self._peers.pick(episodes.numpy(), uniform, best))
         starts = torch.multinomial(self._scores[sources], 1, generator=generator)[:, 0]
         return self._steps(self._at(sources, starts, self._shape.prompt_steps))
 

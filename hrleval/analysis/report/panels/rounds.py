@@ -11,8 +11,8 @@ from hrleval.protocols.families import ROUND
 
 
 def panels(study: Study, palette: Palette) -> Panels:
-    by_round = (breakdown for breakdown in breakdowns(study) if breakdown.label == ROUND)
-    return {"rounds": _chart(breakdown, palette, study.sign) for breakdown in by_round}
+    by_round = next((each for each in breakdowns(study) if each.label == ROUND), None)
+    return {"rounds": _chart(by_round, palette, study.sign)} if by_round else {}
 
 
 def _chart(breakdown: Breakdown, palette: Palette, sign: int) -> Chart | None:
