@@ -1,10 +1,12 @@
 """Keeps every core busy: the one loop, run twice side by side over one list of episodes.
 
 MuJoCo and torch release Python's lock while they work, so one lane's networks and bookkeeping run
-while the other's physics does. No row depends on which lane plays it.
+while the other's physics does. On a CPU no row depends on which lane plays it, so each takes the
+next episode when it can. On a GPU they are dealt in a fixed order, and timing decides nothing.
 """
 
 import dataclasses
+import itertools
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -41,25 +43,40 @@ class Lanes:
         observers: Callable[[Session], Sequence[Observer]] = lambda session: (),
     ) -> Generator[list[Row], None, None]:
         """As `Session.rows`, with `observers` made for each lane."""
-        source = episodes if len(self.sessions) == 1 else _Shared(episodes)
-        streams = [session.rows(source, observers(session)) for session in self.sessions]
+        sources = zip(self.sessions, self._sources(episodes), strict=True)
+        streams = [session.rows(source, observers(session)) for session, source in sources]
         yield from streams[0] if len(streams) == 1 else _merged(streams)
+
+    def _sources(self, episodes: Iterable[Episode]) -> list[Iterable[Episode]]:
+        count, lock = len(self.sessions), threading.Lock()
+        if count == 1:
+            return [episodes]
+        if self.sessions[0].device == "cpu":
+            return [_Shared(episodes, lock)] * count
+        owners = [lane for lane in self.sessions for _ in range(lane.env.num_slots)]
+        turns = [itertools.cycle([owner is lane for owner in owners]) for lane in self.sessions]
+        dealt = map(itertools.compress, itertools.tee(episodes, count), turns)
+        return [_Shared(own, lock) for own in dealt]
 
 
 @contextmanager
 def open_lanes(evaluation: Evaluation) -> Iterator[Lanes]:
     with ExitStack() as stack:
-        parts = [dataclasses.replace(evaluation, num_envs=slots) for slots in _split(evaluation)]
-        yield Lanes([stack.enter_context(open_session(part)) for part in parts])
+        sessions, device = [], evaluation.device
+        for slots in _split(evaluation):
+            part = dataclasses.replace(evaluation, num_envs=slots, device=device)
+            sessions.append(stack.enter_context(open_session(part)))
+            device = sessions[0].device
+        yield Lanes(sessions)
 
 
 def _split(evaluation: Evaluation) -> list[int]:
-    """The slots of each lane. Only on a CPU are rows the same in any batch."""
+    """The slots of each lane. On a GPU they do not depend on the cores, as rows may follow them."""
     overlap = (
-        evaluation.cores > 1
+        (evaluation.cores > 1 or resolve_device(evaluation.device) != "cpu")
         and evaluation.env.overlaps
         and evaluation.agent.batch_independent
-        and resolve_device(evaluation.device) == "cpu"
+        and evaluation.physics == "cpu"
     )
     slots = evaluation.slots(lanes=2)
     if overlap and slots >= 2 * _FEWEST_SLOTS:
@@ -70,8 +87,8 @@ def _split(evaluation: Evaluation) -> list[int]:
 class _Shared(Iterator[Episode]):
     """An iterator that several threads can draw from."""
 
-    def __init__(self, episodes: Iterable[Episode]) -> None:
-        self._episodes, self._lock = iter(episodes), threading.Lock()
+    def __init__(self, episodes: Iterable[Episode], lock: threading.Lock) -> None:
+        self._episodes, self._lock = iter(episodes), lock
 
     def __next__(self) -> Episode:
         with self._lock:

@@ -1,16 +1,18 @@
 """An evaluation's parts, built and ready to play any episodes."""
 
 import dataclasses
+import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from hrleval.errors import UserError, unknown
+from hrleval.errors import UserError, missing_extra, unknown
 from hrleval.evaluation import hierarchy, navigation, observers, rounds
 from hrleval.evaluation.episodes import check_count
 from hrleval.evaluation.loop import play
 from hrleval.evaluation.observers import Observer, Row
+from hrleval.evaluation.placement import choose_device
 from hrleval.evaluation.settings import LABELS, Evaluation
 from hrleval.networks import resolve_device, torch_threads
 from hrleval.protocols import (
@@ -19,6 +21,7 @@ from hrleval.protocols import (
     Columns,
     EnvBatch,
     EnvContext,
+    EnvSettings,
     Episode,
     Perturbation,
     PerturbationContext,
@@ -36,12 +39,25 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     provenance = evaluation.agent.provenance(evaluation.env.name)
     labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
     env = evaluation.env.for_agent(provenance)
+    _check_physics(evaluation, env)
     perturbation = evaluation.perturbation and evaluation.perturbation.for_env(env)
     also = {key: settings.for_env(env) for key, settings in evaluation.also.items()}
     parts: dict[str, Any] = {"env": env, "perturbation": perturbation, "also": also}
     settled = dataclasses.replace(evaluation, **parts, **labels)
     check_count(settled.total, env.cases())
     return dataclasses.replace(settled, episodes=settled.total), provenance
+
+
+def _check_physics(evaluation: Evaluation, env: EnvSettings) -> None:
+    if evaluation.physics != "mjx":
+        return
+    if not env.runs_on_mjx:
+        raise UserError(
+            f"physics=mjx cannot run {env.name} faithfully; use physics=cpu. It runs the Walker's "
+            "tasks, and the native Hopper, Walker2d and HalfCheetah"
+        )
+    if importlib.util.find_spec("mujoco.mjx") is None:
+        raise missing_extra("physics=mjx", "mjx")
 
 
 @dataclass(frozen=True)
@@ -97,7 +113,8 @@ class _Remarks(Observer):
 @contextmanager
 def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Session]:
     """Build the parts of a resolved evaluation; a bad pairing is refused here, before any step."""
-    device = resolve_device(evaluation.device)
+    _check_physics(evaluation, evaluation.env)
+    resolve_device(evaluation.device)  # An absent GPU is refused before a simulator starts.
     context = EnvContext(
         evaluation.slots(),
         evaluation.cores,
@@ -105,6 +122,8 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
         render,
         evaluation.step_timeout,
         evaluation.planned,
+        evaluation.physics,
+        evaluation.device,
     )
     # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
     with closing(evaluation.env.build(context)) as env, torch_threads(1):
@@ -115,9 +134,9 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
         if evaluation.metric not in known:
             raise unknown("metric", evaluation.metric, known)
         spaces = env.observation_space, env.action_space
-        agent = evaluation.agent.build(
-            AgentContext(name, *spaces, env.num_slots, env.max_steps, device, evaluation.trust)
-        )
+        job = AgentContext(name, *spaces, env.num_slots, env.max_steps, trust=evaluation.trust)
+        device = choose_device(evaluation, job, max_steps)
+        agent = evaluation.agent.build(dataclasses.replace(job, device=device))
         perturbations: tuple[Perturbation, ...] = ()
         for key, settings in evaluation.perturbations().items():
             place = PerturbationContext(key, name, env, agent, perturbations)

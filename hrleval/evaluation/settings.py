@@ -20,6 +20,7 @@ from hrleval.protocols import (
     Reduction,
     available_cores,
 )
+from hrleval.protocols.envs import Physics
 from hrleval.protocols.families import ROUND
 from hrleval.settings import Count, Index, Positive, Settings, Target, settings
 
@@ -39,6 +40,7 @@ NOT_EVALUATED = (
 """Settings that change how an evaluation is run or shown, but not what it is."""
 
 USUAL_EPISODES = 50
+MJX_SLOTS = 4096
 MAX_EPISODES = 100_000_000
 MAX_SLOTS = 65_536
 MAX_THREADS = 1024
@@ -127,9 +129,9 @@ class Evaluation(Settings):
     threads: Threads = "auto"
     """Cores for the simulators; `auto` is all that this process may use."""
     device: Device = "auto"
-    """Where networks run: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
-    physics: Literal["cpu"] = "cpu"
-    """The physics back end."""
+    """Where networks run: `cpu`, `cuda[:N]`, or `auto` for whichever makes the job faster."""
+    physics: Physics = "cpu"
+    """`cpu`, or `mjx` to step thousands of episodes on a GPU. Trajectories differ between them."""
     retries: Annotated[int, Field(ge=0, le=100)] = 2
     """How often an episode is played again after a fault, before it becomes an `error` row."""
     step_timeout: Positive = 120.0
@@ -165,7 +167,9 @@ class Evaluation(Settings):
 
     def slots(self, lanes: int = 1) -> int:
         """What `num_envs` comes to, over this many lanes together."""
-        wanted = lanes * self.env.preferred_slots if self.num_envs == "auto" else self.num_envs
+        if self.num_envs != "auto":
+            return min(self.num_envs, self.planned)
+        wanted = MJX_SLOTS if self.physics == "mjx" else lanes * self.env.preferred_slots
         return min(wanted, self.planned)
 
     def episode_list(self) -> Iterator[Episode]:

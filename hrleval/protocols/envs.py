@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from gymnasium import Space
 
@@ -13,6 +13,8 @@ from hrleval.protocols.agents import Provenance
 from hrleval.protocols.episodes import Case, Columns, Episode, Reduction
 from hrleval.settings import Part, to_config
 from hrleval.trees import Array, Tree
+
+Physics: TypeAlias = Literal["cpu", "mjx"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +128,10 @@ class EnvContext:
     """Seconds after which a simulator counts as hung."""
     episodes: int = 0
     """How many will be played, if that is known: a short job does not repay starting workers."""
+    physics: Physics = "cpu"
+    """`mjx` is only asked of settings that say `runs_on_mjx`."""
+    device: str = "auto"
+    """The job's own setting. MJX takes the GPU that `cuda:N` names, or else the first."""
 
 
 class EnvSettings(Part, ABC):
@@ -144,6 +150,11 @@ class EnvSettings(Part, ABC):
     @property
     def overlaps(self) -> bool:
         """Whether two batches may step in two threads, and spend little of a step in Python."""
+        return False
+
+    @property
+    def runs_on_mjx(self) -> bool:
+        """Whether `build` heeds `EnvContext.physics`."""
         return False
 
     @property

@@ -75,6 +75,10 @@ class Bipedal(EnvSettings):
         return True
 
     @property
+    def runs_on_mjx(self) -> bool:
+        return self.robot == "walker"
+
+    @property
     def groups(self) -> tuple[str, ...]:
         return ("subset",) if self.task == "goals" else ()
 
@@ -84,6 +88,10 @@ class Bipedal(EnvSettings):
         return goal_lists.of(self.robot).cases(self.goals_per_subset or _USUAL_GOALS_PER_SUBSET)
 
     def build(self, context: EnvContext) -> EnvBatch:
+        if context.physics == "mjx":
+            from hrleval.envs.bipedal.mjx import MjxBipedalBatch
+
+            return MjxBipedalBatch(self, context)
         from hrleval.envs.bipedal.batch import BipedalBatch
 
         return BipedalBatch(self, context)

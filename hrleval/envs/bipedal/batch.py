@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 import mujoco
@@ -98,20 +99,13 @@ class BipedalBatch(MujocoBatch):
 
     def step(self, slots: Array, action: Array) -> Step:
         self.physics.ctrl[slots] = action
-        # As it was when the action was chosen, which is what explains the choice.
-        faced = {k: self.courses[k][slots] for k in ["obstacle_distance"] if k in self.courses}
+        faced = self._faced(Courses(self.courses, slots))
         scene, outcome = self._judge(slots, self._simulate(slots))
-        return Step(
-            self._observation(scene, outcome),
-            reward=np.where(scene.fell_over, FAILURE_REWARD, outcome.reward),
-            terminated=scene.fell_over | outcome.terminated,
-            info={"score": outcome.score, "fell_over": scene.fell_over, **outcome.info, **faced},
-            errors=self.physics.errors(slots),
-        )
+        return self._step(np, scene, outcome, faced, self.physics.errors(slots))
 
     def observe(self, slots: Array) -> Tree:
         """The observation of these slots as they stand, with the obstacles moved to match."""
-        return self._observation(*self._judge(slots, Touches(self._untouched[: len(slots)])))
+        return self._observation(np, *self._judge(slots, Touches(self._untouched[: len(slots)])))
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         if self._obstacle_sizes is not None:
@@ -159,16 +153,11 @@ class BipedalBatch(MujocoBatch):
 
     def _judge(self, slots: Array, touches: Touches) -> tuple[Scene, Outcome]:
         """Show the task these slots, and bring their courses and obstacles up to date."""
-        courses, robot = Courses(self.courses, slots), self._robot_part.read(self._fields, slots)
-        x = robot.qpos[:, self._robot.x_index]
-        if (ground := self.task.ground(np, courses, x)) is not None:
-            robot = self._robot.above(np, robot, ground)
-        prop = self._prop_part.read(self._fields, slots) if self._prop_part else robot
-        scene = Scene(robot, prop, self._robot.has_fallen(np, robot), touches)
-        outcome = self.task.judge(np, courses, scene)
+        courses = Courses(self.courses, slots)
+        scene, outcome = self._assess(np, courses, self._fields, touches)
         for name, values in outcome.achieved.items():
             self.courses[name][slots] = values
-        self._place_obstacles(courses, x)
+        self._place_obstacles(courses, scene.robot.qpos[:, self._robot.x_index])
         return scene, outcome
 
     def _place_obstacles(self, courses: Courses, x: Array) -> None:
@@ -177,11 +166,39 @@ class BipedalBatch(MujocoBatch):
             if self._obstacle_sizes is not None:
                 self._obstacle_sizes[courses.slots] = obstacles[..., 3:]
 
-    def _observation(self, scene: Scene, outcome: Outcome) -> Tree:
+    # The rest is pure, and serves MJX as well.
+
+    def _faced(self, courses: Courses) -> Columns:
+        """The course as it is when an action is chosen, which is what explains the choice."""
+        return {name: courses.whole(name) for name in ["obstacle_distance"] if name in self.courses}
+
+    def _assess(
+        self, xp: ModuleType, courses: Courses, fields: Body, touches: Touches
+    ) -> tuple[Scene, Outcome]:
+        robot = self._robot_part.read(fields, courses.slots)
+        x = robot.qpos[:, self._robot.x_index]
+        if (ground := self.task.ground(xp, courses, x)) is not None:
+            robot = self._robot.above(xp, robot, ground)
+        prop = self._prop_part.read(fields, courses.slots) if self._prop_part else robot
+        scene = Scene(robot, prop, self._robot.has_fallen(xp, robot), touches)
+        return scene, self.task.judge(xp, courses, scene)
+
+    def _step(
+        self, xp: ModuleType, scene: Scene, outcome: Outcome, faced: Columns, errors: dict[int, str]
+    ) -> Step:
+        return Step(
+            self._observation(xp, scene, outcome),
+            reward=xp.where(scene.fell_over, FAILURE_REWARD, outcome.reward),
+            terminated=scene.fell_over | outcome.terminated,
+            info={"score": outcome.score, "fell_over": scene.fell_over, **outcome.info, **faced},
+            errors=errors,
+        )
+
+    def _observation(self, xp: ModuleType, scene: Scene, outcome: Outcome) -> Tree:
         robot = scene.robot
-        observation = outcome.observation | {"observation": self._robot.observation(np, robot)}
+        observation = outcome.observation | {"observation": self._robot.observation(xp, robot)}
         if self._with_features:
-            observation["goal_features"] = self._robot.goal_features(np, robot)
+            observation["goal_features"] = self._robot.goal_features(xp, robot)
         return observation
 
 

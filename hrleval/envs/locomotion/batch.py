@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 import gymnasium
 import mujoco
 import numpy as np
 from gymnasium import spaces
 
-from hrleval.envs.locomotion.task import State, Task
+from hrleval.envs.locomotion.task import Outcome, State, Task
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics, silence_mujoco_log
@@ -63,12 +64,15 @@ class LocomotionBatch(MujocoBatch):
         state = self._state(slots, stepped=True)
         outcome = self.task.judge(np, state, action, self._position[slots], self._dt)
         self._position[slots] = outcome.position
+        return self._step(np, state, outcome, self.physics.errors(slots))
+
+    def _step(self, xp: ModuleType, state: State, outcome: Outcome, errors: dict[int, str]) -> Step:
         return Step(
-            self.task.observation(np, state),
+            self.task.observation(xp, state),
             outcome.reward,
             outcome.terminated,
-            info={name: quantity(np, outcome) for name, quantity in self._info.items()},
-            errors=self.physics.errors(slots),
+            info={name: quantity(xp, outcome) for name, quantity in self._info.items()},
+            errors=errors,
         )
 
     def _draw_noise(self, seed: int) -> Array:
