@@ -13,8 +13,9 @@ from hrleval.trees import Array, Tree
 
 def sizes_of(observation_space: Space[Any], action_space: Space[Any]) -> dict[str, int]:
     """The fields of an `Architecture` that these spaces decide."""
-    is_dict = isinstance(observation_space, spaces.Dict)
-    parts: dict[str, Any] = dict(observation_space) if is_dict else {"image": observation_space}
+    parts: dict[str, Any] = {"image": observation_space}
+    if isinstance(observation_space, spaces.Dict):
+        parts = dict(observation_space)
     image, objective = parts.pop("image", None), parts.pop("objective", spaces.Box(0, 1, (0,)))
     if (
         parts

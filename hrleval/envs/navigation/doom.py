@@ -22,15 +22,15 @@ _DRAWN_SCALE = 3
 def doom_batch(task: TaskName, context: EnvContext) -> EnvBatch:
     """Always in workers: an engine ends with its worker, however this process does."""
     scenario, nowhere = SCENARIOS[task], np.full(2, np.nan)
-    blanks = {"success": False, "mask": np.zeros((SIDE, SIDE), np.uint8)}
-    route = {"position": nowhere, "start": nowhere, "shortest_path": np.nan}
-    if not TASKS[task].has_destination:
-        del route["shortest_path"]
+    blanks: dict[str, Any] = {"success": False, "position": nowhere, "start": nowhere}
+    blanks["mask"] = np.zeros((SIDE, SIDE), np.uint8)
+    if TASKS[task].has_destination:
+        blanks["shortest_path"] = np.nan
     return batch_of(
         partial(_limited, task),
         context,
         metrics={"success": "last"},
-        blanks=blanks | route,
+        blanks=blanks,
         classes=scenario.classes,
         action_names=scenario.actions,
     )

@@ -72,7 +72,7 @@ class Engine:
         # Beyond walls and floors, a label is only the object's number in this one frame.
         classes = np.zeros(256, np.uint8)
         classes[1] = 1
-        for label in state.labels:
+        for label in state.labels or ():
             classes[label.value] = self._class_of.get(label.object_name, 0)
         screen, labels = np.asarray(state.screen_buffer), np.asarray(state.labels_buffer)
         image = screen.reshape(-1, 3).take(_NEAREST, axis=0)

@@ -51,12 +51,12 @@ _ROOMY = _FREE - _SLACK * _INWARDS
 
 
 def inside(points: Array, boxes: Array) -> Array:
-    return ((boxes[..., 0, :] <= points) & (points <= boxes[..., 1, :])).all(axis=-1)
+    return np.asarray(((boxes[..., 0, :] <= points) & (points <= boxes[..., 1, :])).all(axis=-1))
 
 
 def is_free(points: Array) -> Array:
     """Whether the player fits at each of the points (..., 2)."""
-    return inside(points[..., None, :], _ROOMY).any(axis=-1)
+    return np.asarray(inside(points[..., None, :], _ROOMY).any(axis=-1))
 
 
 class Paths:

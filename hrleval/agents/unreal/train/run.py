@@ -28,13 +28,14 @@ def prepare(settings: Unreal, env: EnvSettings) -> Architecture:
     if getattr(env, "split", None) == "test":
         raise UserError("env.split=test would choose the checkpoint on the test; use val")
     with closing(env.build(EnvContext(1, threads=1))) as batch:
-        sizes, classes = sizes_of(batch.observation_space, batch.action_space), batch.classes
+        sizes: dict[str, Any] = sizes_of(batch.observation_space, batch.action_space)
+        classes = batch.classes
     if recipe.segmentation != "none" and not classes:
         raise UserError(f"{env.name} has no class masks to learn segmentation from")
     for name in recipe.class_weights.keys() - classes:
         raise unknown("class", name, classes)
     design: dict[str, Any] = {f.name: getattr(recipe, f.name) for f in dataclasses.fields(Design)}
-    return Architecture(**design | sizes, classes=len(classes))
+    return Architecture(**design, **sizes, classes=len(classes))
 
 
 def train(settings: Unreal, job: TrainingJob) -> Path:
