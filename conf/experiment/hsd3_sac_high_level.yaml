@@ -10,12 +10,12 @@ threads: 1
 agent:
   skill: walker
   training:
-    reports: 5
+    reports: 4
     count_skill_steps: false
     high_level:
       learner: sac
       hidden: [128, 128]
       validation_episodes: 32
       sac:
-        steps: 500_000
+        steps: 256_000
         bfloat16: true  # Set it to false on a processor without bfloat16 instructions.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +40,8 @@ def train_high_level(
     stage, trunk = recipe.high_level, _trunk(wiring, sizes, recipe.high_level)
     schedule, stride = (stage.ppo, wiring.interval) if stage.learner == "ppo" else (stage.sac, 1)
     start = _skill_steps(earlier) if earlier and recipe.count_skill_steps else 0
-    training = (earlier.training if earlier else {}) | {"high_level": to_config(stage)}
-    labels = {"method": settings.method, "env": job.env.name, "train_seed": job.train_seed}
+    labels: dict[str, Any] = {"env": job.env.name, "train_seed": job.train_seed}
+    labels["training"] = (earlier.training if earlier else {}) | {"high_level": to_config(stage)}
 
     bandit = Bandit(len(wiring.subsets), stage.bandit)
     student, policy = _learner(trunk, wiring, settings, job)
@@ -58,7 +59,7 @@ def train_high_level(
             choice = {"subset": fixed_choice(trunk.inputs, bandit.merits())}
             agent = Hierarchy(wiring, skill.networks | choice | policy.acting_networks())
             step = start + steps * stride
-            save = partial(agent.save, **labels, train_step=step, training=training)
+            save = partial(agent.save, method=settings.method, train_step=step, **labels)
             job.log("high_level", step, figures | best.offer(save, step))
 
 

@@ -111,8 +111,10 @@ class SubsetSac(SoftLearner):
 
     def _groups(self) -> dict[str, tuple[list[Tensor], float | None]]:
         rates = {"goal": None, "subset": self._subset_rate}
-        own = {k: ([*network.parameters()], rates[k]) for k, network in self.networks.items()}
-        return {k: group for k, group in super()._groups().items() if k != "actor"} | own
+        groups = {name: group for name, group in super()._groups().items() if name != "actor"}
+        for name, network in self.networks.items():
+            groups[name] = [*network.parameters()], rates[name]
+        return groups
 
     def _read(self, observation: Tensor) -> Tensor:
         """[what the policies read, with a time of 0; the steps since the decision; the subset]."""
