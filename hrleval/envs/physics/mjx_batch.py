@@ -19,8 +19,7 @@ import numpy as np
 
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.mjx import FAULTS, STATE, MjxPhysics, Stepped, Worlds
-from hrleval.errors import UserError
-from hrleval.protocols import Columns, Episode, Step
+from hrleval.protocols import Episode, Step
 from hrleval.trees import Array, Tree, take, tree_map, zeros_for
 
 _PARAMETERS = (
@@ -28,7 +27,10 @@ _PARAMETERS = (
     "actuator_gainprm", "actuator_biasprm", "actuator_forcerange",
     "body_invweight0", "dof_invweight0",
 )  # fmt: skip
-"""All that `Dynamics` changes in these models, then what MJX reads of the derived constants."""
+"""All that `Dynamics` changes in these models, then what MJX reads of the derived constants.
+
+It changes geom priorities, which MJX compiles in, only where limbs grip each other. Here none do.
+"""
 _ROWS_AT_ONCE = 128
 """Slots reach the device in blocks of one size, so that no count needs compiling anew."""
 
@@ -85,12 +87,6 @@ class MjxBatch(MujocoBatch):
             info=results["info"],
             errors=errors | self.physics.errors(slots),
         )
-
-    def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
-        super().set_dynamics(slots, scale, values)
-        if (self._parameter("geom_priority", slots) != self.physics.model.geom_priority).any():
-            names = " and ".join(f"'{k}'" for k in {**scale, **values} if k.startswith("friction."))
-            raise UserError(f"MJX cannot change {names} for each episode; use physics=cpu")
 
     def push(self, slots: Array, body: str | None, force: Array) -> None:
         super().push(slots, body, force)
@@ -161,7 +157,7 @@ def _jax_device(device: str) -> Any:
     """JAX's first GPU, or the one that `cuda:N` names; failing that, its CPU."""
     # By default JAX would take three quarters of the GPU's memory, whatever torch needs.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    cache = jax.config.jax_compilation_cache_dir or str(Path.home() / ".cache" / "hrleval" / "jax")
+    cache = os.getenv("JAX_COMPILATION_CACHE_DIR", str(Path.home() / ".cache" / "hrleval" / "jax"))
     jax.config.update("jax_compilation_cache_dir", cache)
     if jax.default_backend() == "cpu":
         print("note: JAX finds no GPU, so physics=mjx is slower than physics=cpu", file=sys.stderr)

@@ -3,7 +3,6 @@
 Each task is compiled once. HRLEVAL_ALL_MJX=1 adds those that would take too long for every run.
 """
 
-import contextlib
 import os
 
 import numpy as np
@@ -151,7 +150,7 @@ def test_single_steps_agree_under_each_slots_own_dynamics_and_push(name, record_
 @pytest.mark.parametrize("name", TASKS)
 def test_mean_returns_and_lengths_lie_within_each_others_intervals(name, record_property):
     walks = isinstance(TASKS[name], Bipedal)
-    count, limit = (SLOTS, 120) if walks else (2 * SLOTS, 30)
+    count, limit = (SLOTS, 130 if name == "Hurdles" else 120) if walks else (2 * SLOTS, 30)
 
     def played(env):
         context = AgentContext(name, env.observation_space, env.action_space, SLOTS)
@@ -172,23 +171,31 @@ def test_mean_returns_and_lengths_lie_within_each_others_intervals(name, record_
 def test_idle_slots_stand_still_and_change_no_bit_of_the_others():
     _, env = both("Hurdles")
 
-    def after_two_steps(slots):
+    def last_step(slots):
         env.reset(ALL, EPISODES)
-        env.step(ALL, actions(env, 0))
+        for seed in range(15):
+            env.step(ALL, actions(env, seed))
         before, step = on_device(env), env.step(slots, actions(env, 1)[slots])
         assert (on_device(env) != before).any(axis=1).nonzero()[0].tolist() == slots.tolist()
         return step.observation["observation"]
 
-    np.testing.assert_array_equal(after_two_steps(ALL[3:6]), after_two_steps(ALL)[3:6])
+    np.testing.assert_array_equal(last_step(ALL[3:6]), last_step(ALL)[3:6])
 
 
 def test_resets_of_any_count_compile_nothing(caplog):
     _, env = both("Hurdles")
-    for count in (SLOTS, 1, 5, 7):
-        with jax.log_compiles() if count < SLOTS else contextlib.nullcontext():
-            env.reset(ALL[:count], EPISODES[:count])
-            env.step(ALL[:count], actions(env, 0)[:count])
-    assert "Compiling" not in caplog.text
+
+    def start(count):
+        env.reset(ALL[:count], EPISODES[:count])
+        env.step(ALL[:count], actions(env, 0)[:count])
+
+    start(SLOTS)
+    with jax.log_compiles():
+        for count in (1, 5, 7):
+            start(count)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+        assert "Compiling" in caplog.text
 
 
 def test_pushes_last_until_a_reset_and_divergence_is_an_error_of_its_slot():
