@@ -9,13 +9,12 @@ from gymnasium import spaces
 
 from hrleval.agents.meta_dt import MetaDt
 from hrleval.agents.meta_dt.bounds import Bounds
-from hrleval.agents.meta_dt.cache import Cache
+from hrleval.agents.meta_dt.cache import Contexts, Windows
 from hrleval.agents.meta_dt.experience import Experience, prompt_scores
 from hrleval.agents.meta_dt.layers import for_acting
 from hrleval.agents.meta_dt.model import Model
 from hrleval.agents.meta_dt.transformer import Steps
 from hrleval.errors import UserError
-from hrleval.networks import infer
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.protocols.families import TASK, Adaptive, Remarking, Round
 from hrleval.streams import Streams
@@ -36,10 +35,11 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
         self.observation_scale = model.transformer.scaler.std.numpy()
 
         count, entries = context.num_slots, self._shape.states + self._shape.actions + 1
-        self._cache = Cache(self._transformer, count, context.device)
+        self._contexts = Contexts(self._world, count, context.device)
+        self._windows = Windows(self._transformer, count, context.device)
         self._streams = Streams("policy", count)
-        self._steps = np.zeros((count, self._horizon + self._shape.steps, entries), np.float32)
-        """Each slot's episode so far, after a window of zeros."""
+        self._steps = np.zeros((count, 1 + self._shape.steps, entries), np.float32)
+        """Each slot's episode so far, after a step of zeros."""
         self._time = np.zeros(count, np.int64)
         self._target, self._to_go = np.zeros((2, count))
 
@@ -47,7 +47,8 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
         self._time[slots] = 0
         self._target[slots] = self._to_go[slots] = [self._target_for(e) for e in episodes]
         self._streams.reset(slots, episodes)
-        self._cache.clear(slots)
+        self._contexts.clear(slots)
+        self._windows.clear(slots)
         if self._settings.prompt != "none":
             self._prompt(slots, episodes)
 
@@ -59,26 +60,26 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
                 f"this checkpoint knows episodes of {self._shape.steps} steps; "
                 f"set max_steps={self._shape.steps}"
             )
-        self._steps[slots, self._horizon + time[:, 0], :states] = observation
-        windows = self._steps[slots[:, None], time + np.arange(self._horizon)]
+        self._steps[slots, 1 + time[:, 0], :states] = observation
+        last = self._steps[slots, time[:, 0]]
         # The action token is the previous step's, so it has that step's time and comes first.
         times = np.maximum(time - [0, 0, 1], 0)
-        action = self._bounds.to_unit(windows[:, -1, states:-1])
-        parts = self._to_go[slots, None], observation, action, times
-        step = Steps(*(self._tensor(part[:, None]) for part in parts))
-        tokens = self._transformer.history_tokens(step, self._context(windows)[:, None])
-        output = self._cache.advance(slots, tokens.roll(1, 1))
+        action = self._bounds.to_unit(last[:, states:-1])
+        parts = self._to_go[slots, None], observation, action, times, self._context(slots, last)
+        *step, context = (self._tensor(part[:, None]) for part in parts)
+        tokens = self._transformer.history_tokens(Steps(*step), context)
+        output = self._windows.advance(slots, tokens.roll(1, 1))
         return self._bounds.from_unit(np.tanh(output.cpu().numpy()))
 
     def observe(self, slots: Array, action: Array, reward: Array) -> None:
-        now = self._horizon + self._time[slots]
-        self._steps[slots, now, self._shape.states :] = np.column_stack([action, reward])
         self._time[slots] += 1
+        outcome = np.column_stack([action, reward])
+        self._steps[slots, self._time[slots], self._shape.states :] = outcome
         if self._settings.count_down:
             self._to_go[slots] -= reward
 
     def memory(self, slot: int, last_observation: Array) -> Experience:
-        steps = self._steps[slot, self._horizon : self._horizon + self._time[slot]].copy()
+        steps = self._steps[slot, 1 : 1 + self._time[slot]].copy()
         next_states = np.vstack([steps[1:, : self._shape.states], last_observation])
         return Experience(steps, next_states.astype(np.float32))
 
@@ -86,10 +87,10 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
         source = self._settings.target if isinstance(self._settings.target, str) else "given"
         return {"target": self._target[slots], "target_from": np.full(len(slots), source)}
 
-    def _context(self, windows: Array) -> torch.Tensor:
-        if not self._has_context:
-            return torch.zeros(len(windows), self._shape.context, device=self._device)
-        return self._tensor(infer(self._world.context, windows, self._device))
+    def _context(self, slots: Array, last_steps: Array) -> Array:
+        if self._has_context:
+            return self._contexts.advance(slots, last_steps)
+        return np.zeros((len(slots), self._shape.context))
 
     def _target_for(self, episode: Episode) -> float:
         target, task = self._settings.target, episode.labels.get(TASK)
@@ -120,7 +121,7 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
         if prompts:
             parts = zip(*prompts.values(), strict=True)
             steps = Steps(*(self._tensor(np.stack(part)) for part in parts))
-            self._cache.prompt(np.array(list(prompts)), self._transformer.prompt_tokens(steps))
+            self._windows.prompt(np.array(list(prompts)), self._transformer.prompt_tokens(steps))
 
     def _choose_prompt(self, slot: Array, pool: Sequence[Experience]) -> list[Array]:
         """The parts of `Steps`, from where one of the best rounds surprised the world model."""

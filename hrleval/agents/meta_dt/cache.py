@@ -1,8 +1,8 @@
-"""Runs the transformer a step at a time, keeping all that stays the same between steps.
+"""Runs the two networks a step at a time, keeping all that stays the same between steps.
 
-Until the window is full, that is every key and value. Once it slides, it is only the tokens, the
-first block's keys and values, and the prompt's: the deeper ones were made while attending to steps
-that have left the window, so keeping them would give another policy.
+Until its window is full, the transformer keeps every key and value. Once it slides, it keeps only
+the tokens, the first block's keys and values, and the prompt's: the deeper ones were made while
+attending to steps that have left the window, so keeping them would give another policy.
 """
 
 import numpy as np
@@ -10,11 +10,43 @@ import torch
 from torch import Tensor
 
 from hrleval.agents.meta_dt.transformer import Transformer, causal
+from hrleval.agents.meta_dt.world import WorldModel
+from hrleval.networks import infer
 from hrleval.trees import Array
 
 
-class Cache:
-    """The windows of all slots. A window ends in the state token whose action is wanted."""
+class Contexts:
+    """The encoder's state cannot be carried on, since each window starts it from zero.
+
+    So every window under way has a state of its own, and one transition advances them all.
+    """
+
+    def __init__(self, world: WorldModel, num_slots: int, device: str) -> None:
+        shape, self._world, self._device = world.shape, world, device
+        self._hidden = np.zeros((num_slots, shape.horizon, shape.hidden), np.float32)
+        """By the number of transitions that a window has seen."""
+        for _ in range(shape.horizon - 1):
+            self.advance(np.arange(1), np.zeros((1, shape.states + shape.actions + 1)))
+        self._blank = self._hidden[0].copy()
+
+    def clear(self, slots: Array) -> None:
+        self._hidden[slots] = self._blank
+
+    def advance(self, slots: Array, steps: Array) -> Array:
+        """The task vectors of the windows that end in these steps: zeros, to start an episode."""
+
+        def run(rows: dict[str, Tensor]) -> dict[str, Tensor]:
+            encoder = self._world.encoder
+            hidden = encoder.step(self._world.embed(rows["steps"])[:, None], rows["hidden"])
+            return {"under way": hidden[:, :-1], "context": encoder.head(hidden[:, -1])}
+
+        inputs = {"steps": steps, "hidden": self._hidden[slots]}
+        self._hidden[slots, 1:], context = infer(run, inputs, self._device).values()
+        return context
+
+
+class Windows:
+    """The transformer's windows. Each ends in the state token whose action is wanted."""
 
     def __init__(self, transformer: Transformer, num_slots: int, device: str) -> None:
         shape = transformer.shape
@@ -22,10 +54,10 @@ class Cache:
         self._capacity = 3 * shape.window - 1
 
         def pairs(length: int) -> Tensor:
-            return torch.empty(shape.blocks, num_slots, length, 2 * shape.width, device=device)
+            return torch.zeros(shape.blocks, num_slots, length, 2 * shape.width, device=device)
 
         self._pairs, self._prompt_pairs = pairs(self._capacity), pairs(3 * shape.prompt_steps)
-        self._tokens = torch.empty(num_slots, self._capacity, shape.width, device=device)
+        self._tokens = torch.zeros(num_slots, self._capacity, shape.width, device=device)
         self._held = np.zeros(num_slots, np.int64)
         self._prompted = np.zeros(num_slots, bool)
 

@@ -1,6 +1,7 @@
 """Layers that the world model and the transformer share."""
 
 import copy
+import math
 from typing import TypeVar
 
 import torch
@@ -49,7 +50,8 @@ class _PaddedLinear(nn.Module):
         self._linear = linear(layer.weight, layer.bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.flatten(end_dim=-2)
-        extra = -len(rows) % ROW_MULTIPLE
-        padded = nn.functional.pad(rows, (0, 0, 0, extra)) if extra else rows.contiguous()
-        return self._linear(padded)[: len(rows)].unflatten(0, inputs.shape[:-1])
+        *leading, width = inputs.shape
+        count, rows = math.prod(leading), inputs.reshape(-1, width)
+        if extra := -count % ROW_MULTIPLE:
+            rows = torch.cat([rows, rows.new_zeros(extra, width)])
+        return self._linear(rows.contiguous())[:count].view(*leading, -1)

@@ -38,18 +38,17 @@ class Encoder(nn.Module):
         self.from_hidden = nn.Linear(shape.hidden, 3 * shape.hidden)
         self.head = nn.Linear(shape.hidden, shape.context)
 
-    def forward(self, states: Tensor, actions: Tensor, rewards: Tensor) -> Tensor:
+    def embed(self, states: Tensor, actions: Tensor, rewards: Tensor) -> Tensor:
         parts = [self.action(actions), self.state(states), self.reward(rewards)]
-        inputs = self.from_input(torch.cat(parts, -1).relu())
-        width = inputs.shape[-1] // 3
-        hidden = inputs.new_zeros(len(inputs), width)
-        for step in inputs.unbind(1):
-            gates, news = step.split(2 * width, -1)
-            own_gates, own = self.from_hidden(hidden).split(2 * width, -1)
-            reset, keep = (gates + own_gates).sigmoid().chunk(2, -1)
-            candidate = (news + reset * own).tanh()
-            hidden = candidate + keep * (hidden - candidate)
-        return self.head(hidden)
+        return self.from_input(torch.cat(parts, -1).relu())
+
+    def step(self, embedded: Tensor, hidden: Tensor) -> Tensor:
+        gated = 2 * hidden.shape[-1]
+        gates, news = embedded.split(gated, -1)
+        own_gates, own = self.from_hidden(hidden).split(gated, -1)
+        reset, keep = (gates + own_gates).sigmoid().chunk(2, -1)
+        candidate = (news + reset * own).tanh()
+        return candidate + keep * (hidden - candidate)
 
 
 class Decoder(nn.Module):
@@ -90,7 +89,13 @@ class WorldModel(nn.Module):
 
     def context(self, windows: Tensor) -> Tensor:
         """The task vector, from (n, horizon, entries)."""
-        return self.encoder(*self._scaled(windows))
+        hidden = windows.new_zeros(len(windows), self.shape.hidden)
+        for embedded in self.embed(windows).unbind(1):
+            hidden = self.encoder.step(embedded, hidden)
+        return self.encoder.head(hidden)
+
+    def embed(self, steps: Tensor) -> Tensor:
+        return self.encoder.embed(*self._scaled(steps))
 
     def residuals(self, context: Tensor, steps: Tensor, next_states: Tensor) -> Tensor:
         """Prediction minus truth, in standard deviations."""
