@@ -12,9 +12,9 @@ import pandas as pd
 
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
-from hrleval.evaluation.journal import read_rows
+from hrleval.evaluation.journal import Journal, read_rows
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.summary import Labels, summarise
+from hrleval.evaluation.summary import Labels, scored, summarise
 from hrleval.files import locked, read_json
 
 EPISODES = "episodes.csv"
@@ -46,11 +46,12 @@ class Result:
 
     @staticmethod
     def finished(folder: Path, manifest: Manifest) -> "Result | None":
-        """The result in `folder`, if that is this job's and none of its rows is missing."""
+        """The result in `folder`, if that is this job's and nothing is left to play."""
         if not all((folder / name).exists() for name in (manifests.NAME, EPISODES, SUMMARY)):
             return None
         result = Result.load(folder)
-        whole = len(result.episodes) == result.summary["planned"]
+        rows = scored(result.episodes) if _retries_errors(manifest) else result.episodes
+        whole = len(rows) == result.summary["planned"]
         ended = result.manifest.status in _PLAYED_TO_THE_END
         return result if whole and ended and _same_job(result.manifest, manifest) else None
 
@@ -70,6 +71,8 @@ def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[Ma
     with locked(folder, wait=resume and manifest.sweep is not None):
         manifest = _continuing(folder, manifest, resume)
         manifest.write(folder)
+        if _retries_errors(manifest) and (folder / EPISODES).exists():
+            _forget_errors(folder)
         try:
             yield manifest
         except BaseException as error:
@@ -93,6 +96,16 @@ def _continuing(folder: Path, manifest: Manifest, resume: bool) -> Manifest:
         print(f"note: resuming '{folder}', but {'; '.join(changes)}", file=sys.stderr)
         earlier += (before.surroundings(),)
     return dataclasses.replace(manifest, started=before.started, earlier=earlier)
+
+
+def _retries_errors(manifest: Manifest) -> bool:
+    """Whether a resumed job plays its `error` rows again: not if they steered what came after."""
+    return manifest.command == "evaluate" and not manifest.config.get("precision")
+
+
+def _forget_errors(folder: Path) -> None:
+    if count := Journal(folder / EPISODES).forget_errors():
+        print(f"note: episodes played again, as they ended in an error: {count}", file=sys.stderr)
 
 
 def _same_job(one: Manifest, other: Manifest) -> bool:

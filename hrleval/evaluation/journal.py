@@ -42,15 +42,25 @@ class Journal:
     def sort(self) -> None:
         """Put the rows in episode order, so that the file is the same at any batch size."""
         rows = sorted(self._cells(), key=lambda cells: int(cells[0]))
-        if "success" in self._columns:  # As `with_failures`, for those who read the file.
-            success, outcome = self._columns.index("success"), self._columns.index("outcome")
-            for cells in rows:
-                if not cells[success] and cells[outcome] != "error":
-                    cells[success] = "False"
+        if "success" in self._columns:  # Whoever opens the file sees what `rows` fills in.
+            column, flags = self._columns.index("success"), self.rows()["success"]
+            for cells, flag in zip(rows, flags.astype(object).fillna(""), strict=True):
+                cells[column] = flag
         self._rewrite(rows)
 
+    def forget_errors(self) -> int:
+        """Leave the file as if the episodes that ended in an error had not been played."""
+        if self._columns[-1] != "error":
+            return 0
+        rows, outcome = list(self._cells()), self._columns.index("outcome")
+        kept = [cells[:-1] for cells in rows if cells[outcome] != "error"]
+        self._columns = self._columns[:-1]
+        self._rewrite(kept)
+        return len(rows) - len(kept)
+
     def _cells(self) -> Iterator[list[str]]:
-        return itertools.islice(csv.reader(io.StringIO(_whole_lines(self._path))), 1, None)
+        lines = filter(None, csv.reader(io.StringIO(_whole_lines(self._path))))
+        return itertools.islice(lines, 1, None)
 
     def _rewrite(self, cells: Iterable[list[Any]]) -> None:
         write_whole(self._path, _lines(itertools.chain([self._columns], cells)))
@@ -78,6 +88,8 @@ def read_rows(path: Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
     try:
         kinds = dict.fromkeys(text_columns, str)
         rows = pd.read_csv(io.StringIO(text), dtype=kinds, keep_default_na=False, na_values=[""])
+        for name in rows.columns.intersection(list(text_columns)):  # Undoes `as_cell`.
+            rows[name] = rows[name].str.replace(r"^'(?=[-=+@])", "", regex=True)
         return _in_order(rows)
     except (ValueError, KeyError) as error:
         raise UserError(f"'{path}' is not a table of episodes: {error}") from error

@@ -72,10 +72,13 @@ def play(
     apart = env if staggered and isinstance(env, StaggeredBatch) and len(env.teams) > 1 else None
     teams = apart.teams if apart else [np.arange(env.num_slots)]
     first = schedule.take(sum(map(len, teams)))
+    # In stretches: dealt one by one, a list that takes two suites in turn would give a team each.
+    shares = [len(first[number :: len(teams)]) for number in range(len(teams))]
+    undealt = iter(first)
     plays = [
         _Team(env, agent, perturbations, max_steps, schedule, apart).play(slots, dealt)
-        for number, slots in enumerate(teams)
-        if (dealt := first[number :: len(teams)])
+        for slots, share in zip(teams, shares, strict=True)
+        if (dealt := list(itertools.islice(undealt, share)))
     ]
     yield from _in_turns(apart, plays) if apart else filter(None, itertools.chain(*plays))
 

@@ -111,9 +111,7 @@ def split(rows: pd.DataFrame, label: str) -> dict[str, pd.DataFrame]:
 
 def _text(label: Any) -> str:
     """The same whether or not the label has been through a file."""
-    if isinstance(label, float):
-        return str(label).removesuffix(".0")
-    return re.sub(r"^'(?=[-=+@])", "", str(label))
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

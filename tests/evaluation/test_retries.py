@@ -147,3 +147,9 @@ def test_a_replay_holds_only_real_steps():
     batch = replay.sample(50, torch.Generator().manual_seed(0))
     drawn = torch.stack([batch.observation[:, 0], batch.reward, batch.next_observation[:, 0]], 1)
     assert drawn.unique(dim=0).tolist() == [[6, 1, 5], [7, 1.5, 5]]
+
+
+def test_teams_start_with_equal_shares_of_a_list_that_takes_two_suites_in_turn():
+    episodes = [Episode(i, 6, labels={"suite": i % 2}) for i in range(8)]
+    steps = play(Crashing(8, {}, teams=2), ConstantAgent(8, (1,)), episodes, 1, staggered=True)
+    assert [[e.labels["suite"] for e in step.episodes] for step in steps] == [[0, 1, 0, 1]] * 2

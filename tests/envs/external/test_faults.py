@@ -97,6 +97,24 @@ def test_an_instance_that_hangs_as_it_is_made_is_replaced_too(tmp_path, workers)
     assert played.equals(flaky_rows(tmp_path, workers=0))
 
 
+def test_resuming_plays_the_errors_again_and_ends_as_an_undisturbed_run(tmp_path):
+    def run(name, **settings):
+        env = Flaky(folder=str(tmp_path), faults=("1 2 raise",), workers=0)
+        how = {"episode_seeds": range(4), "retries": 0, "folder": tmp_path / name}
+        return hrleval.evaluate(Random(), env, **how, **settings).summary["errors"]
+
+    assert (run("struck"), run("calm"), run("struck", resume=True)) == (1, 0, 0)
+    struck, calm = ((tmp_path / name / "episodes.csv").read_bytes() for name in ("struck", "calm"))
+    assert struck == calm
+
+
+def test_errors_that_helped_decide_when_to_stop_are_kept(tmp_path):
+    env = Flaky(folder=str(tmp_path), faults=("1 2 raise",), workers=0)
+    how = {"episode_seeds": range(4), "retries": 0, "precision": 9, "folder": tmp_path / "run"}
+    for resume in (False, True):
+        assert hrleval.evaluate(Random(), env, resume=resume, **how).summary["errors"] == 1
+
+
 def test_an_environment_that_hangs_from_the_first_is_refused(tmp_path):
     (tmp_path / "jam").touch()
     with pytest.raises(UserError, match="cannot make the environment: the simulator hung"):
