@@ -55,7 +55,13 @@ class Driving(SuiteSettings):
         # A worker needs no list of episodes: each comes with its reset.
         bare = dataclasses.replace(self, suite=None, weathers=None, episodes_per_suite=None)
         return batch_of(
-            bare._limited, context, metrics=metrics, blanks=flags, workers=workers, numbered=True
+            bare._limited,
+            context,
+            metrics=metrics,
+            blanks=flags,
+            workers=workers,
+            numbered=True,
+            safe_to_make=True,
         )
 
     def _limited(self, slot: int) -> gymnasium.Env[Any, Any]:

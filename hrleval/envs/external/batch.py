@@ -48,10 +48,7 @@ class GymBatch(StaggeredBatch):
         self._hosts: list[Any] = []
         try:
             self._hosts.extend(self._new_host() for _ in range(max(workers, 1)))
-            for index in range(len(self._hosts)):
-                self._ask(index, "ping")
-            if recipe.render:
-                self._blank_picture = np.zeros_like(self._rehearse(0, "drawn", "render"))
+            self._warm_up()
         except BaseException:
             self.close()
             raise
@@ -102,6 +99,17 @@ class GymBatch(StaggeredBatch):
             host.dismiss()
         while self._hosts:
             self._hosts.pop().close()
+
+    def _warm_up(self) -> None:
+        """Have the workers load the simulator and make their instances, all at the same time."""
+        for index in range(len(self._hosts)):
+            self._ask(index, "ping")
+        if self._recipe.render:
+            self._blank_picture = np.zeros_like(self._rehearse(0, "drawn", "render"))
+        for index, team in enumerate(self.teams):
+            self._send(index, "prepare", team.tolist())
+        for index in range(len(self.teams)):
+            self._receive(index)
 
     def _first_observations(self, slots: Array, shares: Shares) -> Tree:
         observation = zeros_for(self.observation_space, len(slots))

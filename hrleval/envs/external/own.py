@@ -22,6 +22,7 @@ def batch_of(
     workers: int | None = None,
     fresh: bool = False,
     numbered: bool = False,
+    safe_to_make: bool = False,
 ) -> EnvBatch:
     """A batch of what the picklable `make()` gives, or with `numbered` `make(slot=i)`.
 
@@ -33,6 +34,7 @@ def batch_of(
     `{"collided": False, "position": np.full(2, np.nan), "mask": np.zeros((60, 80), np.uint8)}`.
 
     There is a worker for each core, unless `workers` says otherwise; 0 stays in this process.
+    An instance that is `safe_to_make` here tells the spaces, which saves starting one more worker.
     """
     blanks = blanks or {}
     info = {name: (name,) for name in (*metrics, *blanks, *context.info_keys)}
@@ -46,7 +48,7 @@ def batch_of(
         timeout=context.step_timeout,
     )
     workers = min(context.threads if workers is None else workers, context.num_slots)
-    profile = take_profile(recipe, in_worker=workers > 0, trial=False)
+    profile = take_profile(recipe, in_worker=workers > 0 and not safe_to_make, trial=False)
     batch = GymBatch(recipe, profile, context.num_slots, workers, metrics)
     batch.classes, batch.action_names = classes, action_names
     return batch

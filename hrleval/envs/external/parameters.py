@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral, Real
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, cast
@@ -49,6 +50,19 @@ class Parameters:
                 raise unknown("physical parameter", name, self.names)
             if name in scale and self.nominal[name] == 0:
                 raise UserError(f"scaling '{name}' would change nothing, as it is 0; set it")
+
+    def switches(self) -> list[str]:
+        """The constructor's keywords that the instance keeps as flags, and that are off."""
+        keywords = inspect.signature(type(self._env)).parameters
+        return [name for name in keywords if vars(self._env).get(name) is False]
+
+    @contextmanager
+    def switched_on(self, switch: str) -> Iterator[None]:
+        setattr(self._env, switch, True)
+        try:
+            yield
+        finally:
+            setattr(self._env, switch, False)
 
     def apply(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:
         """Compute these from their nominal values, and put all others back."""

@@ -72,12 +72,20 @@ class Simulator:
         self._parameters.check_names(scale, values)
 
     def is_idle(self, name: str) -> bool:
-        """Whether doubling this parameter leaves a trial as it was, as wind that is off does."""
-        doubled = {name: 2 * self._parameters.nominal[name] or 1}
-        try:
-            return data_equivalence(self._trial({}), self._trial(doubled), exact=True)
-        except Exception:  # The run reports what fails at the user's own value.
+        """Whether this parameter changes nothing in a trial, which may just be too short.
+
+        One that matters once a switch is on, as LunarLander's wind does, is refused.
+        """
+        if self._matters(name) is not False:
             return False
+        for switch in self._parameters.switches():
+            with self._parameters.switched_on(switch):
+                if self._matters(name):
+                    raise UserError(
+                        f"'{name}' would change nothing while {switch} is off; "
+                        f"set env.kwargs.{switch}=true"
+                    )
+        return True
 
     def push(self, body: str | None, force: Array) -> None:
         raise UserError("this environment has no bodies to push: only MuJoCo ones do")
@@ -95,6 +103,14 @@ class Simulator:
     def close(self) -> None:
         with contextlib.suppress(Exception):  # It may be broken, and its results are in.
             self.env.close()
+
+    def _matters(self, name: str) -> bool | None:
+        """Whether doubling it changes a trial; `None` if that fails, which a run would report."""
+        doubled = {name: 2 * self._parameters.nominal[name] or 1}
+        try:
+            return not data_equivalence(self._trial({}), self._trial(doubled), exact=True)
+        except Exception:
+            return None
 
     def _trial(self, values: Mapping[str, float]) -> list[Any]:
         """The observations, rewards and endings that fixed random actions give."""
@@ -135,12 +151,20 @@ class Simulators:
     def __init__(self, recipe: Recipe, observation_space: Space[Any], marker: Marker) -> None:
         self._recipe, self._space, self._marker = recipe, observation_space, marker
         self._playing: dict[int, Simulator] = {}
+        self._unused: dict[int, Simulator] = {}
         self._failures: dict[int, str] = {}
         if recipe.module:  # Here, a slow import is not held against a slot.
             import_from_here(recipe.module)
 
     def ping(self) -> None:
         """Answer, to show that all is loaded."""
+
+    def prepare(self, slots: list[int]) -> None:
+        """Make these slots' first instances. What fails here is for their resets to report."""
+        with contextlib.suppress(Exception):
+            for slot in slots:
+                self._marker[0] = slot
+                self._unused[slot] = new_simulator(self._recipe, slot)
 
     def reset(self, slots: list[int], starts: Sequence[Start]) -> Tree:
         """A failure shows in the slot's next step."""
@@ -152,8 +176,9 @@ class Simulators:
                 self._drop(slot)
             try:
                 if slot not in self._playing:
-                    self._playing[slot] = new_simulator(self._recipe, slot)
-                put(observations, np.array(row), self._playing[slot].reset(start))
+                    unused = self._unused.pop(slot, None)
+                    self._playing[slot] = unused or new_simulator(self._recipe, slot)
+                put(observations, row, self._playing[slot].reset(start))
             except UserError:
                 raise
             except Exception as error:
@@ -185,7 +210,7 @@ class Simulators:
                         if key in info:
                             column[row] = info[key] if column.ndim > 1 else _reported(info, key)
                 if is_dict:
-                    put(observations, np.array(row), seen)
+                    put(observations, row, seen)
                 else:
                     observations[row] = seen
                 rewards[row] = reward if isinstance(reward, float) else _number(reward)
@@ -222,6 +247,7 @@ class Simulators:
             return getattr(spare, method)(*arguments)
 
     def close(self) -> None:
+        self._playing |= self._unused
         for slot in list(self._playing):
             self._drop(slot)
 

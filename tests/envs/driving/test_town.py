@@ -12,7 +12,6 @@ from gymnasium.utils.env_checker import check_env
 import hrleval
 from hrleval import UserError
 from hrleval.agents.autopilot import Autopilot
-from hrleval.envs import driving
 from hrleval.envs.driving.routes import Pose
 from hrleval.envs.driving.town import Town
 from hrleval.envs.driving.town.plans import PLANS
@@ -32,8 +31,6 @@ ROUTE = {"start": 0, "end": 5}
 
 @pytest.fixture
 def town():
-    if "hrleval/Town-v0" not in gymnasium.registry:
-        driving.register()
     return gymnasium.make("hrleval/Town-v0", render_mode="rgb_array").unwrapped
 
 
@@ -173,6 +170,17 @@ def test_rows_do_not_depend_on_the_batch_or_on_workers():
         return hrleval.evaluate(Autopilot(), env, num_envs=num_envs, progress=False).episodes
 
     pd.testing.assert_frame_equal(rows(1, 0), rows(3, 1), check_exact=True)
+
+
+def test_the_autopilot_finishes_empty_routes_and_dense_traffic_is_measurably_harder():
+    def summary(suite, **settings):
+        env = Town(suite=suite, workers=0, **settings)
+        return hrleval.evaluate(Autopilot(), env, progress=False).summary
+
+    empty = summary("borough-nocrash-empty", weathers="snow")
+    dense = summary("borough-nocrash-dense", weathers="snow", episodes_per_suite=12)
+    assert empty["success_rate"] >= 0.95
+    assert dense["success_ci"][1] < empty["success_ci"][0]
 
 
 def test_the_command_line_plays_every_suite(cli, tmp_path):

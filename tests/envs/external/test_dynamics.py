@@ -50,13 +50,34 @@ def test_a_name_that_changes_nothing_is_refused_even_with_no_slots(env, name, me
     batch.close()
 
 
-@pytest.mark.parametrize("windy", [False, True])
-def test_a_parameter_that_is_switched_off_is_flagged_once(windy, capsys):
-    batch = Gym(id="LunarLander-v3", kwargs={"enable_wind": windy}, workers=0).build(context(1))
+def test_a_parameter_that_is_switched_off_is_refused_with_its_switch(capsys):
+    def lander(**kwargs):
+        return Gym(id="LunarLander-v3", kwargs=kwargs, workers=0).build(context(1))
+
+    with pytest.raises(UserError, match=r"set env\.kwargs\.enable_wind=true"):
+        changed(lander(), {"wind_power": [2]})
+    scales = {"wind_power": [2], "gravity": [0.5], "SIDE_ENGINE_AWAY": [2]}
+    changed(lander(enable_wind=True), scales)
+    assert "changed nothing" not in capsys.readouterr().err
+
+
+def test_a_parameter_that_may_only_matter_later_is_flagged_once(capsys):
+    class Late(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+        prize = 1.0
+
+        def reset(self, *, seed=None, options=None):
+            self._left = 500
+            return seed % 2, {}
+
+        def step(self, action):
+            self._left -= 1
+            return 0, 0.0 if self._left else self.prize, not self._left, False, {}
+
+    batch = Gym(make=Late, workers=0).build(context(1))
     for _ in range(2):
-        changed(batch, {"wind_power": [2], "gravity": [0.5], "SIDE_ENGINE_AWAY": [2]})
-    warnings = capsys.readouterr().err
-    assert warnings.count("changed nothing") == warnings.count("'wind_power'") == (not windy)
+        changed(batch, {"prize": [2]})
+    assert capsys.readouterr().err.count("'prize' changed nothing") == 1
 
 
 def test_an_attribute_that_reset_overwrites_is_refused():
