@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -14,10 +15,18 @@ from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import fingerprint
 from hrleval.evaluation.settings import LABELS, NOT_EVALUATED
 from hrleval.evaluation.summary import scored
-from hrleval.evaluation.wandb_layout import group_figures
+from hrleval.evaluation.wandb_layout import flat_summary
 from hrleval.files import read_json, write_json
+from hrleval.protocols import EnvSettings
 
 Log = Callable[[Mapping[str, float], int], None]
+
+_NOT_THE_TEST = {
+    *("agent", "deterministic", "labels", "trajectories", "folder", "progress"),
+    *LABELS,
+    *NOT_EVALUATED,
+}
+"""Settings that may differ between scores that are ranked together."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +58,9 @@ class Standing:
 class PeriodicEvaluator:
     """Evaluates every `every` iterations, and says when an agent is the best or good enough.
 
-    It plays validation episodes, which no ordinary evaluation does, so the best agent's final
-    score is not flattered by its having been chosen. `settings` are those of `hrleval.evaluate`,
-    whose `metric` is what counts.
+    It plays validation seeds, which no ordinary evaluation does, so the best agent's final score
+    is not flattered by its having been chosen. A suite keeps its routes under any seed: choose on
+    one, and report on another. `settings` are those of `hrleval.evaluate`, whose `metric` counts.
 
     `on_best(verdict)` should save the agent. `log(figures, x)` is called twice, with
     `by_iteration/...` against the iteration and `by_step/...` against environment steps. With a
@@ -89,14 +98,19 @@ class PeriodicEvaluator:
     ) -> Verdict:
         """Evaluate now; `settings` hold for this call alone, and `files=False` writes nothing.
 
-        Only scores on the same episodes can be ranked. So a call whose environment, episodes or
-        perturbation differ from the first call's is logged, but is never the best and never stops.
+        Only scores on the same episodes can be ranked. So a call that sets another environment,
+        other episodes or another perturbation than the best had is logged, but is never the best
+        and never stops. A call that sets none of these is always ranked.
         """
         folder = self._folder if files else None
         chosen = {"train_step": env_steps, "folder": folder and _unused(folder, iteration)}
-        result = api.evaluate(agent, **(chosen | self._settings | settings))
-        score, ranked = _score(result), self._is_ranked(result)
-        best = self.standing.best_score
+        chosen |= self._settings | settings
+        result = api.evaluate(agent, **chosen)
+        score, test = _score(result), _test(result, chosen["env"])
+        is_usual = settings.keys() <= _NOT_THE_TEST
+        # Failed episodes could be the hard ones, so an incomplete evaluation does not count.
+        ranked = result.summary["complete"] and (is_usual or self.standing.test in (None, test))
+        best = self.standing.best_score if self.standing.test == test else None
         verdict = Verdict(
             iteration,
             env_steps,
@@ -105,9 +119,13 @@ class PeriodicEvaluator:
             stop=ranked and self._target is not None and self._sign * (score - self._target) >= 0,
             result=result,
         )
-        self._act_on(verdict)
+        self._remember(verdict, test)
         if folder:
             write_json(folder / "standing.json", self.state_dict())
+        if self._log:
+            figures = flat_summary(result.summary)
+            for axis, x in {"by_iteration": iteration, "by_step": env_steps}.items():
+                self._log({f"{axis}/{name}": float(value) for name, value in figures.items()}, x)
         return verdict
 
     def state_dict(self) -> dict[str, Any]:
@@ -117,26 +135,17 @@ class PeriodicEvaluator:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.standing = Standing(**state)
 
-    def _is_ranked(self, result: Result) -> bool:
-        """Failed episodes could be the hard ones, so an incomplete evaluation does not count."""
-        return result.summary["complete"] and self.standing.test in (None, _test(result))
-
-    def _act_on(self, verdict: Verdict) -> None:
+    def _remember(self, verdict: Verdict, test: str) -> None:
         standing = self.standing
         if verdict.is_best:
             if self._on_best:  # First: if saving fails, the earlier best is still the best.
                 self._on_best(verdict)
+            if standing.test != test:
+                _announce(verdict.result, is_first=standing.test is None)
             standing.best_score, standing.best_iteration = verdict.score, verdict.iteration
-            standing.test = _test(verdict.result)
+            standing.test = test
         standing.last_iteration = verdict.iteration
         standing.stop |= verdict.stop
-        if self._log:
-            figures = _figures(verdict.result.summary)
-            for axis, x in {
-                "by_iteration": verdict.iteration,
-                "by_step": verdict.env_steps,
-            }.items():
-                self._log({f"{axis}/{name}": value for name, value in figures.items()}, x)
 
 
 def _unused(folder: Path, iteration: int) -> Path:
@@ -150,11 +159,18 @@ def _score(result: Result) -> float:
     return float(rows[metric].mean()) if len(rows) else math.nan
 
 
-def _test(result: Result) -> str:
-    config, aside = result.manifest.config, {"agent", "labels", *LABELS, *NOT_EVALUATED}
-    return fingerprint({key: value for key, value in config.items() if key not in aside})
+def _test(result: Result, env: Any) -> str:
+    """A suite counts by its episodes, wherever they are played and whatever its file is called."""
+    test = {k: v for k, v in result.manifest.config.items() if k not in _NOT_THE_TEST}
+    if isinstance(env, EnvSettings):  # A function's `code` is another in each process.
+        test["env"] = {key: value for key, value in env.identity().items() if key != "code"}
+    return fingerprint(test)
 
 
-def _figures(summary: Mapping[str, Any]) -> dict[str, float]:
-    numbers = {name: value for name, value in summary.items() if isinstance(value, int | float)}
-    return {name: float(value) for name, value in (numbers | group_figures(summary)).items()}
+def _announce(result: Result, is_first: bool) -> None:
+    """Say what a ranking that starts with this result leaves out."""
+    if not is_first:
+        print("note: the best so far played other episodes; ranking starts over", file=sys.stderr)
+    if "suite" in result.manifest.labels:
+        advice = "the best is chosen on this suite's routes, so report it on another suite"
+        print(f"note: {advice}", file=sys.stderr)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hrleval.evaluation.summary import scored, split
 from hrleval.files import replacing
 from hrleval.learning import TrainingJob
 from hrleval.training.periodic import PeriodicEvaluator
@@ -22,16 +23,20 @@ class BestCheckpoint:
         self._path, self._latest = path, job.latest
         self._judges = settings.get("episodes") != 0
         self._agent = dataclasses.replace(agent, checkpoint=self._latest)
-        usual = {
+        usual: dict[str, Any] = {
             "env": job.env,
             "seed": job.train_seed,
             "threads": job.threads,
             "device": job.device,
         }
-        self.evaluator = PeriodicEvaluator(on_best=lambda _: self._keep(), **(usual | settings))
+        settings = usual | settings
+        cases = settings["env"].cases()
+        if cases and cases[0].key and settings.get("episodes"):  # A suite plays each only once.
+            settings["episodes"] = min(settings["episodes"], len(cases))
+        self.evaluator = PeriodicEvaluator(on_best=lambda _: self._keep(), **settings)
 
     def offer(self, save: Callable[[Path], object], step: int) -> dict[str, float]:
-        """Judge the checkpoint that `save` writes, and give the figure for its learning curve."""
+        """Judge the checkpoint that `save` writes, and give the figures for its learning curves."""
         save(self._latest)
         if not self._judges:
             self._keep()
@@ -39,7 +44,11 @@ class BestCheckpoint:
         verdict = self.evaluator.evaluate(self._agent, step, step)
         if not self._path.exists():  # Episodes failed, but training must end with some checkpoint.
             self._keep()
-        return {f"validation_{verdict.result.manifest.config['metric']}": verdict.score}
+        metric = verdict.result.manifest.config["metric"]
+        figures = {f"validation_{metric}": verdict.score}
+        for suite, rows in split(scored(verdict.result.episodes), "suite").items():
+            figures[f"validation_{metric}/{suite}"] = float(rows[metric].mean())
+        return figures
 
     def _keep(self) -> None:
         with replacing(self._path) as partial:

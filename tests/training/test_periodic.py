@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
@@ -5,6 +7,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 import hrleval
 from hrleval import PeriodicEvaluator
+from hrleval.agents.random import Random
+from hrleval.envs.external import Gym
+from hrleval.learning import TrainingJob
+from hrleval.settings import settings
+from hrleval.training.validation import BestCheckpoint
+from tests.envs.external.toy_envs import Walk
+from tests.envs.suites.roads import Roads
 from tests.toys import Constant, Countdown
 
 ENV = Countdown(longest=1)  # One step, which pays the action.
@@ -52,6 +61,45 @@ def test_a_call_on_other_episodes_is_not_ranked_and_need_write_nothing(tmp_path)
     other = evaluator.evaluate(paying(2), 1, 0, env=Countdown(), episodes=9, files=False)
     assert (len(other.result.episodes), other.is_best, other.stop) == (9, False, False)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_first_call_on_episodes_of_its_own_does_not_keep_later_ones_from_the_ranking():
+    evaluator = PeriodicEvaluator(ENV, episodes=4)
+    assert evaluator.evaluate(paying(2), 0, 0, episodes=1).is_best
+    assert [evaluator.evaluate(paying(v), 1, 0).is_best for v in (0, -1, 1)] == [True, False, True]
+
+
+def test_a_restart_with_the_environment_played_elsewhere_keeps_the_best(tmp_path):
+    def is_best(workers):
+        env = Gym(make=lambda: Walk(length=2), workers=workers)
+        evaluator = PeriodicEvaluator(env, episodes=2, max_steps=9, folder=tmp_path)
+        return evaluator.evaluate(Random(), 0, 0).is_best
+
+    assert [is_best(0), is_best("auto")] == [True, False]
+
+
+def test_suites_are_played_under_other_seeds_and_logged_one_by_one(capsys):
+    env, points = Roads(suite="all"), {}
+    evaluator = PeriodicEvaluator(env, log=lambda figures, x: points.update(figures))
+    for value in (1, 2):
+        rows = evaluator.evaluate(paying(value), value, 0).result.episodes
+    assert capsys.readouterr().err.count("report it on another suite") == 1
+    assert not {*rows["seed"]} & {*hrleval.evaluate(paying(2), env).episodes["seed"]}
+    twice = rows[rows["suite"] == "Twice"]["return"].mean()
+    assert points["by_step/suite/Twice/return_mean"] == twice
+    assert points["by_iteration/suite/Busy-v2/episodes"] == 6
+
+
+@settings
+class Saved(Constant):
+    checkpoint: Path | None = None
+
+
+def test_a_trainer_validates_on_suites_smaller_than_it_asked_for_with_a_curve_for_each(tmp_path):
+    job = TrainingJob(Roads(suite=["Twice", "Busy-v2"], longest=1), 0, tmp_path, print, "cpu", 1)
+    best = BestCheckpoint(Saved(value="2"), job, tmp_path / "best", episodes=50)
+    names = [f"validation_return{suite}" for suite in ("", "/Busy-v2", "/Twice")]
+    assert best.offer(Path.touch, 10) == dict.fromkeys(names, 2)
 
 
 def test_an_evaluation_with_failed_episodes_is_never_the_best():
