@@ -11,7 +11,7 @@ from typing import Any
 
 from hrleval.errors import missing_extra
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.wandb_layout import flat_config, flat_summary
+from hrleval.evaluation.wandb_layout import contents, flat_config, flat_summary, group_tables
 from hrleval.protocols import Logger, LoggerSettings
 from hrleval.settings import settings
 
@@ -29,7 +29,8 @@ class TensorBoard(LoggerSettings):
         except ImportError as error:
             raise missing_extra("logger=tensorboard", "tensorboard") from error
 
-        if (folder / FOLDER).exists():  # A resumed evaluation would show each value twice.
+        # A resumed evaluation would show each value twice; a resumed training keeps its curves.
+        if (folder / FOLDER).exists() and contents(folder) is not None:
             shutil.rmtree(folder / FOLDER)
         with closing(EventFileWriter(str(folder / FOLDER), flush_secs=10)) as writer:
             logger = _EventLogger(writer)
@@ -50,11 +51,16 @@ class _EventLogger(Logger):
         self._write(Summary(value=scalars), step)
 
     def log_run(self, folder: Path) -> None:
+        from tensorboard.plugins.text.summary_v2 import text_pb
+
         from hrleval.evaluation.folder import Result
 
         result = Result.load(folder)
         values = {f"eval/{key}": value for key, value in flat_summary(result.summary).items()}
-        self.log(values, result.manifest.config["train_step"] or 0)
+        self.log(values, step := result.manifest.config["train_step"] or 0)
+        for name, (columns, rows) in group_tables(result.summary).items():
+            cells = [list(map(_cell, row)) for row in (columns, *rows)]
+            self._write(text_pb(name, cells), step)
 
     def log_config(self, config: Mapping[str, Any]) -> None:
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
@@ -73,3 +79,10 @@ class _EventLogger(Logger):
         from tensorboard.compat.proto.event_pb2 import Event
 
         self._writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
+
+
+def _cell(value: str | float | None) -> str:
+    """Of a table, which TensorBoard reads as Markdown."""
+    if isinstance(value, str):
+        return "    " + " ".join(value.split())  # A code block.
+    return "" if value is None else str(round(value, 4))

@@ -4,6 +4,7 @@ import sys
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
+from tensorboard.util.tensor_util import make_ndarray
 
 from hrleval.loggers.tensorboard import TensorBoard
 from tests.envs.suites import roads
@@ -29,9 +30,15 @@ def test_an_evaluation_has_its_summary_and_config_once_even_if_resumed(cli, tmp_
     assert columns["env"].string_value == "Countdown"
 
 
-def test_each_suite_has_its_own_scalars(cli, tmp_path):
+def test_each_suite_has_its_own_scalars_and_a_row_of_a_table(cli, tmp_path):
     assert cli(f"{TOYS} {roads.LINE} env.suite=all logger=tensorboard hydra.run.dir=run")[0] == 0
-    assert events(tmp_path / "run").Scalars("eval/suite/Busy-v2/episodes")[0].value == 6
+    read = events(tmp_path / "run")
+    assert read.Scalars("eval/suite/Busy-v2/episodes")[0].value == 6
+    table = make_ndarray(read.Tensors("by_suite")[0].tensor_proto)
+    assert [b" ".join(row[:2]).split() for row in table[:2]] == [
+        [b"suite", b"episodes"],
+        [b"Busy-v2", b"6"],
+    ]
 
 
 def test_curves_are_against_env_steps_and_survive_an_error(tmp_path):
@@ -54,3 +61,11 @@ def test_a_missing_extra_is_named(cli, monkeypatch):
     code, _, errors = cli(f"{TOYS} logger=tensorboard episodes=2")
     assert code == 1
     assert "'tensorboard' extra" in errors
+
+
+def test_a_resumed_training_keeps_its_earlier_curves(tmp_path):
+    folder = training(tmp_path / "run")
+    for step in (100, 200):
+        with TensorBoard().open(folder) as logger:
+            logger.log({"train/return": 1.0}, step)
+    assert sorted(point.step for point in events(folder).Scalars("train/return")) == [100, 200]
