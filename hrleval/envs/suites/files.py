@@ -12,6 +12,8 @@ from hrleval.errors import UserError
 from hrleval.spreadsheets import Sheet, read_records, read_text
 
 _OWN_COLUMNS = ("suite", "route", "start", "end", "weather", "seed")
+_TOTALS = ("Total", "TOTAL", "Totals")
+"""What a spreadsheet calls its row of sums."""
 _FLAGS = {"true": True, "false": False}
 _WHOLE = re.compile(r"\+?(\d{1,18})(?:\.0*)?")
 _PROSE = re.compile(r"[^\W\d]{2}")
@@ -45,14 +47,15 @@ def read_episode_list(path: Path) -> list[Suite]:
     names = [name.lower() if name.lower() in _OWN_COLUMNS else name for name in sheet.header]
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise UserError(f"'{path}' has two columns named '{repeated[0]}'; rename one")
+    rows = {line: row for line, row in sheet.rows.items() if row[0] not in _TOTALS}
     columns = {
-        name: {line: row[i] for line, row in sheet.rows.items() if row[i]}
+        name: {line: row[i] for line, row in rows.items() if row[i]}
         for i, name in enumerate(names)
         if name
     }
     suites, options = columns.pop("suite", {}), _typed(sheet, columns)
     routes = defaultdict(list)
-    for line in sheet.rows:
+    for line in rows:
         row = {name: values[line] for name, values in options.items() if line in values}
         routes[suites.get(line, path.stem)].append(row)
     if not routes:

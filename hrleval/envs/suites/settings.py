@@ -11,7 +11,15 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from hrleval.envs.suites.files import read_episode_list, read_poses
-from hrleval.envs.suites.suite import Options, Suite, crossed, interleaved, numbered, spread
+from hrleval.envs.suites.suite import (
+    Options,
+    Suite,
+    crossed,
+    interleaved,
+    numbered,
+    spread,
+    weather_of,
+)
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Case, EnvSettings
 from hrleval.settings import Count, settings
@@ -153,7 +161,7 @@ def _episodes(suite: Suite, weathers: Sequence[Any]) -> Iterator[tuple[int, Opti
         pairs = crossed(distinct, list(dict.fromkeys(weathers)))
         return ((number, {**route, "weather": weather}) for (number, route), weather in pairs)
     _check_size(suite.name, len(routes))
-    return (routes[position] for position in spread([str(row.get("weather")) for row in rows]))
+    return (routes[position] for position in spread([weather_of(row) for row in rows]))
 
 
 def _product(written: Options) -> Suite:

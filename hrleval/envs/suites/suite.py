@@ -28,6 +28,11 @@ class Suite:
     """Values of the option `weather`. Without any, each route is played once, as it is."""
 
 
+def weather_of(row: Options) -> str:
+    """The same in any case, as rows are numbered and ordered before their spelling is checked."""
+    return str(row.get("weather")).casefold()
+
+
 def numbered(rows: Iterable[Options]) -> list[tuple[int, Options]]:
     """Each row with its route's number: the same in another weather, but a new one if repeated."""
     seen: Counter[str] = Counter()
@@ -35,7 +40,7 @@ def numbered(rows: Iterable[Options]) -> list[tuple[int, Options]]:
     routes = []
     for row in rows:
         route = repr([item for item in row.items() if item[0] != "weather"])
-        seen[episode := f"{route} {row.get('weather')}"] += 1
+        seen[episode := f"{route} {weather_of(row)}"] += 1
         routes.append((numbers.setdefault((route, seen[episode]), len(numbers) + 1), row))
     return routes
 

@@ -75,3 +75,8 @@ def test_a_list_may_have_one_column(saved):
 def test_an_unclear_list_is_refused_with_its_cause(saved, text, message):
     with pytest.raises(UserError, match=message):
         read_episode_list(saved(text))
+
+
+def test_a_spreadsheets_row_of_sums_is_no_episode(tmp_path):
+    (path := tmp_path / "mine.csv").write_text("suite,start\ncalm,1\ncalm,2\nTotal,3\n")
+    assert [suite.routes for suite in read_episode_list(path)] == [[{"start": 1}, {"start": 2}]]

@@ -14,7 +14,8 @@ from hrleval.evaluation.episodes import seeded_episodes, with_cases
 from hrleval.evaluation.settings import Evaluation
 from hrleval.protocols import Case
 from hrleval.settings import from_config, to_config
-from tests.envs.suites.roads import WEATHERS, Roads
+from tests.envs.suites.roads import LINE, WEATHERS, Roads
+from tests.loggers.runs import TOYS
 
 
 def rows(env, **settings):
@@ -152,6 +153,24 @@ def test_a_file_sorted_by_weather_gives_a_balanced_subset_and_takes_other_weathe
     subset = Roads(suite=path, episodes_per_suite=12)
     assert (counts(subset, "weather"), counts(subset, "start")) == ([3] * 4, [1] * 12)
     assert counts(Roads(suite=path, weathers="fog"), "start") == [1] * 25
+
+
+def test_a_route_repeated_under_another_spelling_of_its_weather_is_not_lost(tmp_path):
+    (path := tmp_path / "mine.csv").write_text("start,weather\n1,rain\n1,Rain\n")
+    assert [case.labels["route"] for case in Roads(suite=path).cases()] == [1, 2]
+
+
+def test_a_run_with_labels_that_look_like_formulas_is_reproduced(cli, tmp_path):
+    (tmp_path / "mine.csv").write_text("weather,side\nrain,-x\nfog,+x\n")
+    assert cli(f"{TOYS} {LINE} env.suite=mine.csv logger=none hydra.run.dir=run")[0] == 0
+    assert "'-x" in (tmp_path / "run/episodes.csv").read_text()
+    assert "Verdict: identical" in cli("command=reproduce runs=run trust=true")[1]
+
+
+def test_precision_stops_on_a_balanced_beginning_of_the_suites():
+    product = {"start": list(range(50)), "weather": list(WEATHERS)}
+    played = rows(Roads(suite=product), precision=10)
+    assert played["weather"].value_counts().tolist() == [16] * 4
 
 
 @pytest.mark.parametrize("native", [True, False])
