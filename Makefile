@@ -8,7 +8,7 @@ run: .venv/.run
 	$(BIN)/python run.py agent=hsd3 env=walker -m
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -53,7 +53,7 @@ class Launch:
         if self.neighbours > 1 and job.device in ("auto", "cuda"):
             import torch
 
-            if gpus := torch.cuda.device_count():
+            if (gpus := torch.cuda.device_count()) > 1:
                 share["device"] = f"cuda:{self.number % gpus}"
         return dataclasses.replace(job, **share)
 

@@ -116,6 +116,8 @@ class Train(Command):
 
         assert isinstance(self.agent, Trainable)
         device, threads = resolve_device(self.device), cores_for(self.threads)
+        if self.device == "auto" and device != "cpu":
+            print(f"device=auto chose {device}; with small networks, device=cpu may be faster")
         job = TrainingJob(self.env, self.train_seed or 0, folder, log, device, threads)
         with (
             claim(folder, manifest, resume) as manifest,

@@ -15,7 +15,7 @@ from hrleval.evaluation import precision, video
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
 from hrleval.evaluation.lanes import Lanes, open_lanes
-from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
+from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint, installed_versions
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.session import Session
 from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
@@ -58,6 +58,7 @@ def describe(
         labels=_label_kinds(evaluation.env.cases()),
         groups=evaluation.env.groups,
         planned=evaluation.planned,
+        versions=installed_versions(*["jax", "mujoco-mjx"] * (evaluation.physics == "mjx")),
     )
 
 
@@ -90,7 +91,8 @@ def run_in_folder(
     result = result or _play_into(folder, evaluation, manifest, resume, progress)
     _check_reported(evaluation, result.episodes)
     if evaluation.video:
-        video.record_videos(evaluation, result.episodes, folder / "videos", progress)
+        played = dataclasses.replace(evaluation, device=result.manifest.device or "cpu")
+        video.record_videos(played, result.episodes, folder / "videos", progress)
     return result
 
 

@@ -91,6 +91,12 @@ class Gym(SuiteSettings):
         return own.overlaps if own else self._native_path() is not None
 
     @property
+    def runs_on_mjx(self) -> bool:
+        if own := self._own_settings():
+            return own.runs_on_mjx
+        return self._may_be_native and locomotion.runs_on_mjx(self.id or "", self.kwargs)
+
+    @property
     def expected_columns(self) -> tuple[str, ...]:
         return ("success",) if self.success_key or self.success_when == "any" else ()
 

@@ -17,8 +17,11 @@ from hrleval.envs.external import Gym
 from hrleval.envs.meta import CheetahVel
 from hrleval.envs.physics.dynamics import KINDS
 from hrleval.evaluation.session import Session
+from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.video import check_can_record
 from hrleval.intervals import mean_interval
 from hrleval.perturbations.dynamics import Dynamics
+from hrleval.perturbations.noise import ActionNoise
 from hrleval.perturbations.push import Push
 from hrleval.protocols import Agent, AgentContext, EnvContext, Episode
 from hrleval.trees import leaves
@@ -211,6 +214,22 @@ def test_pushes_last_until_a_reset_and_divergence_is_an_error_of_its_slot():
     assert not steps[1].errors
     assert steps[1].observation.dtype == steps[0].observation.dtype
     np.testing.assert_allclose(steps[1].reward, steps[0].reward, atol=1e-3)
+
+
+def test_a_gymnasium_id_reaches_mjx():
+    result = hrleval.evaluate("random", "HalfCheetah-v5", **ON_MJX, episodes=SLOTS, max_steps=2)
+    same = hrleval.evaluate("random", "HalfCheetah-v5", episodes=SLOTS, max_steps=2)
+    assert 0 < (result.episodes["return"] - same.episodes["return"]).abs().max() < 1e-3
+
+
+def test_a_video_is_of_the_scored_episode(tmp_path):
+    try:
+        check_can_record(Evaluation(agent=Hsd3(), env=Bipedal(), episodes=1))
+    except hrleval.UserError as error:
+        pytest.skip(str(error))
+    short = {"episodes": SLOTS, "max_steps": 3, "video": "best", "folder": tmp_path}
+    hrleval.evaluate("hsd3", "walker", **ON_MJX, **short, perturbation=ActionNoise(std=0.1))
+    assert len(list(tmp_path.glob("videos/episode-*.mp4"))) == 1
 
 
 def test_a_run_repeats_and_its_back_end_is_part_of_what_it_is():
