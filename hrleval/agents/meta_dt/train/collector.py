@@ -99,7 +99,7 @@ class CollectorAgent(Agent, Remarking):
         mean, log_std = np.hsplit(self._output(np.hstack([observation, task]), task), 2)
         own, added = self._streams.normal(slots, (2, mean.shape[1])).swapaxes(0, 1)
         sample = np.tanh(mean + np.exp(np.clip(log_std, *LOG_STD_RANGE)) * own)
-        square = np.float32([1, -1, -1, 1])[(time - np.arange(mean.shape[1])) % 4]
+        square = np.array([1, -1, -1, 1], np.float32)[(time - np.arange(mean.shape[1])) % 4]
         sample = np.where(time < self._probe, square, sample)
         return self._bounds.from_unit(np.clip(sample + self._noise * added, -1, 1))
 

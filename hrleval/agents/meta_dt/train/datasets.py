@@ -87,16 +87,22 @@ def read_dataset(folder: Path, family: TaskFamily, sizes: Sizes) -> Dataset:
 
 def _ours(folder: Path, training: Collection[str], sizes: Sizes) -> Iterator[_Episode]:
     for trajectories in sorted(folder.rglob("trajectories")):
-        table = trajectories.with_name("episodes.csv")
-        with reading(table, "table"), table.open(encoding="utf-8-sig", newline="") as file:
-            rows = [
-                (int(row["episode"]), row[TASK], int(row.get(DETOUR) or 0))
-                for row in csv.DictReader(file)
-                if row["outcome"] != "error" and None not in row.values()  # A kill cuts a line.
-            ]
-        for index, task, detour in rows:
+        for index, task, detour in _listed(trajectories.with_name("episodes.csv")):
             experience = _trajectory(trajectories / f"episode-{index}.npz", sizes)
             yield _Episode(task, task in training, experience, detour)
+
+
+def _listed(table: Path) -> list[tuple[int, str, int]]:
+    """The index, task and detour of each episode that has a whole row and did not fail."""
+    with reading(table, "table"), table.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.DictReader(file)
+        for name in sorted({"episode", "outcome", TASK} - {*(rows.fieldnames or ())}):
+            raise UserError(f"'{table}' has no column '{name}'; use a task family's run, unedited")
+        return [
+            (int(row["episode"]), row[TASK], int(row.get(DETOUR) or 0))
+            for row in rows
+            if row["outcome"] != "error" and row[TASK]
+        ]
 
 
 def _trajectory(path: Path, sizes: Sizes) -> Experience:

@@ -45,8 +45,14 @@ def train_transformer(
 
     validation = {"env": family.once_each("train"), "episodes": recipe.validation_episodes}
     best = BestCheckpoint(MetaDt(), job, path, **validation)
-    labels = {"env": family.name, "train_seed": job.train_seed, "train_step": env_steps}
-    save = partial(model.save, **labels, training=to_config({"env": family, "recipe": recipe}))
+    training = to_config({"env": family, "recipe": recipe})
+    save = partial(
+        model.save,
+        env=family.name,
+        train_seed=job.train_seed,
+        train_step=env_steps,
+        training=training,
+    )
     loss, keep = Imitation(model, data, bounds, stage, job.device).loss, {"best": best.evaluator}
     for update, mean in fit(transformer, loss, stage, job, "transformer", recipe.reports, keep):
         job.log("transformer", update, {"loss": mean} | best.offer(save, update))
