@@ -16,6 +16,7 @@ from hrleval.intervals import Estimate, mean_interval
 _NOTE = (
     "The mean return of all training episodes that had finished by then. Runs on one instance are"
     " averaged first; 95% intervals are Student's t over instances, and gains are paired by them."
+    " All instances share the sets of sources, so the intervals hold for the sets that were drawn."
 )
 
 

@@ -21,6 +21,8 @@ from hrleval.settings import Index, Target, settings
 
 Few = Annotated[int, Field(gt=0, le=1000)]
 
+_FEWEST_VALUES = 50
+
 
 @settings
 class Transfer(Command):
@@ -58,8 +60,12 @@ class Transfer(Command):
     def __post_init__(self) -> None:
         if max(self.k) > self.instances:
             raise UserError(f"k={max(self.k)} needs as many instances, not {self.instances}")
-        if self.agent.sources:
-            raise UserError("the study trains its own sources; leave out agent.sources")
+        for name in ("sources", "checkpoint"):
+            if getattr(self.agent, name):
+                raise UserError(f"the study trains its own agents; leave out agent.{name}")
+        for name, (low, high) in self.ranges.items():
+            if not low < high:
+                raise UserError(f"ranges.{name} should be [low,high]; env.dynamics fixes a value")
 
     def run(self, launch: Launch) -> Path:
         from hrleval.analysis.transfer import summarise
@@ -67,29 +73,32 @@ class Transfer(Command):
 
         if launch.swept:
             raise UserError(f"a study is a sweep of its own; give {min(launch.swept)} one value")
-        envs = [replace(self.env, dynamics=values) for values in self.drawn_instances()]
+        fixed = self.env.dynamics or {}
+        envs = [replace(self.env, dynamics=fixed | values) for values in self.drawn_instances()]
         targets, donors = envs[: self.instances], envs[-self.instances :]
-        sources = {
-            i: self._train(launch, f"source{i}", self._source(), donors[i], 0)
-            for i in sorted({i for k in self.k for chosen in self._sets(k) for i in chosen})
-        }
+        needed = sorted({i for k in self.k for chosen in self._sets(k) for i in chosen})
+        planned, numbers = list(self._runs()), itertools.count(1)
+
+        def train(name: str, agent: Multipolar, env: Gym, seed: int) -> Path:
+            print(f"Run {next(numbers)} of {len(needed) + len(planned)}: {name}")
+            return self._train(launch, name, agent, env, seed)
+
+        sources = {i: train(f"source{i}", self._source(), donors[i], 0) for i in needed}
         runs = {}
-        for seed, k, chosen, i in self._runs():
+        for seed, k, chosen, i in planned:
             files = [sources[j] / f"multipolar{SUFFIX}" for j in chosen]
             agent = replace(self.agent, sources=files) if k else self._from_scratch()
-            name = f"instance{i}-k{k}-seed{seed}"
-            folder = self._train(launch, name, agent, targets[i], seed)
-            runs[folder / curves.NAME] = f"K = {k}" if k else "from scratch", i
+            folder = train(f"instance{i}-k{k}-seed{seed}", agent, targets[i], seed)
+            runs[folder / curves.NAME] = self._label(k), i
         summarise(runs, f"Transfer on {self.instances} instances of {self.env.name}", launch.output)
         print(f"\nStudy folder: {launch.output}")
         return launch.output
 
     def drawn_instances(self) -> Iterator[dict[str, float]]:
-        """The original's draws, cut to two decimals, so that the first ten are its ten."""
+        """Drawn as the original's were, so that the first ten are its ten."""
         random = np.random.RandomState(self.seed)
         for _ in range(self.instances * (2 if self.disjoint else 1)):
-            drawn = {name: random.uniform(*ends) for name, ends in self.ranges.items()}
-            yield {name: math.trunc(100 * value) / 100 for name, value in drawn.items()}
+            yield {name: _cut(random.uniform(*ends), *ends) for name, ends in self.ranges.items()}
 
     def _sets(self, k: int) -> list[list[int]]:
         random = np.random.default_rng([self.seed, k])
@@ -101,6 +110,11 @@ class Transfer(Command):
         for repeat, k in itertools.product(range(1, self.repeats + 1), self.k):
             for number, chosen in enumerate(self._sets(k)):
                 yield from ((1000 * repeat + number, k, chosen, i) for i in range(self.instances))
+
+    def _label(self, k: int) -> str:
+        ablations = ", fixed weights" * (self.agent.weights == "fixed")
+        ablations += ", constant auxiliary" * (self.agent.auxiliary == "constant")
+        return f"K = {k}{ablations}" if k else "from scratch"
 
     def _from_scratch(self) -> Multipolar:
         return Multipolar(training=self.agent.training)
@@ -117,3 +131,9 @@ class Transfer(Command):
         how: dict[str, Any] = {"threads": self.threads, "device": self.device, "resume": True}
         job = Train(agent=agent, env=env, logger=self.logger, train_seed=seed, **how)
         return job.run(replace(launch, output=launch.output / name, in_sweep=False))
+
+
+def _cut(value: float, low: float, high: float) -> float:
+    """To the original's two decimals, or to more where those would leave a range few values."""
+    scale = 10 ** max(2, math.ceil(math.log10(_FEWEST_VALUES / (high - low))))
+    return min(max(math.trunc(scale * value) / scale, low), high)

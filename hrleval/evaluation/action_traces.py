@@ -8,6 +8,7 @@ import numpy as np
 
 from hrleval.evaluation.loop import Transition
 from hrleval.evaluation.observers import Observer
+from hrleval.files import as_cell
 from hrleval.protocols import Columns
 from hrleval.trees import Array
 
@@ -26,7 +27,8 @@ class ActionTrace(Observer):
     """The discrete actions that the environment executed, and their names."""
 
     def __init__(self, names: Sequence[str], first: int, num_slots: int) -> None:
-        self._names = "|".join(name.replace("|", "/") for name in names)
+        # As the file will have them, or a replay would differ from it over a name such as `-1`.
+        self._names = as_cell("|".join(name.replace("|", "/") for name in names))
         self._first = first
         self._taken = np.zeros((num_slots, MAX_STEPS + 1), np.uint8)  # The last takes the overflow.
         self._steps = np.zeros(num_slots, np.int64)

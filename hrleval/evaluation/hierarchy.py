@@ -10,20 +10,25 @@ from typing import Any
 
 import numpy as np
 
+from hrleval.errors import UserError
 from hrleval.evaluation.loop import Transition
 from hrleval.evaluation.observers import OPTION_PREFIX, Observer
-from hrleval.protocols import Agent, Columns, EnvBatch
+from hrleval.protocols import Agent, Columns, EnvBatch, Episode
 from hrleval.trees import Array
 
 ERROR_PREFIX = "goal_error/"
 SAMPLE = "decision_sample"
 """The column of JSON that holds some of the episode's decisions, evenly spread."""
+SAMPLED_EPISODES = 1000
+"""Only the first so many have it: enough for any figure, and a long run's file stays small."""
 
 _SAMPLED_CHOICES = 40
 _SAMPLED_GOALS = 4
 """For each feature."""
 _FIRST_CAPACITY = 32
 _GOLDEN = 0.6180339887498949
+_STEP, _OPTION, _DISTANCE, _GOAL = range(4)
+"""Where they are in an entry of the log. After the goal come the features at the time."""
 
 
 def observers(env: EnvBatch, agent: Agent) -> list[Observer]:
@@ -41,34 +46,47 @@ class _Blank(float):
 class Decisions(Observer):
     """Notes each decision as it is made; the arithmetic waits for the end of the episode.
 
-    A change of option counts as a decision, whether or not the agent reports `decided`.
+    A change of option counts as a decision. So does a change of goal, unless the agent reports
+    `decided`.
     """
 
     def __init__(self, agent: Agent, num_slots: int) -> None:
-        self._agent = agent
+        self._agent, size = agent, len(agent.features)
+        self._needs = {"option"} if agent.options else set()
+        self._needs |= {"goal", "achieved"} if agent.features else set()
         self._use_names = [OPTION_PREFIX + name for name in agent.options]
         self._is_relative = np.isin(agent.features, agent.relative_features)
         self._is_angle = np.isin(agent.features, agent.angular_features)
-        self._option = np.full(num_slots, -1)
+        self._goal, self._achieved = slice(_GOAL, _GOAL + size), slice(_GOAL + size, None)
+        self._option = np.full(num_slots, np.nan)
         self._count = np.zeros(num_slots, np.int64)
-        self._log = np.zeros((num_slots, _FIRST_CAPACITY, 3 + 2 * len(agent.features)))
-        """By slot and decision: step, option and distance; the goal; the features at the time."""
+        self._log = np.zeros((num_slots, _FIRST_CAPACITY, _GOAL + 2 * size))
+        """An entry for each slot and decision."""
         self._latest: Transition
 
     def watch(self, transition: Transition) -> None:
         self._latest, slots = transition, transition.slots
         told = self._agent.diagnostics(slots)
-        option = told["option"] if self._agent.options else np.zeros_like(slots)
-        due = ((option != self._option[slots]) | told.get("decided", False)).nonzero()[0]
+        for name in self._needs.difference(told):
+            raise UserError(f"the agent names its options or features, but does not report {name}")
+        option = told["option"] if self._agent.options else 0
+        decided = told["decided"] if "decided" in told else self._has_new_goal(slots, told)
+        due = np.logical_or(option != self._option[slots], decided).nonzero()[0]
         if not len(due):
             return
         entries = np.empty((len(slots), self._log.shape[2]))
-        entries[:, 0], entries[:, 1] = transition.length, option
-        entries[:, 2] = transition.info.get("obstacle_distance", np.nan)
-        if size := len(self._agent.features):
-            entries[:, 3:-size], entries[:, -size:] = told["goal"], told["achieved"]
+        entries[:, _STEP], entries[:, _OPTION] = transition.length - 1, option
+        entries[:, _DISTANCE] = transition.info.get("obstacle_distance", np.nan)
+        if self._agent.features:
+            entries[:, self._goal], entries[:, self._achieved] = told["goal"], told["achieved"]
         self._option[slots] = option
         self._note(slots[due], entries.take(due, axis=0))
+
+    def _has_new_goal(self, slots: Array, told: Columns) -> Array | bool:
+        if not self._agent.features:
+            return False
+        old, new = self._log[slots, self._count[slots] - 1, self._goal], told["goal"]
+        return np.any((old != new) & ~(np.isnan(old) & np.isnan(new)), axis=1)
 
     def _note(self, slots: Array, entries: Array) -> None:
         places = self._count[slots]
@@ -78,49 +96,66 @@ class Decisions(Observer):
 
     def finish(self, slots: Array) -> Columns:
         latest, told = self._latest, self._agent.diagnostics(slots)
-        rows = []
-        for i, row in enumerate(latest.slots.searchsorted(slots).tolist()):
-            log = self._log[slots[i], : self._count[slots[i]]]
-            phase = latest.episodes[row].seed % 2**32 * _GOLDEN % 1
-            columns: dict[str, Any] = {"decisions": len(log)}
-            sample: dict[str, Any] = {}
-            if self._agent.options:
-                columns |= self._option_use(log, latest.length[row])
-                sample |= _choices(log[_spread(len(log), _SAMPLED_CHOICES, phase)])
-            if self._agent.features:
-                outcomes = self._outcomes(log, told["achieved"][i])
-                columns |= self._goal_errors(*outcomes)
-                sample["goals"] = self._some_goals(*outcomes, phase)
-            rows.append(columns | {SAMPLE: json.dumps(sample, separators=(",", ":"))})
-        self._option[slots], self._count[slots] = -1, 0
+        rows = [
+            self._row(
+                self._log[slots[i], : self._count[slots[i]]],
+                latest.episodes[row],
+                latest.length[row],
+                told["achieved"][i] if self._agent.features else None,
+            )
+            for i, row in enumerate(latest.slots.searchsorted(slots).tolist())
+        ]
+        self._option[slots], self._count[slots] = np.nan, 0
         cells = np.array([list(row.values()) for row in rows], object)
         return dict(zip(rows[0], cells.T, strict=True))
 
+    def _row(
+        self, log: Array, episode: Episode, length: int, last_seen: Array | None
+    ) -> dict[str, Any]:
+        row: dict[str, Any] = {"decisions": len(log)}
+        if self._agent.options:
+            row |= self._option_use(log, length)
+        outcomes = None if last_seen is None else self._outcomes(log, last_seen)
+        if outcomes:
+            row |= self._goal_errors(*outcomes)
+        is_sampled = episode.index < SAMPLED_EPISODES
+        return row | {SAMPLE: self._sample(log, outcomes, episode.seed) if is_sampled else None}
+
     def _option_use(self, log: Array, length: int) -> dict[str, Any]:
-        start, option = log[:, 0], log[:, 1].astype(int)
-        lasted = np.concatenate([start[1:], [length + 1]]) - start
-        shares = np.bincount(option, lasted, len(self._use_names)) / length
+        start, option, count = log[:, _STEP], log[:, _OPTION].astype(int), len(self._use_names)
+        if option.min() < 0 or option.max() >= count:
+            raise UserError(f"the agent names {count} options, so `option` is 0 to {count - 1}")
+        lasted = np.concatenate([start[1:], [length]]) - start
+        shares = np.bincount(option, lasted, count) / length
         switches = int(np.count_nonzero(option[1:] != option[:-1]))
         return {"switches": switches, **dict(zip(self._use_names, shares.tolist(), strict=True))}
 
     def _outcomes(self, log: Array, last_seen: Array) -> tuple[Array, Array]:
         """Each goal, and what had been achieved when the next replaced it: (features, goals)."""
-        goal, before = log[:, 3 : -len(last_seen)], log[:, -len(last_seen) :]
+        goal, before = log[:, self._goal], log[:, self._achieved]
         after = np.concatenate([before[1:], last_seen[None]])
         if self._agent.angular_features:
             turns = np.nan_to_num(np.round((after - goal) / math.tau))
             after -= math.tau * turns * self._is_angle
-        origin = before * self._is_relative
+        origin = np.where(self._is_relative, before, 0)
         return (goal - origin).T, (after - origin).T
 
     def _goal_errors(self, goal: Array, achieved: Array) -> dict[str, float]:
-        is_set = np.isfinite(goal)
-        totals = np.abs(goal - achieved).sum(axis=1, where=is_set).tolist()
-        counts = is_set.sum(axis=1).tolist()
+        errors = np.abs(goal - achieved)
+        is_known = np.isfinite(errors)
+        totals, counts = errors.sum(axis=1, where=is_known).tolist(), is_known.sum(axis=1).tolist()
         return {
             ERROR_PREFIX + name: total / count if count else _Blank("nan")
             for name, total, count in zip(self._agent.features, totals, counts, strict=True)
         }
+
+    def _sample(self, log: Array, outcomes: tuple[Array, Array] | None, seed: int) -> str:
+        phase, sample = seed % 2**32 * _GOLDEN % 1, {}
+        if self._agent.options:
+            sample |= _choices(log[_spread(len(log), _SAMPLED_CHOICES, phase)])
+        if outcomes:
+            sample["goals"] = self._some_goals(*outcomes, phase)
+        return json.dumps(sample, separators=(",", ":"))
 
     def _some_goals(self, goal: Array, achieved: Array, phase: float) -> dict[str, Any]:
         sample = {}
@@ -133,8 +168,8 @@ class Decisions(Observer):
 
 
 def _choices(log: Array) -> dict[str, Any]:
-    step, option = (log[:, :2].astype(int) - [1, 0]).T.tolist()
-    distance = _brief(log[:, 2].tolist())
+    step, option = log[:, [_STEP, _OPTION]].astype(int).T.tolist()
+    distance = _brief(log[:, _DISTANCE].tolist())
     is_known = distance.count(None) < len(distance)
     return {"step": step, "option": option} | ({"distance": distance} if is_known else {})
 

@@ -36,6 +36,7 @@ class PathLength(Observer):
         if position is not None and position.shape[1:] == (2,):
             self._has_positions = True
             self._move(transition.slots, position, transition.info.get("start", position))
+        if self._has_positions:  # Success may come in a step that has no position.
             self._task.watch(transition)
 
     def _move(self, slots: Array, position: Array, start: Array) -> None:
@@ -50,10 +51,22 @@ class PathLength(Observer):
         if not self._has_positions:
             return {}
         travelled, task = self._travelled[slots], self._task.finish(slots)
+        is_placed = np.isfinite(self._position[slots, 0])
         self._travelled[slots], self._position[slots] = 0, np.nan
         shortest = task["shortest_path"].astype(float)
         longer = np.maximum(travelled, shortest)
         efficiency = np.divide(shortest, longer, out=np.ones_like(longer), where=longer > 0)
-        spl = (task["success"].astype(bool) * efficiency).astype(object)
-        spl[~np.isfinite(shortest)] = None
-        return {"path_length": travelled, "shortest_path": task["shortest_path"], "spl": spl}
+        spl = task["success"].astype(bool) * efficiency
+        has_shortest = is_placed & np.isfinite(shortest)
+        return {
+            "path_length": _where(is_placed, travelled),
+            "shortest_path": _where(has_shortest, shortest),
+            "spl": _where(has_shortest, spl),
+        }
+
+
+def _where(is_known: Array, values: Array) -> Array:
+    """`None` elsewhere, which leaves the cell empty."""
+    cells = values.astype(object)
+    cells[~is_known] = None
+    return cells

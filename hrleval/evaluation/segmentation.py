@@ -131,7 +131,7 @@ def pooled(rows: pd.DataFrame) -> Matrix | None:
             columns = [place[name] for name in cell]
             for name, row in cell.items():
                 counts[place[name], columns[: len(row)]] += np.array(row, np.int64)
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise UserError(f"the {COLUMN} column does not hold pixel counts: {error}") from error
     return Matrix(classes, counts) if counts.any() else None
 

@@ -63,7 +63,53 @@ def test_levels_are_compared_only_at_one_strength_and_on_the_same_episodes():
     assert not unequal["levels"].rows
     assert [row["level"] for row in unequal["interventions"].rows] == ["low", "high"]
     apart = made([arm(COURSES), arm(COURSES - 50, high=1, seeds=range(N, 2 * N))])
-    assert apart["interventions"].rows[0]["verdict"] == "cannot tell"
+    assert apart["interventions"].rows[0]["finding"].startswith("Cannot tell")
+
+
+def with_agent(scores, noise=None, **own):
+    result = run(scores, noise=noise, columns={"decisions": 3})
+    result.manifest.config["agent"] |= own
+    return result
+
+
+def findings(table):
+    return {row["intervention"]: row["finding"] for row in table.rows}
+
+
+def test_any_interventions_loss_is_put_down_to_its_level():
+    drawn = made(
+        [
+            with_agent(COURSES),
+            with_agent(COURSES - 10 + luck(1), interval=10),
+            with_agent(COURSES + 10 + luck(2), interval=2),
+            with_agent(COURSES - 30 + luck(3), skill="runs/a/hsd3.safetensors"),
+            with_agent(COURSES + luck(4), skill="runs/b/hsd3.safetensors"),
+            with_agent(COURSES - 40 + luck(5), interval=10, skill="runs/a/hsd3.safetensors"),
+        ]
+    )
+    assert findings(drawn["interventions"]) == {
+        "interval=10": "The loss comes from the high level.",
+        "interval=2": "No loss: it does better.",
+        "skill=a/hsd3.safetensors": "The loss comes from the low level.",
+        "skill=b/hsd3.safetensors": "Cannot tell if there is a loss.",
+        "interval=10 skill=a/hsd3.safetensors": "The loss comes from the two levels together.",
+    }
+    assert findings(drawn["levels"]) == {
+        "interval=10 skill=a/hsd3.safetensors": "The loss comes mainly from the low level."
+    }
+
+
+def test_a_sweep_without_the_agent_left_alone_is_told_so():
+    table = made([with_agent(COURSES, interval=n) for n in (2, 10)])["interventions"]
+    assert ["add a run without it" in row["finding"] for row in table.rows] == [True, True]
+
+
+def test_noise_that_every_run_has_is_no_intervention():
+    noise = {"_target_": NOISE, "high": 1, "low": 1}
+    runs = [with_agent(COURSES, noise), with_agent(COURSES - 10 + luck(1), noise, interval=10)]
+    assert findings(made(runs)["interventions"]) == {
+        "interval=10": "The loss comes from the high level."
+    }
 
 
 def test_training_runs_that_disagree_allow_no_finding():
@@ -106,8 +152,9 @@ def test_a_sweep_blames_the_only_level_that_looks_at_the_flag(cli, tmp_path):
 
 def test_hsd3s_own_settings_count_as_interventions(cli, tmp_path):
     line = "agent.interval=null,10 agent.mask_feats=null,1 agent.skill=null,walker -m"
-    code, _, errors = cli(f"{line} episodes=2 max_steps=11 logger=none hydra.sweep.dir=sweep")
+    code, out, errors = cli(f"{line} episodes=2 max_steps=11 logger=none hydra.sweep.dir=sweep")
     assert code == 0, errors
+    assert "Which level a loss comes from" in out
     table = pd.read_csv(tmp_path / "sweep/report/tables/interventions.csv")
     levels = dict(zip(table["intervention"], table["level"], strict=True))
     assert len(levels) == 7

@@ -5,9 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hrleval import UserError
 from hrleval.analysis.study.runs import join_shards
+from hrleval.evaluation import hierarchy
 from hrleval.perturbations.levels import OptionForce
-from tests.options import Line, Walker, walk
+from tests.evaluation.faults import fail_at
+from tests.options import Line, LineBatch, Walker, WalkerAgent, walk
 
 SOMETIMES_BACK = {"perturbation": OptionForce(options="back", p=0.1), "episodes": 30}
 
@@ -47,6 +50,29 @@ def test_goals_are_followed_without_options():
     assert "switches" not in rows
 
 
+def test_without_decided_each_change_of_goal_is_a_decision():
+    rows = walk(Walker(tells=["goal", "achieved"]), episode_seeds=[0, 3], num_envs=1).episodes
+    assert rows["decisions"].tolist() == [3, 3]
+    assert rows["goal_error/x"].tolist() == pytest.approx([1 / 6] * 2)
+
+
+@pytest.mark.parametrize(
+    ("told", "cause"), [({}, "does not report option"), ({"option": np.array([-1])}, "0 to 2")]
+)
+def test_diagnostics_that_do_not_fit_the_names_are_refused(monkeypatch, told, cause):
+    monkeypatch.setattr(WalkerAgent, "diagnostics", lambda self, slots: told)
+    with pytest.raises(UserError, match=cause):
+        walk(Walker(tells=["option"]), episodes=1)
+
+
+def test_only_the_first_episodes_keep_a_sample(monkeypatch, tmp_path):
+    monkeypatch.setattr(hierarchy, "SAMPLED_EPISODES", 2)
+    alone = walk(episode_seeds=[2, 1, 0, 3], num_envs=1).episodes
+    assert alone["decision_sample"].notna().tolist() == [True, True, False, False]
+    together = walk(episode_seeds=[2, 1, 0, 3], folder=tmp_path).episodes
+    pd.testing.assert_frame_equal(together, alone)
+
+
 def test_a_long_episode_keeps_an_even_sample_of_bounded_size():
     rows = walk(env=Line(steps=400), episode_seeds=range(0, 60, 3)).episodes
     steps = np.array([json.loads(cell)["step"] for cell in rows["decision_sample"]])
@@ -72,3 +98,9 @@ def test_the_file_is_the_same_at_any_batch_size_and_after_a_kill(tmp_path):
 def test_shards_join_into_the_whole():
     [joined], _ = join_shards([walk(**SOMETIMES_BACK, shard=f"{i}/2") for i in (1, 2)])
     pd.testing.assert_frame_equal(joined.episodes, walk(**SOMETIMES_BACK).episodes)
+
+
+def test_an_attempt_that_failed_leaves_nothing_in_the_row(monkeypatch):
+    undisturbed = walk(episode_seeds=[0]).episodes
+    fail_at(monkeypatch, LineBatch, 4)
+    pd.testing.assert_frame_equal(walk(episode_seeds=[0]).episodes, undisturbed)

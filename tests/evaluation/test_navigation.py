@@ -12,6 +12,7 @@ from hrleval.analysis.study.runs import join_shards
 from hrleval.evaluation import action_traces, segmentation
 from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
+from tests.evaluation.faults import fail_at
 from tests.evaluation.hall import Hall, HallBatch, Walker
 from tests.toys import Constant, Countdown
 
@@ -60,6 +61,32 @@ def test_a_step_without_a_position_is_bridged(monkeypatch):
 
     with_info(monkeypatch, hide_the_corner)
     assert rows_of(Walker(route=(0, 1)))["path_length"].tolist() == [5, 5]
+
+
+def test_success_counts_in_a_step_that_has_no_position(monkeypatch):
+    with_info(monkeypatch, lambda i: {"success": i["success"]} if i["success"].any() else i)
+    assert rows_of(Walker(route=(0, 1)), num_envs=1)["spl"].tolist() == [1, 1]
+
+
+def test_an_episode_without_positions_has_no_path(monkeypatch):
+    def hide_the_second(info):
+        hidden = info["shortest_path"][:, None] > 5
+        return info | {key: np.where(hidden, np.nan, info[key]) for key in ("position", "start")}
+
+    with_info(monkeypatch, hide_the_second)
+    rows = rows_of(Walker(route=(0, 1)), Hall(goals=((4, 5), (7, 5))))
+    assert rows[["path_length", "spl"]].notna().to_numpy().tolist() == [[True] * 2, [False] * 2]
+
+
+def test_an_attempt_that_failed_leaves_nothing_in_the_row(monkeypatch):
+    undisturbed = rows_of(Walker())
+    fail_at(monkeypatch, HallBatch, 3)
+    pd.testing.assert_frame_equal(rows_of(Walker()), undisturbed)
+
+
+def test_names_that_look_like_formulas_are_the_same_in_a_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(HallBatch, "action_names", ("-1", "0", "+1"))
+    pd.testing.assert_frame_equal(rows_of(Walker(), folder=tmp_path), rows_of(Walker()))
 
 
 def test_without_the_signals_there_are_no_columns():

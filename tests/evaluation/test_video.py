@@ -5,6 +5,7 @@ import pytest
 import hrleval
 from hrleval import UserError
 from hrleval.perturbations.noise import ActionNoise
+from tests.evaluation.faults import fail_at
 from tests.toys import Constant, Countdown, CountdownBatch
 
 SEEDS = [2, 5, 0, 3]
@@ -53,6 +54,17 @@ def test_a_replay_that_differs_from_its_row_is_not_passed_off_as_it(drawable, tm
     random = np.random.default_rng(0)
     assert record(tmp_path, lambda seen: random.random((len(seen), 1)), video=1) == {}
     assert "no video of episode 0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("calls", "expected"), [([17], {"episode-0.mp4": [2, 1, 0]}), ([15, 16, 17], {})]
+)
+def test_a_film_holds_no_attempt_that_failed(
+    drawable, tmp_path, monkeypatch, capsys, calls, expected
+):
+    fail_at(monkeypatch, CountdownBatch, *calls)  # The run itself takes 14 steps.
+    assert record(tmp_path, video=1, num_envs=1) == expected
+    assert ("it ended in an error" in capsys.readouterr().err) == (not expected)
 
 
 def test_what_cannot_be_drawn_is_refused_before_the_run(tmp_path):

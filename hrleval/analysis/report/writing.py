@@ -1,14 +1,14 @@
 """Ends a sweep: the table and the verdicts in the terminal, `report.html`, and its exports."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
 
-from hrleval.analysis.canvas import STYLE, Chart, Palette, rendered
-from hrleval.analysis.report import exports, figures, findings, heat_maps, page
-from hrleval.analysis.report.panels import Panels, groups, hierarchy, navigation, transfer
-from hrleval.analysis.statistics.comparisons import Comparison, Verdicts, compare
+from hrleval.analysis.canvas import STYLE, Chart, Palette
+from hrleval.analysis.report import figures, findings, heat_maps, page, printing, saving
+from hrleval.analysis.report.panels import groups, hierarchy, navigation, transfer
+from hrleval.analysis.statistics.comparisons import Verdicts, compare
 from hrleval.analysis.statistics.robustness import curves
 from hrleval.analysis.statistics.suite import suites
 from hrleval.analysis.study import factors
@@ -17,8 +17,8 @@ from hrleval.analysis.study.didrive import load_result_files
 from hrleval.analysis.study.runs import folders_of, join_shards, load_runs
 from hrleval.analysis.study.selection import filtered, with_outside_data
 from hrleval.analysis.study.settings import ReportSettings
-from hrleval.analysis.tables import Table, cell_text, counted, shortfall
-from hrleval.analysis.terminal import print_claim, print_first_rows, print_results, print_text
+from hrleval.analysis.tables import Table, counted, shortfall
+from hrleval.analysis.terminal import print_results
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.files import write_whole
@@ -32,9 +32,6 @@ _PANELS = {
     "Navigation": navigation,
     "Transfer": transfer,
 }
-_MAX_ROWS = 40
-_MAX_VERDICTS = 12
-_COLOURS = {"better": "green", "worse": "red"}
 
 
 def write_report(
@@ -50,11 +47,12 @@ def write_report(
     """
     loaded, notes = load_runs(folders)
     imported, skipped = load_result_files(files)
-    _print_notes(notes := notes + skipped)
+    printing.print_notes(notes := notes + skipped)
     if not (loaded or imported):
         raise UserError("found no evaluation that can be read")
     results, missing = join_shards(filtered(loaded + imported, settings.filter))
-    if len(results) <= _MAX_ROWS:  # First, so that a mistake in the settings does not cost it.
+    are_few = len(results) <= printing.MAX_ROWS
+    if are_few:  # First, so that a mistake in the settings does not cost the table.
         print_results(results)
 
     study = with_outside_data(arrange(results, settings))
@@ -69,11 +67,11 @@ def write_report(
         panels = {name: panel for section in sections.values() for name, panel in section.items()}
         tables |= {name: panel for name, panel in panels.items() if isinstance(panel, Table)}
         charts |= {name: panel for name, panel in panels.items() if not isinstance(panel, Table)}
-        exported = _export(tables, charts, output / EXPORTS)
+        exported = saving.save(tables, charts, output / EXPORTS)
     warnings = list(dict.fromkeys([*failed, *missing, *study.notes]))
     incomplete = _incomplete(results)
-    _print_findings(study, verdicts, tables, sections["By group"], jobs=len(results))
-    _print_notes(warnings if len(results) <= _MAX_ROWS else warnings + incomplete)
+    printing.print_findings(study, verdicts, tables, sections["By group"], jobs=len(results))
+    printing.print_notes(warnings if are_few else warnings + incomplete)
 
     videos, recorded = page.worst_videos(study)
     title = settings.title or _title(study)
@@ -85,8 +83,8 @@ def write_report(
         notes=[*warnings, *incomplete, *notes],
         metric=study.metric,
         verdicts=verdicts,
-        leading=_leading(verdicts),
-        nothing_compared=_nothing_compared(study),
+        leading=printing.leading(verdicts),
+        nothing_compared=printing.nothing_compared(study),
         videos=videos,
         recorded=recorded,
         shared=findings.shared_settings(results),
@@ -117,78 +115,9 @@ def _contents(
         "robustness": figures.robustness(study, palette, robust),
         "heat_map": heat_maps.two_factors(study),
         "distributions": figures.distributions(study, palette),
-        "option_use": heat_maps.option_use(study),
         "learning_curves": figures.learning(study, palette),
     }
     return tables, charts
-
-
-def _export(
-    tables: Mapping[str, Table], charts: Mapping[str, Chart | None], folder: Path
-) -> dict[str, dict[str, object]]:
-    """Save each table and figure, and give them with their files, as the page takes them."""
-    kept: dict[str, dict[str, object]] = {"tables": {}, "charts": {}}
-    for earlier in (*folder.glob("tables/by_*"), *folder.glob("figures/by_*")):
-        earlier.unlink()  # These are named after labels, which this report may not have.
-    for name, table in tables.items():
-        files = {k: write(table).encode() for k, write in exports.FORMATS.items() if table.rows}
-        _replace(folder / "tables" / name, exports.FORMATS, files)
-        kept["tables"] |= {name: (table, files)} if files else {}
-    for name, chart in charts.items():
-        files = _chart_files(chart) if chart else {}
-        _replace(folder / "figures" / name, ("svg", "pdf", "csv"), files)
-        kept["charts"] |= {name: (chart, files)} if files else {}
-    return kept
-
-
-def _chart_files(chart: Chart) -> dict[str, bytes]:
-    return rendered(chart.figure, "svg", "pdf") | {"csv": exports.to_csv(chart.data).encode()}
-
-
-def _replace(stem: Path, kinds: Iterable[str], files: Mapping[str, bytes]) -> None:
-    """What an earlier report wrote under this name must not outlive it."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    for kind in kinds:
-        if kind in files:
-            write_whole(stem.with_suffix(f".{kind}"), files[kind])
-        else:
-            stem.with_suffix(f".{kind}").unlink(missing_ok=True)
-
-
-def _print_findings(
-    study: Study, verdicts: Verdicts, tables: Mapping[str, Table], by_group: Panels, jobs: int
-) -> None:
-    names = ["across_tasks", "robustness", "levels"]
-    if jobs > _MAX_ROWS or jobs != len(study.groups) or study.references:
-        names.insert(0, "ranking")  # Otherwise it would repeat the table of jobs.
-    for table in (tables[name] for name in names if tables[name].rows):
-        print_first_rows(table.folded(), _MAX_ROWS, "The report")
-    for panel in by_group.values():
-        if isinstance(panel, Table):
-            print_first_rows(panel, _MAX_ROWS, "The report")
-    if leading := _leading(verdicts):
-        print()
-        print_text(f"Verdicts, with the difference in mean {study.metric}", "bold")
-        for comparison in leading:
-            print_claim(comparison.claim, comparison.evidence, _COLOURS.get(comparison.verdict, ""))
-        more = _left_out(len(verdicts.comparisons) - len(leading), "verdict")
-        print_text(more + verdicts.note, "dim")
-    elif jobs > 1:
-        print_text(_nothing_compared(study), "dim")
-
-
-def _left_out(count: int, noun: str) -> str:
-    return f"The report has {counted(count, f'more {noun}')}. " if count > 0 else ""
-
-
-def _leading(verdicts: Verdicts) -> Sequence[Comparison]:
-    return verdicts.comparisons[:_MAX_VERDICTS]
-
-
-def _print_notes(notes: Sequence[str]) -> None:
-    for note in notes[:_MAX_ROWS]:
-        print_text(note, "yellow")
-    print_text(_left_out(len(notes) - _MAX_ROWS, "note"), "yellow")
 
 
 def _incomplete(results: Sequence[Result]) -> list[str]:
@@ -213,18 +142,6 @@ def _facts(study: Study, results: Sequence[Result]) -> list[str]:
         facts.append(f"varying {', '.join(varied)}")
     direction = "" if study.settings.higher_is_better else ", lower is better"
     return [*facts, f"ranked by {study.metric}{direction}"]
-
-
-def _nothing_compared(study: Study) -> str:
-    played = [group for group in study.groups if group.chosen]
-    if len(played) != 1:
-        return "Nothing is compared, as no two contenders share a condition; see report.group_by."
-    [group] = played
-    score = f"{study.metric} of {cell_text(group.estimate)}"
-    said = f"{group.contender} has a mean {score} on {group.settings['env']} (95%, {group.basis})."
-    if len(group.entries) > 1:
-        said += " To compare its checkpoints, add report.group_by=agent.checkpoint."
-    return said
 
 
 def _publish(

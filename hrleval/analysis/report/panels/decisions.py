@@ -16,12 +16,10 @@ from matplotlib.ticker import PercentFormatter
 from hrleval.analysis.canvas import MAX_LINES, MAX_PANELS, Chart, Palette, cut_note, grid, short
 from hrleval.analysis.study.arrangement import Group
 from hrleval.analysis.tables import Table
-from hrleval.evaluation.hierarchy import SAMPLE
+from hrleval.evaluation.hierarchy import SAMPLE, SAMPLED_EPISODES
 from hrleval.evaluation.observers import OPTION_PREFIX
 from hrleval.trees import Array
 
-_MAX_EPISODES = 1000
-"""Read for each group."""
 _MAX_POINTS = 600
 _BINS = 20
 _FEWEST_IN_A_BIN = 10
@@ -32,7 +30,7 @@ _COLOURS = [
 """All but its greys, the strong ones first."""
 
 
-class _Cell(pydantic.BaseModel):
+class _Cell(pydantic.BaseModel, allow_inf_nan=False):
     """An episode's `decision_sample`."""
 
     step: list[int] = []
@@ -79,7 +77,7 @@ def _cells(group: Group) -> Iterator[tuple[_Cell, float, dict[int, str]]]:
         uses = (name for name in rows if name.startswith(OPTION_PREFIX))
         names = dict(enumerate(name.removeprefix(OPTION_PREFIX) for name in uses))
         kept = rows.reindex(columns=[SAMPLE, "decisions"]).dropna()
-        for text, decisions in kept.head(max(1, _MAX_EPISODES // len(group.chosen))).to_numpy():
+        for text, decisions in kept.head(SAMPLED_EPISODES // len(group.chosen) or 1).to_numpy():
             with contextlib.suppress(pydantic.ValidationError):  # A figure is not worth the report.
                 yield _Cell.model_validate_json(text), decisions, names
 

@@ -1,14 +1,13 @@
 """Panels on hierarchical agents: what they decide, and what interventions cost them."""
 
-import pandas as pd
-
 from hrleval.analysis.canvas import Palette
+from hrleval.analysis.report import heat_maps
 from hrleval.analysis.report.panels import Panels, decisions, interventions
+from hrleval.analysis.report.panels.columns import estimate_of
 from hrleval.analysis.statistics.robustness import unperturbed_first
 from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.tables import Table, counted
 from hrleval.evaluation.hierarchy import ERROR_PREFIX
-from hrleval.intervals import Estimate, mean_interval
 
 
 def panels(study: Study, palette: Palette) -> Panels:
@@ -23,6 +22,7 @@ def panels(study: Study, palette: Palette) -> Panels:
     return {
         "levels": levels,
         "interventions": costs,
+        "option_use": heat_maps.option_use(study),
         "option_time": decisions.options_over_time(samples),
         "option_distance": decisions.options_by_distance(samples),
         "goal_tracking": decisions.goal_tracking(samples, palette),
@@ -33,7 +33,7 @@ def panels(study: Study, palette: Palette) -> Panels:
 def _decisions(groups: list[Group]) -> Table:
     rows = [
         {"contender": group.contender, "condition": group.condition}
-        | {name.removeprefix(ERROR_PREFIX): _mean(group, name) for name in _columns(group)}
+        | {name.removeprefix(ERROR_PREFIX): estimate_of(group, name) for name in _columns(group)}
         | {"n": counted(len(group.sample), group.unit)}
         for group in groups
     ]
@@ -47,9 +47,3 @@ def _decisions(groups: list[Group]) -> Table:
 def _columns(group: Group) -> list[str]:
     names = group.chosen[0].result.episodes
     return [n for n in names if n in ("decisions", "switches") or n.startswith(ERROR_PREFIX)]
-
-
-def _mean(group: Group, column: str) -> Estimate:
-    runs = [entry.result.episodes.reindex(columns=[column])[column] for entry in group.chosen]
-    units = runs[0] if group.unit == "episode" else pd.Series([run.mean() for run in runs])
-    return mean_interval(units.dropna())

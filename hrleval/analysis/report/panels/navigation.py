@@ -1,6 +1,5 @@
 """Panels on navigation: paths, masks and actions, for the runs whose rows have them."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,11 +13,11 @@ from matplotlib.ticker import MaxNLocator
 
 from hrleval.analysis.canvas import MAX_LINES, MAX_PANELS, Chart, Palette, cut_note, grid, short
 from hrleval.analysis.report.panels import Panels
-from hrleval.analysis.study.arrangement import Entry, Group, Study
+from hrleval.analysis.report.panels.columns import estimate_of, ranked_rows
+from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.tables import Table
 from hrleval.evaluation import action_traces, segmentation
 from hrleval.evaluation.segmentation import Matrix
-from hrleval.intervals import Estimate
 
 _PATH_COLUMNS = {
     "success": "success",
@@ -52,12 +51,6 @@ def _having(groups: list[Group], column: str) -> list[Group]:
     return [g for g in groups if all(column in entry.result.episodes for entry in g.chosen)]
 
 
-def _rows(entry: Entry) -> pd.DataFrame:
-    """The episodes that the ranking counts."""
-    rows = entry.result.episodes
-    return rows[rows["seed"].isin(entry.scores.index) & (rows["outcome"] != "error")]
-
-
 def _names(study: Study, group: Group) -> dict[str, str]:
     condition = {"condition": group.condition} if len(study.rankings) > 1 else {}
     return condition | {"contender": group.contender}
@@ -76,7 +69,7 @@ def _paths(study: Study, groups: list[Group]) -> Table:
     rows = [
         _names(study, group)
         | {
-            name: _estimate(group, column)
+            name: estimate_of(group, column)
             for name, column in _PATH_COLUMNS.items()
             if _having([group], column)
         }
@@ -91,14 +84,8 @@ def _paths(study: Study, groups: list[Group]) -> Table:
     return _table("Paths", rows, note)
 
 
-def _estimate(group: Group, column: str) -> Estimate:
-    """As the ranking would have it, were this column the metric."""
-    runs = {i: _rows(entry)[column].dropna().astype(float) for i, entry in enumerate(group.chosen)}
-    return dataclasses.replace(group, runs=runs, is_rate=column == "success").estimate
-
-
 def _matrix(group: Group) -> Matrix | None:
-    return segmentation.pooled(pd.concat(map(_rows, group.chosen)))
+    return segmentation.pooled(pd.concat(map(ranked_rows, group.chosen)))
 
 
 def _segmentation(study: Study, matrices: Mapping[Group, Matrix]) -> Table:
@@ -169,7 +156,7 @@ def _draw_matrix(axes: Axes, matrix: Matrix) -> None:
 def _traces(study: Study, groups: list[Group]) -> Chart | None:
     if not groups:
         return None
-    named = {_title(study, g): _rows(g.chosen[0]).head(_TRACED_EPISODES) for g in groups}
+    named = {_title(study, g): ranked_rows(g.chosen[0]).head(_TRACED_EPISODES) for g in groups}
     drawn = list(named.values())[:MAX_PANELS]
     colours = _colours(list(dict.fromkeys(n for rows in drawn for n in _action_names(rows))))
     figure, placed = grid(named, height=3, across=2)
@@ -197,7 +184,7 @@ def _colours(actions: list[str]) -> dict[str, Any]:
 
 
 def _action_names(rows: pd.DataFrame) -> list[str]:
-    return str(rows[action_traces.NAMES].iloc[0]).split("|")
+    return str(rows[action_traces.NAMES].iloc[0]).removeprefix("'").split("|")
 
 
 def _draw_traces(axes: Axes, rows: pd.DataFrame, colours: Mapping[str, Any]) -> None:
