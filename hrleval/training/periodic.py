@@ -103,8 +103,8 @@ class PeriodicEvaluator:
         and never stops. A call that sets none of these is always ranked.
         """
         folder = self._folder if files else None
-        chosen = {"train_step": env_steps, "folder": folder and _unused(folder, iteration)}
-        chosen |= self._settings | settings
+        place = {"train_step": env_steps, "folder": folder and _unused(folder, iteration)}
+        chosen: dict[str, Any] = place | self._settings | settings
         result = api.evaluate(agent, **chosen)
         score, test = _score(result), _test(result, chosen["env"])
         is_usual = settings.keys() <= _NOT_THE_TEST

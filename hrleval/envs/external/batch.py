@@ -8,7 +8,8 @@ import numpy as np
 
 from hrleval.envs.external.probe import Profile
 from hrleval.envs.external.recipe import Recipe, say
-from hrleval.envs.external.simulators import Simulators, Start, blank_step
+from hrleval.envs.external.simulator import Start
+from hrleval.envs.external.simulators import Simulators, blank_step
 from hrleval.envs.external.watch import NOBODY
 from hrleval.envs.external.workers import Local, Worker, WorkerDied, ready
 from hrleval.errors import UserError

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from hrleval.envs.external.recipe import Env
-from hrleval.envs.external.simulators import Simulator, Start
+from hrleval.envs.external.simulator import Simulator, Start
 from hrleval.envs.external.watch import Fault
 from hrleval.envs.physics import opengl
 from hrleval.envs.physics.cpu import pushed_body, silence_mujoco_log

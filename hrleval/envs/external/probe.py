@@ -16,7 +16,7 @@ from gymnasium import Space, spaces
 
 from hrleval.envs.external.atari import frames_per_step
 from hrleval.envs.external.recipe import Env, Recipe
-from hrleval.envs.external.simulators import (
+from hrleval.envs.external.simulator import (
     TRIAL_SEEDS,
     TRIAL_STEPS,
     Simulator,

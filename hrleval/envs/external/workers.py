@@ -25,6 +25,7 @@ import gymnasium
 from hrleval.envs.external import keeper
 from hrleval.envs.external.watch import MARKER_BYTES, NOBODY, Marker, Watch, marker_in
 from hrleval.errors import UserError
+from hrleval.protocols import Step
 
 Create: TypeAlias = Callable[[Marker], Any]
 
@@ -203,4 +204,6 @@ def _reply(target: Any, method: str, arguments: tuple[Any, ...]) -> bytes:
         reply: tuple[Any, Any] = None, getattr(target, method)(*arguments)
     except UserError as error:
         reply = error, None
+    if isinstance(reply[1], Step):  # The commonest answer, which this packs several times as fast.
+        return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
     return cloudpickle.dumps(reply)  # Spaces may be of classes from the user's script.
