@@ -16,6 +16,7 @@ from hrleval.evaluation.journal import Journal, read_rows
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.summary import Labels, scored, summarise
 from hrleval.files import locked, read_json
+from hrleval.protocols.families import ROUND
 
 EPISODES = "episodes.csv"
 SUMMARY = "summary.json"
@@ -100,7 +101,8 @@ def _continuing(folder: Path, manifest: Manifest, resume: bool) -> Manifest:
 
 def _retries_errors(manifest: Manifest) -> bool:
     """Whether a resumed job plays its `error` rows again: not if they steered what came after."""
-    return manifest.command == "evaluate" and not manifest.config.get("precision")
+    steered = manifest.config.get("precision") or ROUND in manifest.groups
+    return manifest.command == "evaluate" and not steered
 
 
 def _forget_errors(folder: Path) -> None:
