@@ -5,9 +5,8 @@ defaults:
 
 agent:
   training:
-    steps: 32_000
+    steps: 56_000
     reports: 4
-    validation_episodes: 0
 evaluation:
   episodes: 32
   metric: success

@@ -17,6 +17,7 @@ agent:
   training:
     steps: 140_000
     hidden: 128
+    layer_norm: false
     reward_clip: [-0.04, 1]
     discount: 0.97
     entropy_weight: 0.008

@@ -111,8 +111,10 @@ class UnrealNetwork(nn.Module):
 
     def project(self, features: Tensor, context: Tensor) -> Tensor:
         """What the core takes, besides its state."""
-        embedded = self.embedding(features).relu_()
-        return self.core.from_input(torch.cat([embedded, context], dim=-1))
+        embedded = self.embedding(features)
+        if self.architecture.layer_norm:
+            embedded = nn.functional.layer_norm(embedded.float(), embedded.shape[-1:])
+        return self.core.from_input(torch.cat([embedded.relu(), context], dim=-1))
 
     def advance(self, features: Tensor, context: Tensor, state: Tensor) -> Tensor:
         return self.core(self.project(features, context), state)

@@ -20,6 +20,8 @@ class Design(Settings):
     """The paper's two convolutions, or ERFNet's encoder (Romera et al., 2018)."""
     hidden: Size = 256
     """Width of the embedding and of the LSTM."""
+    layer_norm: bool = True
+    """Normalise the embedding. The original does not; under Adam it can then swamp the LSTM."""
     lstm: bool = True
     """Without it, a plain layer takes the same inputs."""
     pixel_control: bool = True

@@ -38,6 +38,17 @@ def test_the_lstm_is_torchs_with_one_added_to_the_forget_gate():
     torch.testing.assert_close(core(core.from_input(inputs), state), expected)
 
 
+def test_a_normalised_embedding_cannot_swamp_the_rest_of_the_input():
+    def growth(made):
+        features, context = made.encode(IMAGES), torch.zeros(2, 5)
+        return (
+            made.project(100 * features, context).norm() / made.project(features, context).norm()
+        ).item()
+
+    assert growth(network()) == pytest.approx(1, rel=1e-3)
+    assert growth(network(layer_norm=False)) == pytest.approx(100, rel=1e-3)
+
+
 def test_q_is_value_plus_centred_advantage_and_a_silent_head_still_learns():
     made = network(actions=2)
     made.control.bias.data = torch.tensor([1.0, 4.0, -2.0])
