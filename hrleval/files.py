@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,8 @@ import filelock
 from hrleval.errors import UserError
 
 LOCK = ".lock"
+MEGABYTE = 2**20
+MAX_JSON_MEGABYTES = 64
 
 
 def require_file(path: Path, what: str = "checkpoint") -> Path:
@@ -27,10 +30,49 @@ def require_file(path: Path, what: str = "checkpoint") -> Path:
     return path
 
 
+def check_size(what: str, size: int, megabytes: int) -> None:
+    if size > megabytes * MEGABYTE:
+        raise UserError(f"{what} holds {size / MEGABYTE:,.0f} MB; the limit is {megabytes:,} MB")
+
+
+def read_limited(path: Path, what: str, megabytes: int) -> bytes:
+    path = require_file(path, what)
+    check_size(f"{what} '{path}'", path.stat().st_size, megabytes)
+    return path.read_bytes()
+
+
+def require_room(folder: Path, key: str) -> None:
+    """Refuse, without making it, a folder that cannot take a small file. `key` sets another."""
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        with tempfile.TemporaryFile(dir=nearest) as probe:
+            probe.write(bytes(MEGABYTE))
+    except OSError as error:
+        raise UserError(
+            f"cannot write to '{folder}': {error.strerror}; choose another folder with {key}=DIR"
+        ) from error
+
+
+def refuse_links(folder: Path, part: str = "") -> None:
+    """A stranger's folder may hold links, through which we would write outside it.
+
+    With `part`, only that entry of the folder is to be written.
+    """
+    entries = [folder / part] if part else []
+    for parent, folders, files in os.walk(folder / part):
+        entries += [Path(parent, name) for name in (*folders, *files)]
+        if Path(parent).name == "wandb":  # Its runs link to its logs, and are never written again.
+            folders.clear()
+    for link in filter(Path.is_symlink, entries):
+        if not Path(os.path.realpath(link)).is_relative_to(folder.resolve()):
+            raise UserError(f"'{link}' is a link that leads out of '{folder}'; remove it")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which replaces any earlier one at `path` only once it is complete."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.unlink(missing_ok=True)  # A link of that name would be followed.
     try:
         yield partial
         partial.replace(path)
@@ -48,9 +90,10 @@ def write_json(path: Path, data: Any) -> None:
 
 
 def read_json(path: Path, what: str) -> dict[str, Any]:
+    content = read_limited(path, what, MAX_JSON_MEGABYTES)
     try:
-        data = json.loads(require_file(path, what).read_bytes())
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        data = json.loads(content)
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{what} '{path}' is not valid JSON: {error}") from error
     if not isinstance(data, dict):
         raise UserError(f"{what} '{path}' should hold a JSON object")

@@ -4,7 +4,8 @@ import io
 import pickle
 import pickletools
 import re
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,19 @@ import numpy as np
 import pydantic
 
 from hrleval.errors import UserError
-from hrleval.files import require_file
+from hrleval.files import check_size, read_limited
 from hrleval.settings import describe_invalid
 from hrleval.trees import Array
 
-MEGABYTE = 2**20
+__all__ = [
+    "StandIn",
+    "check_archive",
+    "check_size",
+    "load_inert",
+    "read_limited",
+    "reading",
+    "to_array",
+]
 
 
 @contextmanager
@@ -34,15 +43,11 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise UserError(f"{what} '{path}' is damaged or of another kind ({cause})") from error
 
 
-def check_size(what: str, size: int, megabytes: int) -> None:
-    if size > megabytes * MEGABYTE:
-        raise UserError(f"{what} holds {size / MEGABYTE:,.0f} MB; the limit is {megabytes:,} MB")
-
-
-def read_limited(path: Path, what: str, megabytes: int) -> bytes:
-    path = require_file(path, what)
-    check_size(f"{what} '{path}'", path.stat().st_size, megabytes)
-    return path.read_bytes()
+def check_archive(what: str, members: Sequence[zipfile.ZipInfo], megabytes: int) -> None:
+    """Refuse members that would unpack past the limit. Only deflate stops at the stated size."""
+    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+        raise UserError(f"{what} is packed in an unusual way; zip it again with the defaults")
+    check_size(what, sum(member.file_size for member in members), megabytes)
 
 
 class StandIn:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import pkgutil
+import re
+import reprlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +13,7 @@ import pydantic
 import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
-from hrleval.errors import UserError, unknown
+from hrleval.errors import UserError, suggestion, unknown
 
 T = TypeVar("T")
 
@@ -19,11 +21,25 @@ _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 """The built-in YAML files: inside an installed package, or beside a checkout's."""
 
-Count = Annotated[int, Field(gt=0)]
-Index = Annotated[int, Field(ge=0)]
+MAX_SLOTS = 65_536
+MAX_WIDTH = 16_384
+MAX_LAYERS = 64
+MAX_BATCH = 1_000_000
+MAX_REPLAY = 100_000_000
+
+Count = Annotated[int, Field(gt=0, lt=2**63)]
+Index = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Slots = Annotated[int, Field(gt=0, le=MAX_SLOTS)]
+Width = Annotated[int, Field(gt=0, le=MAX_WIDTH)]
+Layers = Annotated[tuple[Width, ...], Field(max_length=MAX_LAYERS)]
+BatchSize = Annotated[int, Field(gt=0, le=MAX_BATCH)]
+ReplaySize = Annotated[int, Field(gt=0, le=MAX_REPLAY)]
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = 200
 
 _RULES = pydantic.ConfigDict(
     allow_inf_nan=False, coerce_numbers_to_str=True, arbitrary_types_allowed=True, defer_build=True
@@ -56,7 +72,9 @@ def _instantiate(config: Any) -> Any:
     if not isinstance(config, Mapping):
         return config
     values = dict(config)
-    target = locate(str(values.pop("_target_", "")))
+    if "_target_" not in values:
+        raise UserError("it needs a _target_, the dotted name of its settings class")
+    target = locate(str(values.pop("_target_")))
     if not (isinstance(target, type) and issubclass(target, Settings)):
         raise UserError(
             f"_target_ '{config['_target_']}' is not a settings class; for a policy, write "
@@ -70,13 +88,19 @@ Target = BeforeValidator(_instantiate)
 
 
 def allow_local_imports() -> None:
-    """As under `python run.py`, a `_target_` or an environment may live in the current folder."""
+    """As under `python run.py`, a `_target_` or an environment may live in the current folder.
+
+    Not before the user names such code: libraries try optional imports, and the folder may be that
+    of a downloaded checkpoint.
+    """
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
 
 def locate(target: str) -> Any:
     """The object with this dotted name."""
+    if not target.startswith("hrleval."):
+        allow_local_imports()
     try:
         return pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
@@ -127,7 +151,7 @@ def describe_invalid(error: pydantic.ValidationError) -> str:
     problems = error.errors()
     first = problems[0]
     # Pydantic reports a union once per member, with the member's type at the end of the path.
-    members = [p for p in problems if p["loc"][:-1] == first["loc"][:-1]]
+    members = [p for p in problems if p["loc"] and p["loc"][:-1] == first["loc"][:-1]]
     is_union = len(members) > 1 and any(_is_type_name(p["loc"][-1]) for p in members)
     key = ".".join(str(part) for part in first["loc"][: -1 if is_union else None])
     if first["type"] == "value_error":
@@ -136,7 +160,10 @@ def describe_invalid(error: pydantic.ValidationError) -> str:
     if first["type"] == "missing":
         return f"{key} must be set"
     reasons = dict.fromkeys(p["msg"] for p in (members if is_union else [first]))
-    return f"{key}={first['input']!r}: " + ", or ".join(r[0].lower() + r[1:] for r in reasons)
+    said = ", or ".join(r[0].lower() + r[1:] for r in reasons)
+    nearest = suggestion(first["input"], re.findall(r"'(\w+)'", said))
+    hint = f"; {nearest}" if nearest and first["type"] == "literal_error" else ""
+    return f"{key}={_BRIEF.repr(first['input'])}: {said}{hint}"
 
 
 def _is_type_name(part: str | int) -> bool:

@@ -11,6 +11,7 @@ import shlex
 import shutil
 import signal
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -24,17 +25,20 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from hrleval.cli import arguments, launching
 from hrleval.cli.arguments import ROOT, USER_CONFIGS, key_of
 from hrleval.cli.plan import Plan, plan_jobs
 from hrleval.commands import Command, Outcome
-from hrleval.errors import UserError, unknown
+from hrleval.errors import UserError, explain, missing_extra, unknown
 from hrleval.evaluation.manifest import NAME
-from hrleval.files import LOCK
+from hrleval.files import LOCK, refuse_links, require_room
 from hrleval.settings import CONF, locate
+from hrleval.trust.secrets import without_secrets
 
 _INTERRUPTED = 130
+_LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,15 +48,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         overrides = [arguments.rewrite(override) for override in flags.overrides]
         _report_hidden(flags.config_dir, overrides)
-        with _hydra(flags.config_dir) as hydra:
+        with _short_warnings(), _hydra(flags.config_dir) as hydra:
             if flags.cfg:
                 return _show(hydra, overrides, flags.cfg)
             return _run(hydra, overrides, flags.multirun)
-    except (UserError, OSError, HydraException, OmegaConfBaseException) as error:
-        print(f"error: {_explain(error)}", file=sys.stderr)
+    except Exception as error:
+        if (message := _explain(error)) is None:
+            raise
+        print(f"error: {without_secrets(message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
+
+
+@contextlib.contextmanager
+def _short_warnings() -> Iterator[None]:
+    """Without the line of source that raised them."""
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        warnings.formatwarning = usual
 
 
 @contextlib.contextmanager
@@ -102,7 +119,9 @@ def _run(hydra: Hydra, overrides: list[str], multirun: bool) -> int:
     is_requeued = int(os.environ.get("SLURM_RESTART_COUNT", 0)) and keys & {*launching.FOLDER_KEYS}
     if is_requeued and "resume" in shared:
         shared.resume, overrides = True, [*overrides, "resume=true"]
-    command: type[Command] = locate(shared._target_)
+    command = locate(str(shared._target_))
+    if not (isinstance(command, type) and issubclass(command, Command)):
+        raise UserError(f"_target_ '{shared._target_}' is not a command; choose one with command=")
     plan = _plan(hydra, shared, overrides)
     asked = multirun or shared.hydra.mode == RunMode.MULTIRUN or shared.get("checkpoints")
     asked = bool(asked or "hydra/launcher" in keys)
@@ -138,6 +157,7 @@ def _plan(hydra: Hydra, shared: DictConfig, overrides: Sequence[str]) -> Plan:
 
 
 def _check_output(output: Path, shared: DictConfig, keys: set[str], sweep: bool) -> None:
+    require_room(output, "hydra.run.dir")
     holds_run, holds_sweep = (output / NAME).exists(), any(output.glob(f"*/{NAME}"))
     if not shared.get("resume"):
         if holds_run or holds_sweep:
@@ -147,6 +167,7 @@ def _check_output(output: Path, shared: DictConfig, keys: set[str], sweep: bool)
         if holds_run == sweep:
             kind = "one run: leave out -m" if holds_run else "a sweep: add -m"
             raise UserError(f"'{output}' holds {kind} to resume it")
+        refuse_links(output)
     elif keys & {*launching.FOLDER_KEYS}:
         print(f"note: nothing to resume in '{output}', so starting there", file=sys.stderr)
     else:
@@ -168,14 +189,17 @@ def _conclude(outcomes: Sequence[Outcome]) -> int:
     return int(failed > 0)
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception) -> str | None:
     """Hydra's messages run to a page; keep what names the cause."""
-    if isinstance(error, MissingConfigException) and error.options:
+    if isinstance(error, MissingConfigException):
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        return str(unknown(group, name, error.options))
+        if group == "hydra/launcher" and name in _LAUNCHER_EXTRAS:
+            return str(missing_extra("this launcher", _LAUNCHER_EXTRAS[name]))
+        if error.options:
+            return str(unknown(group, name, error.options))
     if isinstance(error, OverrideParseException):
         return f"cannot read '{error.override.removeprefix('++')}'; put quotes around its value"
-    if isinstance(error, UserError | OSError):
-        return str(error)
+    if not isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
+        return explain(error)
     cause = f": {error.__cause__}" if error.__cause__ else ""
     return re.sub(r"\s*\n\s*", " ", f"{error}{cause}".partition("full_key")[0]).strip()

@@ -16,12 +16,13 @@ import psutil
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from hrleval.cli.arguments import USER_CONFIGS, key_of
-from hrleval.commands import Launch, Outcome, SavedAnywayError
-from hrleval.errors import UserError
-from hrleval.settings import allow_local_imports, from_config
+from hrleval.commands import Command, Launch, Outcome, SavedAnywayError
+from hrleval.errors import UserError, explain
+from hrleval.settings import from_config
+from hrleval.trust.secrets import without_secrets
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,6 @@ def run_job(crew: Crew, config: DictConfig) -> Outcome:
     launch = _launch(crew)
     if crew.leader not in (None, os.getpid()):
         _end_with(crew.leader)
-    allow_local_imports()
     outcome = _attempt(launch, config)
     if outcome.error is not None:
         print(": ".join(filter(None, ["error", launch.label, outcome.error])), file=sys.stderr)
@@ -49,15 +49,31 @@ def run_job(crew: Crew, config: DictConfig) -> Outcome:
 
 def _attempt(launch: Launch, config: DictConfig) -> Outcome:
     try:
-        command = from_config(_plain(config))
+        command = command_of(config)
         return Outcome(launch, command, folder=command.run(launch))
     except SavedAnywayError as error:
-        return Outcome(launch, command, error.folder, str(error))
-    except (UserError, OSError, OmegaConfBaseException) as error:
-        return Outcome(launch, error=str(error).partition("\n    full_key")[0])
+        return Outcome(launch, command, error.folder, _said(str(error), config))
+    except OmegaConfBaseException as error:
+        return Outcome(launch, error=_said(str(error).partition("\n    full_key")[0], config))
     except Exception as error:
-        traceback.print_exc()
-        return Outcome(launch, error=f"{type(error).__name__}: {error}")
+        if (message := explain(error)) is None:
+            print(_said(traceback.format_exc(), config), end="", file=sys.stderr)
+        return Outcome(launch, error=_said(message or f"{type(error).__name__}: {error}", config))
+
+
+def command_of(config: DictConfig) -> Command:
+    """The checked settings of one job."""
+    job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    try:
+        plain: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise UserError(f"{error.full_key} must be set: add {error.full_key}=...") from None
+    return from_config(plain)
+
+
+def _said(text: str, config: DictConfig) -> str:
+    """An environment's error may repeat a key that the config gave it."""
+    return without_secrets(text, OmegaConf.to_container(config))
 
 
 @cache
@@ -74,13 +90,10 @@ def _end_with(leader: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _plain(config: DictConfig) -> Any:
-    return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-
-
 def _launch(crew: Crew) -> Launch:
     hydra = HydraConfig.get()
-    overrides = [override.removeprefix("++") for override in hydra.overrides.task]
+    typed: Any = OmegaConf.to_container(hydra.overrides.task)  # With `${oc.env:NAME}` unresolved.
+    overrides = without_secrets([override.removeprefix("++") for override in typed])
     folders = [s.path for s in hydra.runtime.config_sources if s.provider == USER_CONFIGS]
     return Launch(
         output=Path(hydra.runtime.output_dir),

@@ -1,7 +1,8 @@
 """Hands jobs to Hydra's launcher, without oversubscribing this machine."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from hydra.errors import HydraException
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
+from omegaconf.errors import InterpolationResolutionError
 
 from hrleval.cli.arguments import GROUPS, ROOT, for_hydra, key_of, quote
-from hrleval.cli.job import Crew, run_job
+from hrleval.cli.job import Crew, command_of, run_job
 from hrleval.cli.plan import Plan
 from hrleval.commands import Outcome
 from hrleval.errors import UserError
@@ -24,6 +26,8 @@ from hrleval.progress import progress_bar
 from hrleval.protocols import available_cores
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+
+_CHECKED_AT_EACH_END = 4
 
 
 def launch_one(hydra: Hydra, plan: Plan, overrides: Sequence[str], output: Path) -> list[Outcome]:
@@ -34,7 +38,8 @@ def launch_one(hydra: Hydra, plan: Plan, overrides: Sequence[str], output: Path)
 
 def launch_sweep(hydra: Hydra, plan: Plan, overrides: Sequence[str], output: Path) -> list[Outcome]:
     """Run every job, and return their outcomes in the order of the plan."""
-    _check_choices(hydra, plan)
+    if len(plan.jobs) > 1:
+        _check_settings(hydra, plan)
     placed = [*overrides, *_placement(output, RunMode.MULTIRUN)]
     shared = hydra.compose_config(ROOT, placed, RunMode.MULTIRUN)
     crew, batch = _crew(shared.hydra.launcher, plan)
@@ -59,12 +64,22 @@ def _placement(output: Path, mode: RunMode) -> list[str]:
     return [*(f"{key}={quote(str(output))}" for key in FOLDER_KEYS), f"hydra.mode={mode.name}"]
 
 
-def _check_choices(hydra: Hydra, plan: Plan) -> None:
-    """A misspelt choice stops the sweep before it starts, not halfway."""
-    keys = [key for key in plan.swept if key in GROUPS or "@" in key]
-    examples = {o: job for job in plan.jobs for o in job if key_of(o) in keys}
-    for job in examples.values():
-        hydra.compose_config(ROOT, job, RunMode.RUN)
+def _check_settings(hydra: Hydra, plan: Plan) -> None:
+    """A mistake stops the sweep before it starts, and is told once."""
+    for job in _examples(plan):
+        config = hydra.compose_config(ROOT, list(job), RunMode.RUN)
+        with suppress(InterpolationResolutionError):  # Some resolve only inside their job.
+            command_of(config)
+
+
+def _examples(plan: Plan) -> Collection[tuple[str, ...]]:
+    """A job for each swept value; of a long list of numbers or files, for those at its ends."""
+    examples = [plan.jobs[0]]
+    for key in set(plan.swept) - {"agent.checkpoint"}:  # A damaged file fails only its own job.
+        jobs = [*{o: job for job in plan.jobs[::-1] for o in job if key_of(o) == key}.values()]
+        ends = jobs[:_CHECKED_AT_EACH_END] + jobs[-_CHECKED_AT_EACH_END:]
+        examples += jobs if key in GROUPS or "@" in key else ends
+    return sorted(set(map(tuple, examples)))
 
 
 def _launched(launcher: Launcher, jobs: list[list[str]], start: int) -> Sequence[JobReturn]:

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from pydantic import Field
 from hrleval.errors import UserError
 from hrleval.files import read_json, sha256, write_json
 from hrleval.settings import Settings, describe_invalid, settings
+from hrleval.trust.secrets import without_secrets
 
 FORMAT_VERSION = 1
 NAME = "manifest.json"
@@ -26,12 +28,18 @@ NAME = "manifest.json"
 Status = Literal["running", "complete", "incomplete", "interrupted", "failed"]
 
 _PACKAGES = ("hrleval", "torch", "numpy", "gymnasium", "mujoco-core")
+_KINDS: dict[str, Any] = {"agent": dict, "env": dict, "metrics": dict}
+_KINDS |= {"train_seed": int | None, "train_step": int | None}
+"""The entries of a config that reports read without rebuilding the settings."""
+_STARTS_PROGRAMS = re.compile(
+    r"^(local|worktree)\t.*(filter\.|promisor|partialclone)", re.MULTILINE
+)
 
 
 @cache
-def _versions() -> dict[str, str]:
+def installed_versions(*more: str) -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for package in _PACKAGES:
+    for package in (*_PACKAGES, *more):
         if installed := next(iter(metadata.distributions(name=package)), None):
             found[package] = installed.version
     return found
@@ -44,7 +52,11 @@ def _commit() -> str | None:
 
 @cache
 def _is_dirty() -> bool | None:
-    changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    """The repository may have come with a download, so no program that it names is started."""
+    if _STARTS_PROGRAMS.search(_git("config", "--list", "--name-only", "--show-scope") or ""):
+        return None
+    quiet = ("--no-optional-locks", "-c", "core.fsmonitor=")
+    changes = _git(*quiet, "status", "--porcelain", "--untracked-files=no", "--ignore-submodules")
     return None if changes is None else bool(changes)
 
 
@@ -92,7 +104,7 @@ class Manifest(Settings):
     started: str = Field(
         default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds")
     )
-    versions: dict[str, str] = Field(default_factory=_versions)
+    versions: dict[str, str] = Field(default_factory=installed_versions)
     machine: str = Field(default_factory=platform.platform)
     commit: str | None = Field(default_factory=_commit)
     """The commit of the repository that the command was run in."""
@@ -101,6 +113,13 @@ class Manifest(Settings):
 
     earlier: tuple[dict[str, str | None], ...] = ()
     """The `surroundings` of earlier stretches of a resumed run, where they were other."""
+
+    def __post_init__(self) -> None:
+        if any(not {"path", "sha256"} <= file.keys() for file in self.files.values()):
+            raise UserError("each of its files needs a path and a sha256")
+        for key in _KINDS.keys() & self.config.keys():
+            if not isinstance(self.config[key], _KINDS[key]):
+                raise UserError(f"config.{key} has the wrong type")
 
     @property
     def text_columns(self) -> list[str]:
@@ -117,7 +136,7 @@ class Manifest(Settings):
         return [f"{name} was {was}, and is now {now.get(name)}" for name, was in changed.items()]
 
     def write(self, folder: Path) -> None:
-        write_json(folder / NAME, dataclasses.asdict(self))
+        write_json(folder / NAME, without_secrets(dataclasses.asdict(self)))
 
     @staticmethod
     def read(folder: Path) -> "Manifest":

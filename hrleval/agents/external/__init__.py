@@ -10,7 +10,7 @@ from hrleval.agents.external.formats import recognises
 from hrleval.errors import UserError
 from hrleval.files import require_file
 from hrleval.protocols import Agent, AgentContext, AgentSettings, Provenance
-from hrleval.settings import Count, Index, settings
+from hrleval.settings import Index, Slots, settings
 
 __all__ = ["External", "recognises"]
 
@@ -30,7 +30,7 @@ class External(AgentSettings):
     """What a callable is given; `auto` is tensors for a torch module and its methods."""
     batched: bool = True
     """Whether it takes a batch, or one observation at a time with no batch axis."""
-    batch_size: Count | None = None
+    batch_size: Slots | None = None
     """The only batch size that it takes, where its file does not say so."""
     output: Index | str | None = None
     """Which of several outputs to use, by position or name; by default `action`, or the first."""

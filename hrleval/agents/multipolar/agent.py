@@ -75,7 +75,8 @@ def load_agent(path: Path, context: AgentContext, deterministic: bool) -> Multip
     design = Design.of(checkpoints.read_header(path, METHOD), path)
     _check_fit(design, context)
     tensors = checkpoints.read_tensors(path)
-    actor = with_weights(lambda: Actor(design), checkpoints.under(tensors, "actor"))
+    with checkpoints.expecting(path, "a whole MULTIPOLAR agent"):
+        actor = with_weights(lambda: Actor(design), checkpoints.under(tensors, "actor"))
     moments = _moments(tensors.get("moments"), design, path) if design.normalised else None
     sources = Sources((design.sources, tensors), context)
     return MultipolarAgent(actor, sources, moments, context, deterministic)

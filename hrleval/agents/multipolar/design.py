@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import pydantic
 import safetensors
 from pydantic import Field
 
 from hrleval.checkpoints import Header
 from hrleval.errors import UserError
-from hrleval.settings import Count, Settings, describe_invalid, settings
+from hrleval.pickles import reading
+from hrleval.settings import Count, Layers, Settings, describe_invalid, settings
 
 METHOD = "multipolar"
 MAX_SOURCES = 256
@@ -37,7 +39,7 @@ class Design(Settings):
     actions: Count
     """The number of discrete actions, or the size of a continuous one."""
     discrete: bool
-    hidden: tuple[Count, ...]
+    hidden: Layers
     normalised: bool
     learned_weights: bool
     constant_auxiliary: bool
@@ -64,11 +66,9 @@ class Design(Settings):
 
     def source_weights(self, path: Path) -> dict[str, list[float]]:
         """Each source's weight on each action."""
-        with safetensors.safe_open(path, "numpy") as file:
-            rows = (
-                file.get_tensor("actor.weights").tolist()
-                if "actor.weights" in {*file.keys()}
-                else []
-            )
-        numbered = enumerate(zip(self.sources, rows, strict=False), start=1)
+        with reading(path, "checkpoint"), safetensors.safe_open(path, "numpy") as file:
+            weights = file.get_tensor("actor.weights").reshape(len(self.sources), self.actions)
+        if not np.isfinite(weights).all():
+            raise UserError(f"checkpoint '{path}' has weights that are not finite")
+        numbered = enumerate(zip(self.sources, weights.tolist(), strict=True), start=1)
         return {f"{number}: {source.name}": row for number, (source, row) in numbered}

@@ -3,7 +3,19 @@
 from typing import Literal
 
 from hrleval.learning import PpoSettings, SacSettings
-from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
+from hrleval.settings import (
+    BatchSize,
+    Count,
+    Index,
+    Layers,
+    NonNegative,
+    Positive,
+    ReplaySize,
+    Settings,
+    Share,
+    Slots,
+    settings,
+)
 
 
 @settings
@@ -11,8 +23,8 @@ class TransferPpo(PpoSettings):
     """PPO, as on Acrobot."""
 
     steps: Count = 200_000
-    num_envs: Count = 16
-    horizon: Count = 256
+    num_envs: Slots = 16
+    horizon: BatchSize = 256
     epochs: Count = 4
     discount: Share = 0.99
     gae_lambda: Share = 0.94
@@ -28,12 +40,12 @@ class TransferSac(SacSettings):
     """SAC, as on LunarLanderContinuous."""
 
     steps: Count = 500_000
-    num_envs: Count = 1
+    num_envs: Slots = 1
     warmup: Index = 1000
     updates: Count = 1
-    batch_size: Count = 256
+    batch_size: BatchSize = 256
     actor_interval: Count = 1
-    replay_size: Count = 50_000
+    replay_size: ReplaySize = 50_000
     n_step: Count = 1
     discount: Share = 0.99
     polyak: Share = 0.005
@@ -47,7 +59,7 @@ class Recipe(Settings):
 
     algorithm: Literal["auto", "ppo", "sac"] = "auto"
     """`auto` is PPO for discrete actions and SAC for continuous ones."""
-    hidden: tuple[Count, ...] = (64, 64)
+    hidden: Layers = (64, 64)
     """Layer widths of the auxiliary network and of the critics."""
     normalise: bool = True
     """Whether PPO scales observations and rewards by their running statistics. SAC never does."""

@@ -2,8 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from hrleval.protocols import Agent, AgentContext, AgentSettings, Episode
 from hrleval.settings import from_config, to_config
 from hrleval.trees import Array, Tree
 from hrleval.trust import refuse_foreign_code
+from hrleval.trust.secrets import without_secrets
 
 Packed = tuple[tuple[Embedded, ...], dict[str, Tensor]]
 
@@ -32,7 +34,7 @@ def pack(sources: Sequence[AgentSettings], env_name: str) -> Packed:
         config |= {"deterministic": True} if "deterministic" in config else {}
         config.pop("training", None)
         name = _name(provenance.method or type(source).__name__, files.get("checkpoint"))
-        embedded.append(Embedded(name=name, config=config, files=places))
+        embedded.append(Embedded(name=name, config=without_secrets(config), files=places))
         for role, path in files.items():
             tensors[_key(number, role)] = torch.tensor(np.fromfile(path, np.uint8))
     return tuple(embedded), tensors
@@ -82,24 +84,37 @@ def _build(
     number: int, source: Embedded, tensors: Mapping[str, Tensor], context: AgentContext
 ) -> Agent:
     holder = f"source {number + 1} ({source.name})"
-    if not context.trust:
-        refuse_foreign_code(source.config, holder)
     with tempfile.TemporaryDirectory() as scratch:
         try:
             paths = _unpack(number, source, tensors, Path(scratch).resolve())
             named = {role: path for role, path in paths.items() if role in source.config}
-            agent = from_config(source.config | named)
-            if not isinstance(agent, AgentSettings):
-                raise UserError("it is not an agent")
-            return agent.build(context)
+            return _settings(source.config | named, paths.values(), context).build(context)
         except (UserError, OSError) as error:
             raise UserError(f"{holder}: {str(error).replace(scratch + os.sep, '')}") from error
+
+
+def _settings(
+    config: Mapping[str, Any], own: Collection[Path], context: AgentContext
+) -> AgentSettings:
+    if not context.trust:
+        refuse_foreign_code(config, "it")
+    agent = from_config(config)
+    if not isinstance(agent, AgentSettings):
+        raise UserError("it is not an agent")
+    read = {} if context.trust else agent.provenance(context.env_name).files
+    # One that named the very checkpoint that holds it would be loaded without end.
+    for role in (role for role, path in read.items() if path not in own):
+        raise UserError(f"its {role} is not among the files that it came with")
+    return agent
 
 
 def _unpack(
     number: int, source: Embedded, tensors: Mapping[str, Tensor], folder: Path
 ) -> dict[str, Path]:
-    paths = {role: (folder / place).resolve() for role, place in source.files.items()}
+    places = source.files.items()
+    paths = {
+        role: Path(os.path.normpath(folder / place.replace("\0", ""))) for role, place in places
+    }
     for role, path in paths.items():
         content = tensors.get(_key(number, role))
         if content is None or content.dtype != torch.uint8 or folder not in path.parents:

@@ -13,8 +13,8 @@ from gymnasium import Space, spaces
 
 from hrleval.agents.sb3.reading import class_name, to_space
 from hrleval.errors import UserError
-from hrleval.files import require_file
-from hrleval.pickles import check_size, load_inert, reading, to_array
+from hrleval.files import check_size, require_file
+from hrleval.pickles import check_archive, load_inert, reading, to_array
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -56,6 +56,11 @@ class Archive:
         self.path = require_file(suffixed if suffixed.is_file() and not path.is_file() else path)
         if self.path.suffix == ".pkl" and not zipfile.is_zipfile(self.path):
             raise self.refusal("it is a .pkl, as TensorFlow-era Stable Baselines saved its agents")
+        if not zipfile.is_zipfile(self.path):
+            raise UserError(
+                f"checkpoint '{self.path}' is damaged or of another kind: it is not a whole zip. "
+                "Copy it again, or leave out agent= to go by what the file holds"
+            )
         with reading(self.path, "checkpoint"):
             self.data: dict[str, Any] = json.loads(self._member("data"))
             self.policy_class = class_name(self._pickled("policy_class"))
@@ -81,8 +86,7 @@ class Archive:
         with reading(self.path, "checkpoint"):
             content = self._member("policy.pth")
             if content.startswith(b"PK"):
-                records = zipfile.ZipFile(io.BytesIO(content)).infolist()
-                check_size(what, sum(record.file_size for record in records), limit)
+                check_archive(what, zipfile.ZipFile(io.BytesIO(content)).infolist(), limit)
             try:
                 tensors = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
             except pickle.UnpicklingError as error:
@@ -121,10 +125,10 @@ class Archive:
                     f"checkpoint '{self.path}' has no '{missing[0]}' at its top level; "
                     "give the zip as SB3's model.save wrote it"
                 )
-            size = archive.getinfo(name).file_size
-            check_size(f"'{name}' in '{self.path}'", size, MEGABYTE_LIMITS[name])
+            entry = archive.getinfo(name)
+            check_archive(f"'{name}' in '{self.path}'", [entry], MEGABYTE_LIMITS[name])
             with archive.open(name) as member:
-                return member.read(size)
+                return member.read(entry.file_size)
 
     def _pickled(self, key: str) -> bytes:
         return base64.b64decode(self.data[key][":serialized:"])

@@ -17,6 +17,7 @@ from hrleval.networks import resolve_device
 from hrleval.progress import progress_bar
 from hrleval.settings import from_config
 from hrleval.trust import refuse_foreign_code
+from hrleval.trust.secrets import hidden_keys
 
 _EVALUATION = f"{Evaluation.__module__}.{Evaluation.__name__}"
 
@@ -44,13 +45,16 @@ def rebuild(manifest: Manifest, files: Mapping[str, Path], trust: bool) -> Evalu
 
     Only the caller's `trust` counts, never the manifest's.
     """
-    config = manifest.config
+    moved = {role: str(path) for role, path in files.items()}
+    config = manifest.config | {"agent": manifest.config.get("agent", {}) | moved}
+    for key in hidden_keys({part: config.get(part) for part in ("agent", "env")}):
+        raise UserError(
+            f"{key} is a secret, which the manifest does not keep; run its command line again"
+        )
     if not trust:
         refuse_foreign_code(config, "the run")
-    agent = config.get("agent", {})
-    moved = {role: str(path) for role, path in files.items()}
     how = {"num_envs": manifest.num_envs or "auto", "threads": "auto", "trust": trust}
-    evaluation = from_config(config | how | {"agent": agent | moved, "_target_": _EVALUATION})
+    evaluation = from_config(config | how | {"_target_": _EVALUATION})
     return dataclasses.replace(evaluation, device=_device_or_cpu(manifest.device))
 
 
@@ -58,6 +62,8 @@ def play_again(evaluation: Evaluation, indices: pd.Series) -> pd.DataFrame:
     """The rows of the episodes with these indices."""
     wanted, journal = set(indices), MemoryJournal()
     last = max(wanted)
+    if last >= evaluation.total:
+        raise UserError(f"it has a row for episode {last}, but lists only {evaluation.total}")
     listed = itertools.takewhile(lambda episode: episode.index <= last, evaluation.episode_list())
     with open_lanes(evaluation) as lanes, progress_bar(len(wanted), "episode") as bar:
         for rows in lanes.rows(episode for episode in listed if episode.index in wanted):
@@ -69,5 +75,5 @@ def play_again(evaluation: Evaluation, indices: pd.Series) -> pd.DataFrame:
 def _device_or_cpu(device: str | None) -> str:
     try:
         return resolve_device(device or "cpu")
-    except UserError:
+    except ValueError:
         return "cpu"

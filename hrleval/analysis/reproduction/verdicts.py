@@ -16,7 +16,8 @@ from hrleval.evaluation import runner, video
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import Evaluation
-from hrleval.files import sha256
+from hrleval.files import refuse_links, sha256
+from hrleval.pickles import reading
 from hrleval.progress import progress_bar
 
 
@@ -52,21 +53,25 @@ def reproduce(folder: Path, request: Request, alone: bool) -> Finding:
     """Other weights are *different* even if they score the same, or cannot be played at all."""
     swapped: tuple[str, ...] = ()
     try:
-        recorded = Result.load(folder)
+        if request.video:
+            refuse_links(folder, "videos")
         with tempfile.TemporaryDirectory() as scratch:
-            files = _files(recorded.manifest, folder, request, alone, Path(scratch))
-            swapped = tuple(agreement.swapped_files(recorded.manifest, files))
-            job = replay.rebuild(recorded.manifest, files, request.trust)
+            with reading(folder, "run"):
+                recorded = Result.load(folder)
+                flaws = [] if request.episode is not None else list(agreement.flaws(recorded))
+                rows = _wanted(recorded.episodes, request.episode)
+                files = _files(recorded.manifest, folder, request, alone, Path(scratch))
+                swapped = tuple(agreement.swapped_files(recorded.manifest, files))
+                job = replay.rebuild(recorded.manifest, files, request.trust)
             now = runner.describe(job, job.agent.provenance(job.env.name), {})
             swapped = tuple(agreement.changed_files(recorded.manifest, now))
-            rows = _wanted(recorded.episodes, request.episode)
             again = replay.play_again(job, rows["episode"])
-            finding = agreement.compare_rows(rows, again, job.metric, request.margin)
+            with reading(folder, "run"):
+                finding = agreement.compare_rows(rows, again, job.metric, request.margin)
             if request.video and finding.verdict == "identical" and not swapped:
                 _film(job, rows, folder / "videos")
     except UserError as error:
         return Finding("different" if swapped else "cannot tell", (*swapped, str(error)))
-    flaws = [] if request.episode is not None else list(agreement.flaws(recorded))
     changes = dataclasses.replace(now, device=job.device).changes_since(recorded.manifest)
     verdict = "cannot tell" if flaws and finding.agrees else finding.verdict
     return Finding(
@@ -94,7 +99,7 @@ def _wanted(rows: pd.DataFrame, episode: int | None) -> pd.DataFrame:
     rows = rows if episode is None else rows[rows["episode"] == episode]
     if rows.empty:
         raise UserError("it has no episodes" if episode is None else f"it has no episode {episode}")
-    return rows
+    return rows.astype({"episode": int})
 
 
 def _film(job: Evaluation, rows: pd.DataFrame, folder: Path) -> None:

@@ -26,6 +26,7 @@ from hrleval.training.ppo import Ppo
 from hrleval.training.sac import Sac
 from hrleval.training.validation import BestCheckpoint
 from hrleval.trees import zeros_for
+from hrleval.trust.secrets import without_secrets
 
 
 def check(settings: Multipolar, env: EnvSettings) -> tuple[Design, Packed]:
@@ -88,7 +89,7 @@ def _design(settings: Multipolar, env: EnvSettings, world: EnvBatch, packed: Pac
         constant_auxiliary=settings.auxiliary == "constant",
         sources=packed[0],
         env_id=config.get("id"),
-        env_kwargs=config.get("kwargs", {}),
+        env_kwargs=without_secrets(config.get("kwargs", {})),
         dynamics=config.get("dynamics") or {},
     )
 
