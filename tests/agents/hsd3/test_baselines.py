@@ -161,3 +161,10 @@ def test_the_papers_preset_trains_both_stages(cli, tmp_path):
     assert {(n["skip"], n["selection"]) for n in networks.values()} == {(True, None)}
     logged = pd.read_csv(tmp_path / "run/curves.csv")["name"].tolist()
     assert {"skill/critic_loss", "high_level/subset_temperature"} <= {*logged}
+
+
+def test_the_shipped_methods_are_compared_by_one_command(cli, tmp_path):
+    line = "agent=hsd3,sd,sac env=walker episodes=4 max_steps=200 logger=none hydra.sweep.dir=sweep"
+    assert cli(f"{line} -m")[0] == 0
+    returns = pd.read_csv(tmp_path / "sweep/report/tables/ranking.csv", index_col="contender")
+    assert min(returns["return"][["hsd3", "sd"]]) > returns["return"]["sac"]

@@ -141,7 +141,9 @@ def test_every_step_starts_a_return_that_runs_to_the_next_decision(generator):
             "terminated": ends.get(t) == "fall",
             "done": t in ends,
         }
-        replay.add(SimpleNamespace(slots=[0], **{k: np.array([v]) for k, v in step.items()}))
+        replay.add(
+            SimpleNamespace(slots=[0], errors={}, **{k: np.array([v]) for k, v in step.items()})
+        )
     batch = replay.sample(200, generator)
     columns = batch.observation[:, 0], batch.reward, batch.discount, batch.next_observation[:, 0]
     assert set(zip(*(column.tolist() for column in columns), strict=True)) == {
