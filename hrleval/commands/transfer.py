@@ -86,7 +86,7 @@ class Transfer(Command):
         sources = {i: train(f"source{i}", self._source(), donors[i], 0) for i in needed}
         runs = {}
         for seed, k, chosen, i in planned:
-            files = [sources[j] / f"multipolar{SUFFIX}" for j in chosen]
+            files: Any = [sources[j] / f"multipolar{SUFFIX}" for j in chosen]
             agent = replace(self.agent, sources=files) if k else self._from_scratch()
             folder = train(f"instance{i}-k{k}-seed{seed}", agent, targets[i], seed)
             runs[folder / curves.NAME] = self._label(k), i
@@ -120,12 +120,10 @@ class Transfer(Command):
         return Multipolar(training=self.agent.training)
 
     def _source(self) -> Multipolar:
-        recipe = self.agent.training
-        longer: dict[str, Any] = {
-            name: replace(stage, steps=self.source_budget * stage.steps)
-            for name, stage in {"ppo": recipe.ppo, "sac": recipe.sac}.items()
-        }
-        return Multipolar(training=replace(recipe, **longer))
+        recipe, times = self.agent.training, self.source_budget
+        ppo = replace(recipe.ppo, steps=times * recipe.ppo.steps)
+        sac = replace(recipe.sac, steps=times * recipe.sac.steps)
+        return Multipolar(training=replace(recipe, ppo=ppo, sac=sac))
 
     def _train(self, launch: Launch, name: str, agent: Multipolar, env: Gym, seed: int) -> Path:
         how: dict[str, Any] = {"threads": self.threads, "device": self.device, "resume": True}

@@ -150,7 +150,8 @@ class Decisions(Observer):
         }
 
     def _sample(self, log: Array, outcomes: tuple[Array, Array] | None, seed: int) -> str:
-        phase, sample = seed % 2**32 * _GOLDEN % 1, {}
+        phase = seed % 2**32 * _GOLDEN % 1
+        sample: dict[str, Any] = {}
         if self._agent.options:
             sample |= _choices(log[_spread(len(log), _SAMPLED_CHOICES, phase)])
         if outcomes:

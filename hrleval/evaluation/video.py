@@ -96,7 +96,7 @@ def _film(
             if moment.step <= last_step and (moment.ending or (moment.step - 1) % stride == 0):
                 write(compositor.frame() if compositor.shows_diagnostics else moment["scene"])
             if moment.ending == "error":
-                bar.total += moment.step - 1
+                bar.update(1 - moment.step)
                 return None
             bar.update()
     return finished[0]

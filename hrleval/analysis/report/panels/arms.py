@@ -57,9 +57,9 @@ def counterparts(arms: Sequence[Arm]) -> list[tuple[Arm, Arm]]:
 
     The two have the same noise, or are the halves of an arm that changes both levels.
     """
-    known = {(arm.base, arm.changes): arm for arm in arms if arm.base}
+    known = {(arm.base, arm.changes): arm for arm in arms}
     pairs = {}
-    for arm in arms:
+    for arm in (arm for arm in arms if arm.base):
         high, low = (tuple(c for c in arm.changes if c.level == level) for level in LEVELS)
         if [change.name for change in arm.changes] == ["high"]:
             low = (high[0]._replace(level="low", name="low"),)
