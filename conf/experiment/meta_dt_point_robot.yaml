@@ -26,12 +26,14 @@ agent:
         n_step: 1
         learning_rate: 0.003
     world:
-      updates: 5000
+      embedding: 16
+      hidden: 32
+      updates: 4000
       learning_rate: 0.005
     transformer:
       window: 20
-      width: 48
-      updates: 4000
+      width: 32
+      updates: 2500
       batch_size: 24
       learning_rate: 0.003
       prompt_steps: 5
