@@ -116,6 +116,8 @@ class HighLevelRecipe(Settings):
     """Shaping, in training only: paid for each metre forwards, in a built-in goal space."""
     fall_penalty: NonNegative = 3.0
     """Shaping, in training only: taken on `fell_over`, on top of the task's own penalty."""
+    nearness_reward: NonNegative = 0.0
+    """Shaping, in training only: times `info["nearness"]`, which GoalWall and PoleBalance give."""
     reward_scale: Positive = 1.0
     """The shaped reward is multiplied by this, so that values stay near unit size."""
     validation_episodes: Count = 64

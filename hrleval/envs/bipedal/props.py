@@ -75,10 +75,11 @@ class GoalWall(Task):
         happened = scene.touches.happened(xp)
         arrived = happened[:, self._AT_WALL]
         _, y, z = scene.touches.last_point(xp, self._AT_WALL).T
-        score = xp.zeros(len(arrived))
+        score = nearness = xp.zeros(len(arrived))
         for target_y, target_z, points in self._targets:
-            hit = arrived & (xp.hypot(y - target_y, z - target_z) <= self._TARGET_RADIUS)
-            score = xp.where(hit, points, score)
+            miss = xp.hypot(y - target_y, z - target_z)
+            score = xp.where(arrived & (miss <= self._TARGET_RADIUS), points, score)
+            nearness = xp.maximum(nearness, arrived * (1 - miss))
 
         observation, reward = {"ball": self._ball(xp, scene)}, score
         achieved = {"obstacle_distance": observation["ball"][:, 0]}
@@ -88,7 +89,8 @@ class GoalWall(Task):
             observation["touched_ball"] = touched[:, None].astype(xp.float32)
             reward = score + self.settings.touch_ball_reward * (touched & ~before)
         past_line = scene.robot.qpos[:, self.robot.x_index] > self._LINE_X
-        return Outcome(observation, score, xp.where(past_line, 0.0, reward), arrived, achieved)
+        reward, nearness = (xp.where(past_line, 0.0, pay) for pay in (reward, nearness))
+        return Outcome(observation, score, reward, arrived, achieved, {"nearness": nearness})
 
     def _ball(self, xp: ModuleType, scene: Scene) -> Array:
         """Its position, along the floor from the torso, and its velocities."""
@@ -120,10 +122,12 @@ class PoleBalance(Task):
 
     def judge(self, xp: ModuleType, courses: Courses, scene: Scene) -> Outcome:
         _, x, y, _ = scene.prop.xquat[:, 0].T
-        dropped = 1 - 2 * (x * x + y * y) < self._LOWEST_COSINE
+        cosine = 1 - 2 * (x * x + y * y)
+        dropped = cosine < self._LOWEST_COSINE
+        nearness = 1 - xp.sqrt((1 - cosine) / (1 - self._LOWEST_COSINE))
         score = xp.where(dropped | scene.fell_over, 0.0, 1.0)
         seen = xp.concatenate([scene.prop.qpos, *self._velocity(scene)], axis=1, dtype=xp.float32)
-        return Outcome({"pole": seen}, score, score, dropped)
+        return Outcome({"pole": seen}, score, score, dropped, info={"nearness": nearness})
 
     def _velocity(self, scene: Scene) -> list[Array]:
         """The original reads `qpos` at the indices of the pole's velocity, and gets these."""

@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
     achieved: Course = MappingProxyType({})
     """New values for entries of the courses."""
     info: Columns = MappingProxyType({})
-    """The step's values of the task's `metrics`."""
+    """The step's values of the task's `metrics`; and `nearness`, 1 at best, for shaping."""
 
 
 class Task:

@@ -67,6 +67,7 @@ def shaped(stage: HighLevelRecipe, key: str, forward: list[int], before: Tree, s
     """The reward in training. `forward` is the feature under `key` to gain in, if there is one."""
     gained = (step.observation[key][:, forward] - before[key][:, forward]).sum(axis=1)
     shaping = stage.progress_reward * gained - stage.fall_penalty * step.info.get("fell_over", 0)
+    shaping += stage.nearness_reward * step.info.get("nearness", 0)
     return stage.reward_scale * (step.reward + shaping)
 
 
