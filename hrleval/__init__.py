@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hrleval.envs import bipedal, driving, navigation
+from hrleval.envs import bipedal, driving, meta, navigation
 from hrleval.errors import UserError
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ _LATE = {"evaluate": "hrleval.api", "PeriodicEvaluator": "hrleval.training.perio
 
 bipedal.register()
 driving.register()
+meta.register()
 navigation.register()
 
 

@@ -1,5 +1,6 @@
 """Settings of the shared learners, and of the job that a method's trainer is handed."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -146,3 +147,11 @@ class Trainable(ABC):
     @abstractmethod
     def train(self, job: TrainingJob) -> Path:
         """Train an agent, and return its checkpoint in `job.folder`."""
+
+    def trusted(self) -> Any:
+        """These settings under `trust=true`, for a method that loads agents while it trains."""
+        return self
+
+    def trained(self, checkpoint: Path) -> Any:
+        """The settings that play a checkpoint which these have trained."""
+        return dataclasses.replace(self, checkpoint=checkpoint)  # type: ignore[type-var]

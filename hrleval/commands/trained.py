@@ -1,6 +1,5 @@
 """What a training sweep does with each run: evaluate its checkpoints, for the closing report."""
 
-import dataclasses
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,7 +38,7 @@ class Scoring(Settings):
         agent: Any = job.agent
         for checkpoint in self._spaced(folder) or [best]:
             asked = Evaluation(
-                agent=dataclasses.replace(agent, checkpoint=checkpoint),
+                agent=agent.trained(checkpoint),
                 env=job.env,
                 episodes=self.episodes,
                 seed=job.seed or 0,

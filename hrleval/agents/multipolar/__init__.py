@@ -1,5 +1,6 @@
 """MULTIPOLAR (Barekatain et al., 2020): frozen source policies, reweighted and corrected."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -79,6 +80,12 @@ class Multipolar(AgentSettings, Trainable):
         from hrleval.agents.multipolar.train import train
 
         return train(self, job)
+
+    def trusted(self) -> "Multipolar":
+        return replace(self, training=replace(self.training, trust=True))
+
+    def trained(self, checkpoint: Path) -> "Multipolar":
+        return Multipolar(checkpoint=checkpoint, deterministic=self.deterministic)
 
     def checkpoint_for(self, env_name: str) -> Path:
         if self.checkpoint is None:

@@ -20,8 +20,8 @@ class Actions:
             raise UserError(f"MULTIPOLAR acts in a Discrete or a bounded Box space, not in {space}")
         self._space: Any = space
         self.discrete, self.size = isinstance(space, spaces.Discrete), spaces.flatdim(space)
-        if not self.discrete:
-            low, high = self._space.low.ravel(), self._space.high.ravel()
+        if isinstance(space, spaces.Box):
+            low, high = space.low.ravel(), space.high.ravel()
             self._centre, self._half = (high + low) / 2, (high - low) / 2
 
     def encode(self, action: Array) -> Array:

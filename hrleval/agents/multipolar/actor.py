@@ -55,5 +55,12 @@ def flattened(observation: Tree) -> Array:
     return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
+def unflattened(row: Array, batch: Tree) -> dict[str, Array]:
+    """A row of `flattened(batch)` in its parts, under the keys that `leaves` gives them."""
+    parts = dict(sorted(leaves(batch)))
+    pieces = np.split(row, np.cumsum([part[0].size for part in parts.values()])[:-1])
+    return {key: own.reshape(parts[key].shape[1:]) for key, own in zip(parts, pieces, strict=True)}
+
+
 def normalised(values: Array, mean: Array | float, std: Array) -> Array:
     return np.minimum(np.maximum((values - mean) / std, -_CLIP), _CLIP).astype(np.float32)

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from scipy.special import softmax
 from torch import Tensor
 
 from hrleval import checkpoints
 from hrleval.agents.multipolar.actions import Actions
-from hrleval.agents.multipolar.actor import Actor, flattened, normalised
+from hrleval.agents.multipolar.actor import Actor, flattened, normalised, unflattened
 from hrleval.agents.multipolar.design import METHOD, Design
 from hrleval.agents.multipolar.sources import Sources
 from hrleval.errors import UserError
@@ -36,7 +35,8 @@ class MultipolarAgent(Agent):
         self._streams = None if deterministic else Streams("policy", context.num_slots)
         self._outputs = np.zeros((context.num_slots, actor.design.actions), np.float32)
         if moments:
-            self.observation_scale = spaces.unflatten(context.observation_space, moments[1])
+            blank = zeros_for(context.observation_space, 1)
+            self.observation_scale = unflattened(moments[1], blank)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         self._sources.reset(slots, episodes)

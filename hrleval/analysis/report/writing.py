@@ -7,7 +7,7 @@ import matplotlib
 
 from hrleval.analysis.canvas import STYLE, Chart, Palette
 from hrleval.analysis.report import figures, findings, heat_maps, page, printing, saving
-from hrleval.analysis.report.panels import groups, hierarchy, navigation, transfer
+from hrleval.analysis.report.panels import groups, hierarchy, navigation, rounds, transfer
 from hrleval.analysis.statistics.comparisons import Verdicts, compare
 from hrleval.analysis.statistics.robustness import curves
 from hrleval.analysis.statistics.suite import suites
@@ -28,6 +28,7 @@ EXPORTS = "report"
 
 _PANELS = {
     "By group": groups,
+    "Few-shot rounds": rounds,
     "Inside the hierarchy": hierarchy,
     "Navigation": navigation,
     "Transfer": transfer,

@@ -230,7 +230,9 @@ def _contender_names(keys: Sequence[str], entries: Sequence[Entry]) -> dict[Entr
         shared = os.path.commonprefix([run[key] for run in paths]).rfind("/") + 1  # noqa: RUF071
         for run in paths:
             run[key] = run[key][shared:]
-    names = (factors.label(run, keys) or run["method"] for run in shown)
+    names = [factors.label(run, keys) for run in shown]
+    if not all(names):  # One has no more to its name than its method, so all say theirs.
+        names = [f"{run['method']} {name}".strip() for run, name in zip(shown, names, strict=True)]
     return dict(zip(entries, names, strict=True))
 
 

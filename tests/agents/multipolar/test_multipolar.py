@@ -14,7 +14,7 @@ import hrleval
 from hrleval import checkpoints
 from hrleval.agents.multipolar import Multipolar
 from hrleval.agents.multipolar.actions import Actions
-from hrleval.agents.multipolar.actor import Actor
+from hrleval.agents.multipolar.actor import Actor, unflattened
 from hrleval.agents.multipolar.design import Design, Embedded
 from hrleval.agents.multipolar.sources import Sources, pack
 from hrleval.agents.multipolar.train.advised import Moments
@@ -197,3 +197,25 @@ def test_a_study_trains_sources_elsewhere_and_can_be_extended(cli, tmp_path):
         return {str(manifest["config"]["env"]["dynamics"]) for manifest in manifests}
 
     assert len(dynamics("source*")) == len(dynamics("instance*") - dynamics("source*")) == 2
+
+
+def test_a_training_sweep_evaluates_agents_that_have_sources(cli, tmp_path):
+    source = checkpoints.shipped("multipolar", "Acrobot-v1")
+    line = f"{TRAIN} env.id=Acrobot-v1 agent.sources=[{source}] agent.weights=learned,fixed -m"
+    scoring = "evaluation.episodes=2 evaluation.max_steps=3 evaluation.points=0"
+    code, _, error = cli(f"{line} {scoring} hydra.run.dir=runs")
+    assert code == 0, error
+    ranking = pd.read_csv(tmp_path / "runs/report/tables/ranking.csv")
+    assert set(ranking["contender"]) == {"multipolar_k1", "multipolar_k1_fixed"}
+
+
+def test_trust_lets_training_use_a_source_that_is_code(cli):
+    line = f"{TRAIN} env.id=Pendulum-v1 agent.sources=[{{_target_:tests.toys.Constant}}]"
+    assert "add trust=true" in cli(f"{line} hydra.run.dir=refused")[2]
+    assert cli(f"{line} trust=true hydra.run.dir=trained")[0] == 0
+
+
+def test_each_part_of_an_observation_gets_its_own_scale():
+    batch = {"speed": np.zeros((1, 1, 2), np.uint8), "gear": np.zeros(1, int)}
+    scale = unflattened(np.array([0.5, 1.5, 2.5]), batch)
+    assert (scale["gear"].tolist(), scale["speed"].tolist()) == (0.5, [[1.5, 2.5]])
