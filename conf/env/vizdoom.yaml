@@ -1,4 +1,4 @@
 _target_: hrleval.envs.navigation.Vizdoom
-task: room_goal  # or point_goal, my_way_home, health_gathering, basic
+task: point_goal  # or room_goal, my_way_home, health_gathering, basic
 split: val  # or train, test
 episodes_per_scene: 14

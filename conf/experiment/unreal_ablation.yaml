@@ -5,7 +5,7 @@ defaults:
 
 agent:
   training:
-    steps: 56_000
+    steps: 48_000
     reports: 4
 evaluation:
   episodes: 32

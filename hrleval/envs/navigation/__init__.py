@@ -41,8 +41,8 @@ class Maze(EnvSettings):
 class Vizdoom(EnvSettings):
     """A ViZDoom scenario (Kempka et al., 2016), or a goal to find on the map of MyWayHome."""
 
-    task: TaskName = "room_goal"
-    """`room_goal` or `point_goal`; or the scenario `my_way_home`, `health_gathering` or `basic`."""
+    task: TaskName = "point_goal"
+    """`point_goal` or `room_goal`; or the scenario `my_way_home`, `health_gathering` or `basic`."""
     split: Literal["train", "val", "test"] = "val"
     """The schedule of a goal task. No two splits share a starting point."""
     episodes_per_scene: Annotated[int, Field(gt=0, le=1000)] = 14

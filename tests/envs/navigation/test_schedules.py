@@ -52,7 +52,7 @@ def test_no_two_splits_share_a_place():
 
 
 def test_each_scene_has_its_share_spread_from_short_paths_to_long():
-    cases = Vizdoom(episodes_per_scene=7).cases()
+    cases = Vizdoom(task="room_goal", episodes_per_scene=7).cases()
     assert Counter(case.labels["scene"] for case in cases) == dict.fromkeys(ROOMS, 7)
     assert [case.labels["scene"] for case in cases[:8]] == list(ROOMS)
     for case in cases:
