@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _short_warnings() -> Iterator[None]:
     """Without the line of source that raised them."""
     usual = warnings.formatwarning
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         yield
     finally:

@@ -65,7 +65,7 @@ def test_the_protocol_is_courses_0_to_49(cli, tmp_path):
         ("env.task=hurdle", "'hurdles'"),
         ("perturbation=dynamics perturbation.scale.mass=3 perturbation.scale.mass.a=2", "each"),
         ("experiment=hsd3_protocol seed=3", "episode_seeds lists 50"),
-        ("command=train env.id=CartPole-v1", "HSD-3 needs"),
+        ("command=train env.id=CartPole-v1", "the goal space needs"),
         ("device=gpu", "not auto, cpu or cuda"),
         ("seed=1,2", "add -m"),
         ("seed=(", "cannot read 'seed=('"),
