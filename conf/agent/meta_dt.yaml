@@ -1,3 +1,4 @@
+# Meta-DT: a decision transformer that infers its task.
 _target_: hrleval.agents.meta_dt.MetaDt
 checkpoint: null
 target: training  # or a number, or privileged

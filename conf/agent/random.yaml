@@ -1,1 +1,2 @@
+# Uniform random actions, the baseline.
 _target_: hrleval.agents.random.Random

@@ -1,3 +1,4 @@
+# Flat SAC, a baseline for HSD-3.
 _target_: hrleval.agents.sac.Sac
 checkpoint: null
 deterministic: true

@@ -1,3 +1,4 @@
+# Your Stable-Baselines3, sb3-contrib or RL Zoo checkpoint.
 _target_: hrleval.agents.sb3.Sb3
 checkpoint: ???
 deterministic: true

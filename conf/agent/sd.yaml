@@ -1,3 +1,4 @@
+# HSD-3's skill under one fixed subset.
 _target_: hrleval.agents.hsd3.Sd
 checkpoint: null
 deterministic: true

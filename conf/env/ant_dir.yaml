@@ -1,3 +1,4 @@
+# An Ant that must run in an unseen direction.
 _target_: hrleval.envs.meta.AntDir
 split: test  # or train
 train_tasks: 45

@@ -1,3 +1,4 @@
+# CARLA's CoRL2017 and NoCrash suites, on a server of yours.
 _target_: hrleval.envs.driving.carla.Carla
 suite: FullTown01-v0  # A suite, an alias such as town1, a file of episodes, or a list of those.
 poses: null  # The folder that holds corl2017/ and carla100/.

@@ -1,3 +1,4 @@
+# A HalfCheetah that must run forwards or backwards.
 _target_: hrleval.envs.meta.CheetahDir
 split: test  # or train
 train_tasks: 2

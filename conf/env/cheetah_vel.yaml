@@ -1,3 +1,4 @@
+# A HalfCheetah that must hold an unseen speed.
 _target_: hrleval.envs.meta.CheetahVel
 split: test  # or train
 train_tasks: 45

@@ -1,3 +1,4 @@
+# Hoppers of unseen masses, damping and friction.
 _target_: hrleval.envs.meta.HopperParams
 split: test  # or train
 train_tasks: 45

@@ -1,3 +1,4 @@
+# Routes through a grid town with traffic.
 _target_: hrleval.envs.driving.town.Town
 suite: grid-full  # A suite, an alias such as all, a file of episodes, or a list of those.
 episodes_per_suite: null

@@ -1,3 +1,4 @@
+# Walker2ds of unseen masses, damping and friction.
 _target_: hrleval.envs.meta.WalkerParams
 split: test  # or train
 train_tasks: 45
