@@ -20,6 +20,7 @@ from hrleval.evaluation import runner
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.session import resolve
 from hrleval.evaluation.settings import Evaluation
+from hrleval.files import refuse_links, require_room
 from hrleval.protocols import AgentSettings, EnvSettings, PerturbationSettings
 from hrleval.settings import choices, chosen, describe_invalid
 
@@ -58,6 +59,9 @@ def evaluate(
     if folder is None:
         return runner.run_in_memory(evaluation, manifest, progress)
     folder = Path(folder).expanduser()
+    require_room(folder, "folder")
+    if resume:
+        refuse_links(folder)
     result = runner.run_in_folder(evaluation, manifest, folder, resume, progress)
     if live.is_model(agent):  # Kept with the run, so that it can be reproduced.
         shutil.copytree(given.checkpoint.parent, folder / given.checkpoint.parent.name)

@@ -1,24 +1,29 @@
 """Our checkpoint: one safetensors file whose metadata says how to rebuild and label the agent."""
 
 import json
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
+import pydantic
 import safetensors
 
 from hrleval.errors import UserError
-from hrleval.files import require_file, write_whole
+from hrleval.files import check_size, require_file, write_whole
+from hrleval.pickles import check_archive, reading
 from hrleval.protocols import Provenance
-from hrleval.settings import Index, Settings, settings
+from hrleval.settings import Index, Settings, describe_invalid, settings
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
+MAX_HEADER_MEGABYTES = 16
+MAX_TORCH_MEGABYTES = 2048
 PRETRAINED = Path(__file__).parent / "pretrained"
 
 _ROBOTS = {"walker": "walker", "humanoid_pc": "humanoid", "humanoid": "humanoid env.robot=humanoid"}
@@ -89,10 +94,11 @@ def read_header(path: Path, method: str | None = None) -> Header:
         raise UserError(f"checkpoint '{path}' is cut short or not safetensors: {error}") from error
     if text is None:
         raise UserError(f"checkpoint '{path}' was not written by hrleval: it has no header")
+    check_size(f"the header of '{path}'", len(text), MAX_HEADER_MEGABYTES)
     try:
         fields = json.loads(text)
         header = Header(**fields) if fields["format"] <= FORMAT_VERSION else None
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise UserError(f"checkpoint '{path}' has a damaged header") from error
     if header is None:
         raise UserError(f"checkpoint '{path}' has the newer format {fields['format']}; upgrade")
@@ -116,6 +122,7 @@ def expecting(path: Path, what: str) -> Iterator[None]:
         yield
     except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
         said = str(error).partition("\n")[0]
+        said = describe_invalid(error) if isinstance(error, pydantic.ValidationError) else said
         cause = f"it has no {said}" if isinstance(error, KeyError) else said
         raise UserError(f"checkpoint '{path}' is not {what}: {cause}") from error
 
@@ -130,6 +137,13 @@ def under(tensors: Mapping[str, "Tensor"], prefix: str) -> dict[str, "Tensor"]:
     """The tensors of one part of a state dictionary, without its dotted prefix."""
     start = f"{prefix}."
     return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+
+
+def check_torch_file(path: Path) -> None:
+    """Torch unpacks whatever an archive claims to hold."""
+    if zipfile.is_zipfile(path := require_file(path)):
+        with reading(path, "checkpoint"), zipfile.ZipFile(path) as archive:
+            check_archive(f"checkpoint '{path}'", archive.infolist(), MAX_TORCH_MEGABYTES)
 
 
 def read_torch_file(path: Path) -> dict[str, Any]:

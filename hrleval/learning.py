@@ -11,7 +11,18 @@ from pydantic import BeforeValidator
 
 from hrleval.errors import unknown
 from hrleval.protocols import EnvSettings
-from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
+from hrleval.settings import (
+    BatchSize,
+    Count,
+    Index,
+    NonNegative,
+    Positive,
+    ReplaySize,
+    Settings,
+    Share,
+    Slots,
+    settings,
+)
 
 SNAPSHOTS = "snapshots"
 
@@ -22,7 +33,7 @@ class SacSettings(Settings):
 
     steps: Count = 1_000_000
     """Environment steps, summed over the simulations."""
-    num_envs: Count = 128
+    num_envs: Slots = 128
     """Simulations stepped together."""
     warmup: Index = 10_000
     """Steps of uniform random actions before the first update."""
@@ -30,11 +41,11 @@ class SacSettings(Settings):
     """Critic updates in a round."""
     update_interval: Count = 1
     """Steps of the whole batch from one round to the next."""
-    batch_size: Count = 512
+    batch_size: BatchSize = 512
     """Transitions in an update."""
     actor_interval: Count = 2
     """The actor, temperature and targets move on every this-many-th update."""
-    replay_size: Count = 1_000_000
+    replay_size: ReplaySize = 1_000_000
     """Transitions kept."""
     n_step: Count = 3
     """Rewards summed before bootstrapping."""
@@ -62,9 +73,9 @@ class PpoSettings(Settings):
 
     steps: Count = 1_000_000
     """Steps, summed over the simulations."""
-    num_envs: Count = 128
+    num_envs: Slots = 128
     """Simulations stepped together."""
-    horizon: Count = 32
+    horizon: BatchSize = 32
     """Steps of each simulation between updates."""
     epochs: Count = 5
     """Passes over each rollout."""
@@ -141,7 +152,7 @@ class Trainable(ABC):
     def check_trainable(self, env: EnvSettings) -> None:
         """Refuse a bad pairing or a bad file, before a folder is used up."""
 
-    def refuse_code(self) -> None:  # noqa: B027
+    def refuse_code(self, env: EnvSettings) -> None:  # noqa: B027
         """Refuse files that name code to run. It is not called under `trust=true`."""
 
     @abstractmethod

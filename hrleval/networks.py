@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hrleval.errors import UserError
-from hrleval.settings import Count, Index, Settings, settings
+from hrleval.settings import Count, Index, Layers, Settings, settings
 from hrleval.trees import Array, Tree, leaves, take, tree_map
 
 M = TypeVar("M", bound=nn.Module)
@@ -50,7 +50,7 @@ class Architecture(Settings):
 
     inputs: Count
     """Size of the raw input."""
-    hidden: tuple[Count, ...]
+    hidden: Layers
     """Width of each hidden layer."""
     outputs: Count
     """Size of the linear output."""

@@ -14,19 +14,9 @@ import numpy as np
 import pydantic
 
 from hrleval.errors import UserError
-from hrleval.files import check_size, read_limited
+from hrleval.files import check_size
 from hrleval.settings import describe_invalid
 from hrleval.trees import Array
-
-__all__ = [
-    "StandIn",
-    "check_archive",
-    "check_size",
-    "load_inert",
-    "read_limited",
-    "reading",
-    "to_array",
-]
 
 
 @contextmanager

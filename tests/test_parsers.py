@@ -21,6 +21,7 @@ from hrleval.cli.checkpoint_sets import find_checkpoints
 from hrleval.envs.suites.files import read_episode_list, read_poses
 from hrleval.errors import UserError, explain
 from hrleval.evaluation.display.colours import class_colours
+from hrleval.evaluation.journal import Journal, read_rows
 from hrleval.pickles import load_inert, reading, to_array
 
 WALKER = goal_space.walker()
@@ -85,7 +86,7 @@ def test_psi_and_offset_take_a_range_to_plus_and_minus_one_and_back(low, width, 
 
 
 @seeded
-@given(texts("all", "torso", "root", "0#" * 6), st.integers(-1, 9))
+@given(texts("all", "torso", "root", "{99999999999}", "(" * 2000, "0#" * 3000), st.integers(-1, 9))
 @pytest.mark.filterwarnings("ignore")
 def test_any_subset_spec_gives_known_features_or_a_message(spec, rank):
     with suppress(UserError):
@@ -122,7 +123,18 @@ def read_pickled_array(path):
         return to_array(load_inert(path.read_bytes()))
 
 
+def resume_journal(path):
+    journal = Journal(path)
+    journal.played()
+    journal.append([{"episode": 9, "seed": 1, "return": 0.0, "length": 1, "outcome": "truncated"}])
+    journal.sort()
+    return journal.rows()
+
+
+EPISODES = b"episode,seed,return,length,outcome,success\n0,5,1.5,3,terminated,True\n1,6,,2,error,\n"
 FILES = {
+    "rows": (read_rows, EPISODES),
+    "journal": (resume_journal, EPISODES),
     "checkpoints": (
         lambda path: find_checkpoints(str(path)),
         b"path,method,train_seed,lr\nfile.csv,ppo,1,0.5\nfile.csv,sac,2,3e-4\n",

@@ -13,9 +13,12 @@ from hrleval import UserError, checkpoints
 from hrleval.agents.multipolar import Multipolar
 from hrleval.agents.multipolar.design import Embedded
 from hrleval.agents.multipolar.sources import Sources, pack
+from hrleval.analysis.report.exports import to_latex
+from hrleval.analysis.tables import Table
+from hrleval.envs.external import Gym
 from hrleval.evaluation import manifest
 from hrleval.files import write_whole
-from hrleval.protocols import AgentContext
+from hrleval.protocols import AgentContext, Provenance
 from hrleval.trust import refuse_foreign_code
 from hrleval.trust.secrets import without_secrets
 
@@ -178,3 +181,44 @@ def test_only_secrets_are_hidden_and_different_ones_stay_apart(tmp_path):
     assert without_secrets(one) == one
     hrleval.evaluate("random", "CartPole-v1", episodes=1, labels={"token": SECRET}, folder=tmp_path)
     assert SECRET not in (tmp_path / "manifest.json").read_text()
+
+
+def test_a_checkpoint_chooses_no_file_for_its_environment():
+    trained = Provenance(env_id="Hopper-v5", env_kwargs={"xml_file": "./planted.xml"})
+    with pytest.raises(UserError, match=r"say env\.id=Hopper-v5 env\.kwargs\.xml_file=\./planted"):
+        Gym().for_agent(trained)
+
+
+def test_a_report_and_a_resume_from_python_follow_no_link_out_of_a_run(cli, run, tmp_path):
+    (tmp_path / "home").mkdir()
+    (run / "report").symlink_to(tmp_path / "home")
+    assert "report' is a link that leads out" in cli("command=report runs=run")[2]
+    with pytest.raises(UserError, match="is a link"):
+        hrleval.evaluate("random", "CartPole-v1", episodes=2, folder=run, resume=True)
+    assert not list((tmp_path / "home").iterdir())
+
+
+def test_a_name_cannot_end_the_comment_of_a_latex_table():
+    table = Table(title="a\n\\input{x}", rows=[{"n": 1}])
+    assert to_latex(table).startswith("% a \\input{x}.")
+
+
+class Expiring(Licensed):
+    def step(self, action):
+        raise ValueError(f"{SECRET} has expired")
+
+
+def test_an_error_row_repeats_no_secret():
+    env = Gym(make=Expiring, kwargs={"token": SECRET}, workers=0)
+    [cause] = hrleval.evaluate("random", env, episodes=1, retries=0).episodes["error"]
+    assert "> has expired" in cause
+
+
+def test_training_over_a_source_that_is_code_takes_the_usual_trust(cli):
+    Path("my_source.py").write_text("def act(observation): return observation[:, 2] > 0")
+    source = "{_target_:hrleval.agents.external.External,policy:{_target_:my_source.act}}"
+    recipe = "{ppo:{steps:16,horizon:1,minibatches:1},reports:1,validation_episodes:1}"
+    line = "command=train agent=multipolar env.id=CartPole-v1 logger=none threads=1"
+    line += f" agent.sources=[{source}] agent.training={recipe}"
+    assert "add trust=true" in cli(line)[2]
+    assert cli(f"{line} trust=true")[0] == 0

@@ -8,6 +8,7 @@ from typing import ClassVar
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import Command, Launch
 from hrleval.errors import UserError
+from hrleval.files import require_room
 from hrleval.settings import settings
 
 
@@ -32,6 +33,7 @@ class Report(Command):
         roots = [root for source in sources if source not in addresses for root in _folders(source)]
         fresh = Path("outputs") / f"report_{datetime.now():%Y-%m-%d_%H-%M-%S}"
         output = (self.output or (fresh if addresses or len(roots) > 1 else roots[0])).expanduser()
+        require_room(output, "output")
         roots += [run for address in addresses for run in download(address, output / "runs")]
 
         from hrleval.analysis.report.writing import write_report

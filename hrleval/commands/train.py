@@ -105,7 +105,7 @@ class Train(Command):
         if not isinstance(self.agent, Trainable):
             raise UserError(f"agent={launch.choices['agent']} cannot be trained")
         if not self.trust:
-            self.agent.refuse_code()
+            self.agent.refuse_code(self.env)
         self.agent.check_trainable(self.env)
 
     def _train(self, folder: Path, manifest: Manifest, resume: bool, keep_all: bool) -> Path:

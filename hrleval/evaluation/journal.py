@@ -13,6 +13,7 @@ from hrleval.errors import UserError
 from hrleval.evaluation.observers import COLUMNS, Row
 from hrleval.evaluation.summary import with_failures
 from hrleval.files import as_cell, write_whole
+from hrleval.pickles import reading
 
 
 class Journal:
@@ -20,7 +21,7 @@ class Journal:
 
     def __init__(self, path: Path, text_columns: Sequence[str] = ()) -> None:
         self._path, self._text_columns = path, text_columns
-        text = _whole_lines(path)
+        text = _checked(path)
         self._columns = next(csv.reader(io.StringIO(text)), list(COLUMNS))
         write_whole(path, text or _lines([self._columns]))
 
@@ -84,14 +85,14 @@ class MemoryJournal:
 
 def read_rows(path: Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
     """A journal's rows in episode order, also while it is being written or after a kill."""
-    text = _whole_lines(path) or _lines([COLUMNS])
     try:
+        text = _whole_lines(path) or _lines([COLUMNS])
         kinds = dict.fromkeys(text_columns, str)
         rows = pd.read_csv(io.StringIO(text), dtype=kinds, keep_default_na=False, na_values=[""])
         for name in rows.columns.intersection(list(text_columns)):  # Undoes `as_cell`.
             rows[name] = rows[name].str.replace(r"^'(?=[-=+@])", "", regex=True)
         return _in_order(rows)
-    except (ValueError, KeyError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise UserError(f"'{path}' is not a table of episodes: {error}") from error
 
 
@@ -119,6 +120,20 @@ def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
     if not rows["episode"].is_monotonic_increasing:
         rows = rows.sort_values("episode", ignore_index=True)
     return with_failures(rows)
+
+
+def _checked(path: Path) -> str:
+    """What a journal holds so far, if rows can be added to that."""
+    with reading(path, "table of episodes"):
+        if text := _whole_lines(path):
+            header, *rows = csv.reader(io.StringIO(text))
+            if header[: len(COLUMNS)] != list(COLUMNS):
+                raise ValueError(f"its columns do not start with {','.join(COLUMNS)}")
+            for line, cells in enumerate(rows, start=2):
+                if len(cells) != len(header) or int(cells[0]) < 0:
+                    raise ValueError(f"line {line} is not an episode's row; remove it")
+            read_rows(path)
+    return text
 
 
 def _whole_lines(path: Path) -> str:

@@ -26,6 +26,7 @@ from hrleval.learning import Trainable
 from hrleval.progress import progress_bar
 from hrleval.protocols import Case, Provenance
 from hrleval.settings import to_config
+from hrleval.trust.secrets import without_secrets
 
 
 def describe(
@@ -133,7 +134,7 @@ def _play(
             missing = (episode for episode in wanted if episode.index not in played)
             began = time.perf_counter()
             with closing(lanes.rows(missing, observers)) as finishing:
-                steps += _keep(finishing, journal, bar.update)
+                steps += _keep(finishing, journal, bar.update, evaluation)
             seconds += time.perf_counter() - began
     table = journal.rows()
     summary = summarise_run(table, planned, Labels.of(evaluation.env), seconds, steps / seconds)
@@ -147,10 +148,14 @@ def _keep(
     finishing: Iterator[list[Row]],
     journal: Journal | MemoryJournal,
     advance: Callable[[int], object],
+    evaluation: Evaluation,
 ) -> int:
     """Append rows as they finish, and return the steps of those that were scored."""
     steps = 0
     for rows in finishing:
+        for row in (row for row in rows if row["outcome"] == "error"):
+            parts = to_config([evaluation.agent, evaluation.env])
+            row["error"] = without_secrets(row["error"], parts)
         if rows:
             journal.append(rows)
             steps += sum(row["length"] for row in rows if row["outcome"] != "error")

@@ -22,7 +22,7 @@ from hrleval.protocols import (
 )
 from hrleval.protocols.envs import Physics
 from hrleval.protocols.families import ROUND
-from hrleval.settings import Count, Index, Positive, Settings, Target, settings
+from hrleval.settings import Count, Index, Positive, Settings, Slots, Target, settings
 
 LABELS = ("method", "train_seed", "train_step")
 NOT_EVALUATED = (
@@ -42,7 +42,6 @@ NOT_EVALUATED = (
 USUAL_EPISODES = 50
 MJX_SLOTS = 4096
 MAX_EPISODES = 100_000_000
-MAX_SLOTS = 65_536
 MAX_THREADS = 1024
 MAX_VIDEOS = 1000
 
@@ -124,7 +123,7 @@ class Evaluation(Settings):
     name: str | None = None
     """A name for this run."""
 
-    num_envs: Annotated[int, Field(gt=0, le=MAX_SLOTS)] | Literal["auto"] = "auto"
+    num_envs: Slots | Literal["auto"] = "auto"
     """Episodes played at once. It changes the speed, not the episodes."""
     threads: Threads = "auto"
     """Cores for the simulators; `auto` is all that this process may use."""

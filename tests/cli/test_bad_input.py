@@ -41,6 +41,15 @@ MISTAKES = {
     "-cd mine agent=bare": "needs a _target_",
 }
 PAST_LIMITS = {
+    "agent=hsd3 agent.checkpoint=bomb.zip": "packed in an unusual way",
+    f"{TRAIN} agent=hsd3 agent.training.skill.sac.num_envs={10**9}": "65536",
+    f"{TRAIN} agent=sd agent.training.high_level.ppo.horizon={10**9}": "1000000",
+    f"{TRAIN} agent=hsd_bandit agent.training.high_level.hidden={[1] * 65}".replace(
+        ", ", ","
+    ): "64",
+    f"{TRAIN} agent=sac agent.training.sac.replay_size={10**12}": "100000000",
+    f"{TRAIN} agent=meta_dt agent.training.transformer.width={10**9}": "16384",
+    f"{TRAIN} agent=unreal agent.training.hidden={10**9}": "4096",
     f"max_steps={2**63}": "less than 9223372036854775808",
     "episodes=100000001": "100000000",
     "num_envs=65537": "65536",
@@ -149,6 +158,16 @@ def test_a_header_that_claims_huge_layers_allocates_nothing(refused, files, tmp_
     changed = samples.replaced(shape, place, huge)
     samples.with_header(files[agent], tmp_path / "model.safetensors", architecture=changed)
     assert "checkpoint 'model" in refused(f"agent.checkpoint=model.safetensors {PLAYS_ON[agent]}")
+
+
+@pytest.mark.parametrize(("layers", "message"), [(10**5, "at most 64"), (10**7, "limit is 16 MB")])
+def test_a_header_that_claims_countless_layers_builds_none(
+    refused, files, tmp_path, layers, message
+):
+    shape = samples.header_of(files["sac"])["architecture"]
+    shape["network"]["hidden"] = [1] * layers
+    samples.with_header(files["sac"], tmp_path / "model.safetensors", architecture=shape)
+    assert message in refused(f"agent=sac agent.checkpoint=model.safetensors {PLAYS_ON['sac']}")
 
 
 def numbers_of(config):

@@ -106,7 +106,7 @@ class Hsd3(AgentSettings, Trainable):
         skill = loading.for_method(self, loading.load_skill(self, path, observation_space))
         return loading.spaces_of(skill.wiring, observation_space)
 
-    def refuse_code(self) -> None:
+    def refuse_code(self, env: EnvSettings) -> None:
         from hrleval.agents.hsd3.loading import refuse_code
 
         refuse_code(self)

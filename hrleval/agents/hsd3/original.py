@@ -40,6 +40,7 @@ def read_sidecar(path: Path) -> Sidecar:
 
 def read_networks(path: Path, method: str | None = None) -> dict[str, Network]:
     """The acting networks of `method`'s `checkpoint.pt`, or the skill of a skill file."""
+    checkpoints.check_torch_file(path)
     with torch.serialization.safe_globals(_stand_ins(path)):
         content = checkpoints.read_torch_file(path)
     with checkpoints.expecting(path, "an agent or skill of the HSD-3 code"):

@@ -6,11 +6,22 @@ from pydantic import Field
 
 from hrleval.errors import UserError
 from hrleval.learning import PpoSettings, SacSettings
-from hrleval.settings import Count, NonNegative, Positive, Settings, Share, settings
+from hrleval.settings import (
+    BatchSize,
+    Count,
+    Layers,
+    NonNegative,
+    Positive,
+    ReplaySize,
+    Settings,
+    Share,
+    Slots,
+    settings,
+)
 
 NetworkKind = Literal["scaled", "d2rl"]
 """Plain layers on chosen, scaled inputs; or the original's, which all read the whole raw input."""
-Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
+Widths = Annotated[Layers, Field(min_length=1)]
 
 
 @settings
@@ -37,10 +48,10 @@ class HighLevelPpo(PpoSettings):
 class HighLevelSac(SacSettings):
     """SAC summed over subsets, with defaults for a processor. A step is the robot's."""
 
-    num_envs: Count = 64
+    num_envs: Slots = 64
     updates: Count = 2
-    batch_size: Count = 128
-    replay_size: Count = 300_000
+    batch_size: BatchSize = 128
+    replay_size: ReplaySize = 300_000
     discount: Share = 0.99
     learning_rate: Positive = 1e-3
     initial_temperature: Positive = 0.02

@@ -15,6 +15,7 @@ from hrleval.errors import UserError
 
 MAX_SUBSETS = 10_000
 
+_MAX_GROUPS = 256
 _NUMERIC = re.compile(r"[0-9#+\-\s]+")
 _TORSO = r"root|torso:|:"
 
@@ -22,7 +23,7 @@ _TORSO = r"root|torso:|:"
 def feature_ids(subset: str) -> list[int]:
     """The features that a subset or a `#`-separated list names, each once, ascending."""
     parts = [part.strip() for part in re.split(r"[,#+\-]", subset)]
-    if not all(part.isdecimal() for part in parts):
+    if not all(part.isdecimal() and len(part) < 10 for part in parts):
         raise UserError(f"'{subset}' is not a list of feature ids, such as 0#3+4")
     return sorted({int(part) for part in parts})
 
@@ -36,6 +37,10 @@ def parse(spec: str, space: GoalSpace, rank_min: int = 1, rank_max: int = 99) ->
     groups = ["+".join(map(str, group)) for group in _groups(spec, space) if _usable(group, space)]
     if len(groups) < max(rank_min, 1):
         raise UserError(f"'{spec}' gives {len(groups)} groups, fewer than rank {max(rank_min, 1)}")
+    if len(groups) > _MAX_GROUPS:
+        raise UserError(
+            f"the subsets are made of {len(groups):,} groups; the limit is {_MAX_GROUPS}"
+        )
     if min(rank_min, rank_max) <= 0:
         return groups
     ranks = range(rank_min, min(rank_max, len(groups)) + 1)
@@ -79,7 +84,7 @@ def _groups(spec: str, space: GoalSpace) -> list[list[int]]:
         return [feature_ids(group) for group in spec.split("#")]
     try:
         pattern = re.compile({"all": "", "torso": _TORSO}.get(spec, spec))
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise UserError(f"'{spec}' is neither feature ids nor a valid pattern: {error}") from error
     return [[i] for i, feature in enumerate(space.features) if pattern.match(feature.name)]
 

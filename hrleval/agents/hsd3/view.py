@@ -14,7 +14,7 @@ from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.agents.vectors import Translated, action_scaler, flat_parts, part_sizes, unbounded
 from hrleval.errors import UserError
 from hrleval.protocols import AgentContext, EnvBatch
-from hrleval.settings import allow_local_imports, locate
+from hrleval.settings import locate
 from hrleval.trees import Array, Tree
 
 
@@ -61,7 +61,6 @@ class View:
 
     @cached_property
     def _functions(self) -> dict[str, Callable[[Tree], Array]]:
-        allow_local_imports()
         return {f.name: locate(f.function) for f in self._space.features if f.function}
 
     def _computed(self, feature: Feature, observation: Tree, rows: int) -> Array:

@@ -6,7 +6,20 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hrleval.learning import SacSettings
-from hrleval.settings import Count, Index, NonNegative, Positive, Settings, Share, settings
+from hrleval.settings import (
+    BatchSize,
+    Count,
+    Index,
+    Layers,
+    NonNegative,
+    Positive,
+    ReplaySize,
+    Settings,
+    Share,
+    Slots,
+    Width,
+    settings,
+)
 
 Horizon = Annotated[int, Field(gt=0, le=256)]
 Depth = Annotated[int, Field(gt=0, le=64)]
@@ -17,10 +30,10 @@ class CollectorSac(SacSettings):
     """SAC, with the collector's defaults."""
 
     steps: Count = 256_000
-    num_envs: Count = 64
+    num_envs: Slots = 64
     updates: Count = 4
-    batch_size: Count = 256
-    replay_size: Count = 200_000
+    batch_size: BatchSize = 256
+    replay_size: ReplaySize = 200_000
     discount: Share = 0.96
     learning_rate: Positive = 1.5e-3
     final_learning_rate: Share = 0.3
@@ -55,7 +68,7 @@ class DataRecipe(Settings):
 
     A clone of agents that knew the task has no reason to look for it, and may never set off.
     """
-    hidden: tuple[Count, ...] = (128, 128)
+    hidden: Layers = (128, 128)
     """Layer widths of a collector and of its critics."""
     sac: CollectorSac = CollectorSac()
     """The learner; its steps are those of each collector."""
@@ -67,7 +80,7 @@ class Fitting(Settings):
 
     updates: Count = 3_000
     """Gradient steps."""
-    batch_size: Count = 256
+    batch_size: BatchSize = 256
     """Samples in each."""
     learning_rate: Positive = 3e-3
     """At its peak."""
@@ -94,11 +107,11 @@ class WorldRecipe(Fitting):
 
     The very next step, which is all that the original asks for, can be guessed without the task.
     """
-    embedding: Count = 32
+    embedding: Width = 32
     """Width of an embedded state, action or reward."""
-    hidden: Count = 64
+    hidden: Width = 64
     """Width of the GRU and of the decoder."""
-    context: Count = 16
+    context: Width = 16
     """Size of the task vector."""
 
 
@@ -107,18 +120,18 @@ class TransformerRecipe(Fitting):
     """The decision transformer, which imitates the data."""
 
     updates: Count = 3_500
-    batch_size: Count = 48
+    batch_size: BatchSize = 48
     learning_rate: Positive = 2e-3
     weight_decay: NonNegative = 1e-4
     max_gradient_norm: Positive = 0.25
 
     window: Count = 6
     """The steps that it attends to."""
-    width: Count = 64
+    width: Width = 64
     """Of a token."""
     blocks: Depth = 2
     """Its depth."""
-    embedding: Count = 32
+    embedding: Width = 32
     """Width of an embedded state, before the task vector is joined to it."""
     dropout: Share = 0.0
     """On the tokens, the attention weights and the residual branches."""

@@ -71,6 +71,11 @@ class Multipolar(AgentSettings, Trainable):
 
         return load_agent(self.checkpoint_for(context.env_name), context, self.deterministic)
 
+    def refuse_code(self, env: EnvSettings) -> None:
+        from hrleval.agents.multipolar.train import check
+
+        check(self, env, trust=False)
+
     def check_trainable(self, env: EnvSettings) -> None:
         from hrleval.agents.multipolar.train import check
 

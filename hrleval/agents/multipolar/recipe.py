@@ -71,5 +71,3 @@ class Recipe(Settings):
     """How often training logs its curves and saves a checkpoint."""
     validation_episodes: Index = 32
     """The best checkpoint is chosen on this many episodes kept for that; with 0, the last is."""
-    trust: bool = False
-    """Allow sources that can run code when they are loaded."""

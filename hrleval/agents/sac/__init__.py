@@ -9,7 +9,7 @@ from hrleval.agents.hsd3.recipe import NetworkKind, Widths
 from hrleval.files import require_file
 from hrleval.learning import SacSettings, Trainable, TrainingJob, with_presets
 from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
-from hrleval.settings import Count, Settings, Share, settings
+from hrleval.settings import BatchSize, Count, ReplaySize, Settings, Share, Slots, settings
 
 METHOD = "sac"
 
@@ -25,9 +25,9 @@ _PRESETS = {
 class FlatSac(SacSettings):
     """SAC, with the defaults for a whole task."""
 
-    num_envs: Count = 64
-    batch_size: Count = 256
-    replay_size: Count = 500_000
+    num_envs: Slots = 64
+    batch_size: BatchSize = 256
+    replay_size: ReplaySize = 500_000
     discount: Share = 0.99
 
 

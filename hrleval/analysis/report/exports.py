@@ -71,7 +71,7 @@ def to_latex(table: Table) -> str:
     ]
     heading, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
     lines = [
-        f"% {table.title}. {table.note}".rstrip(),
+        cell_text(f"% {table.title}. {table.note}").rstrip(),
         rf"\begin{{tabular}}{{{alignment}}}",
         *(r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",

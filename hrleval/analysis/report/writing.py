@@ -21,7 +21,7 @@ from hrleval.analysis.tables import Table, counted, shortfall
 from hrleval.analysis.terminal import print_results
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
-from hrleval.files import write_whole
+from hrleval.files import refuse_links, write_whole
 
 PAGE = "report.html"
 EXPORTS = "report"
@@ -46,6 +46,7 @@ def write_report(
 
     Returns the runs that it read from the folders.
     """
+    refuse_links(output, EXPORTS)
     loaded, notes = load_runs(folders)
     imported, skipped = load_result_files(files)
     printing.print_notes(notes := notes + skipped)

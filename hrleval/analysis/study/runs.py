@@ -17,6 +17,7 @@ from hrleval.evaluation.summary import Labels, summarise
 from hrleval.progress import progress_bar
 
 _LIST_KEYS = ("seed", "episode_seeds")
+_MOST_NAMED = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +85,7 @@ def _load(folder: Path) -> Result:
     result = Result.load(folder)
     if not pd.api.types.is_integer_dtype(result.episodes["seed"]) and len(result.episodes):
         raise UserError(f"the seed column of {EPISODES} should hold whole numbers")
-    summary = result.summary | _summary(result.episodes, result.summary["planned"], [result])
+    summary = result.summary | _summary(result.episodes, int(result.summary["planned"]), [result])
     return dataclasses.replace(result, summary=summary)
 
 
@@ -145,5 +146,7 @@ def join_shards(results: Sequence[Result]) -> tuple[list[Result], list[str]]:
 def _missing_shards(parts: Sequence[Result]) -> list[str]:
     found = {part.manifest.config["shard"] for part in parts}
     total = int(min(found).rpartition("/")[2])
-    lacking = [name for i in range(total) if (name := f"{i + 1}/{total}") not in found]
+    named = range(min(total, len(found) + _MOST_NAMED))
+    lacking = [name for i in named if (name := f"{i + 1}/{total}") not in found]
+    lacking += ["..."] * (len(named) < total)
     return [f"Missing shards of '{parts[0].folder}': {', '.join(lacking)}."] if lacking else []

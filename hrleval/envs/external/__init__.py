@@ -18,6 +18,7 @@ from hrleval.envs.suites import SuiteSettings
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
 from hrleval.settings import describe_invalid, from_config, settings
+from hrleval.trust import reaching_outside
 
 if TYPE_CHECKING:
     from hrleval.envs.external.probe import Profile
@@ -209,6 +210,11 @@ def _trained_on(provenance: Provenance) -> str:
         raise UserError(
             f"the checkpoint's environment imports a module; if you trust it, say "
             f"env.id={provenance.env_id}"
+        )
+    for setting in reaching_outside({"kwargs": provenance.env_kwargs}):
+        raise UserError(
+            f"the checkpoint's environment names code, a file or a server; if you trust it, say "
+            f"env.id={provenance.env_id} env.{setting}"
         )
     return provenance.env_id
 

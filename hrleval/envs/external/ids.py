@@ -78,7 +78,10 @@ def find_spec(env_id: str) -> EnvSpec:
         _register_atari(name)
     if name not in gymnasium.registry:
         raise unknown("environment", name, gymnasium.registry.keys() - RETIRED.keys())
-    return gymnasium.registry[name]
+    spec = gymnasium.registry[name]
+    if ".box2d." in str(spec.entry_point) and not importlib.util.find_spec("Box2D"):
+        raise missing_extra(name, "box2d")
+    return spec
 
 
 def import_from_here(module: str) -> None:

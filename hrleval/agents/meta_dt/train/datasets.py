@@ -14,7 +14,7 @@ from hrleval.agents.meta_dt.model import Targets
 from hrleval.agents.meta_dt.train import original
 from hrleval.agents.meta_dt.train.collector import DETOUR
 from hrleval.errors import UserError
-from hrleval.pickles import check_size, reading
+from hrleval.pickles import check_archive, reading
 from hrleval.protocols.families import TASK, TaskFamily
 from hrleval.trees import Array
 
@@ -107,8 +107,7 @@ def _listed(table: Path) -> list[tuple[int, str, int]]:
 
 def _trajectory(path: Path, sizes: Sizes) -> Experience:
     with reading(path, "trajectory"), zipfile.ZipFile(path) as archive:
-        unpacked = sum(entry.file_size for entry in archive.infolist())
-        check_size(f"trajectory '{path}'", unpacked, MAX_EPISODE_MEGABYTES)
+        check_archive(f"trajectory '{path}'", archive.infolist(), MAX_EPISODE_MEGABYTES)
         arrays = {key: np.load(archive.open(f"{key}.npy")) for key in original.KEYS}
         return _checked(arrays, sizes, path)
 

@@ -10,9 +10,9 @@ from hrleval import checkpoints
 from hrleval.agents.meta_dt.layers import Scaler
 from hrleval.agents.meta_dt.world import WorldModel, WorldShape
 from hrleval.errors import UserError
-from hrleval.files import read_json
+from hrleval.files import read_json, read_limited
 from hrleval.networks import with_weights
-from hrleval.pickles import load_inert, read_limited, reading, to_array
+from hrleval.pickles import load_inert, reading, to_array
 from hrleval.trees import Array
 
 KEYS = ("observations", "actions", "rewards", "next_observations")
@@ -64,6 +64,7 @@ def read_goals(folder: Path) -> dict[int, list[float]]:
 
 def read_world_model(path: Path, horizon: int) -> WorldModel:
     """Its inputs are raw, so its scalers change nothing."""
+    checkpoints.check_torch_file(path)
     saved = checkpoints.read_torch_file(path)
     kinds = [kind for kind in ("reward", "state") if f"{kind}_decoder" in saved]
     if "context_encoder" not in saved or not kinds:

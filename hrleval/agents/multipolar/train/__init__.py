@@ -29,8 +29,11 @@ from hrleval.trees import zeros_for
 from hrleval.trust.secrets import without_secrets
 
 
-def check(settings: Multipolar, env: EnvSettings) -> tuple[Design, Packed]:
-    """What will be trained, once every source has been seen to fit the environment."""
+def check(settings: Multipolar, env: EnvSettings, trust: bool = True) -> tuple[Design, Packed]:
+    """What will be trained, once every source has been seen to fit the environment.
+
+    Sources are trusted once `refuse_code` has passed them, or the user has.
+    """
     if settings.checkpoint is not None:
         raise UserError(
             "training starts afresh; to build on a checkpoint, list it in agent.sources"
@@ -39,7 +42,7 @@ def check(settings: Multipolar, env: EnvSettings) -> tuple[Design, Packed]:
         raise UserError("the ablations need sources; give agent.sources=[FILE,...]")
     packed = pack(settings.sources, env.name)
     with closing(env.build(EnvContext(1, threads=1))) as world:
-        Sources(packed, _context(settings, env, world, "cpu"))
+        Sources(packed, _context(env, world, "cpu", trust))
         return _design(settings, env, world, packed), packed
 
 
@@ -48,11 +51,11 @@ def train(settings: Multipolar, job: TrainingJob) -> Path:
     stage = recipe.ppo if design.algorithm == "ppo" else recipe.sac
     path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
     with closing(job.env.build(EnvContext(stage.num_envs, job.threads))) as world:
-        sources = Sources(packed, _context(settings, job.env, world, job.device))
+        sources = Sources(packed, _context(job.env, world, job.device, trust=True))
         env = Advised(world, sources, design, stage.discount)
         actor, pupil = _learner(settings, design, env, job)
         count = recipe.validation_episodes
-        best = BestCheckpoint(Multipolar(), job, path, episodes=count, trust=recipe.trust)
+        best = BestCheckpoint(Multipolar(), job, path, episodes=count, trust=True)
         keep = {"best": best.evaluator, "seen": env.observations.sums, "paid": env.returns.sums}
         for step, figures in learner.train(
             pupil, env, job, METHOD, steps=stage.steps, reports=recipe.reports, keep=keep
@@ -65,9 +68,8 @@ def train(settings: Multipolar, job: TrainingJob) -> Path:
     return path
 
 
-def _context(settings: Multipolar, env: EnvSettings, world: EnvBatch, device: str) -> AgentContext:
+def _context(env: EnvSettings, world: EnvBatch, device: str, trust: bool) -> AgentContext:
     spaces = world.observation_space, world.action_space
-    trust = settings.training.trust
     return AgentContext(env.name, *spaces, world.num_slots, world.max_steps, device, trust)
 
 
