@@ -1,11 +1,13 @@
 """Our checkpoint: one safetensors file whose metadata says how to rebuild and label the agent."""
 
 import json
+import re
 import zipfile
+from abc import ABC
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import gymnasium
 import pydantic
@@ -14,7 +16,7 @@ import safetensors
 from hrleval.errors import UserError
 from hrleval.files import check_size, require_file, write_whole
 from hrleval.pickles import check_archive, reading
-from hrleval.protocols import Provenance
+from hrleval.protocols import AgentSettings, Provenance
 from hrleval.settings import Index, Settings, describe_invalid, settings
 
 if TYPE_CHECKING:
@@ -48,6 +50,24 @@ class Header(Settings):
     """The settings that it was trained with."""
 
 
+@settings
+class Checkpointed(AgentSettings, ABC):
+    """The settings of a method that plays one of these files."""
+
+    method: ClassVar[str]
+
+    checkpoint: Path | None = None
+    """By default the one shipped for the environment."""
+
+    def checkpoint_for(self, env_name: str) -> Path:
+        if self.checkpoint is None:
+            return shipped(self.method, env_name)
+        return require_file(self.checkpoint)
+
+    def provenance(self, env_name: str) -> Provenance:
+        return provenance(self.method, {"checkpoint": self.checkpoint_for(env_name)})
+
+
 def shipped(method: str, env_name: str, *shortcuts: str) -> Path:
     """The checkpoint that comes with the package for this method and environment.
 
@@ -65,10 +85,12 @@ def shipped(method: str, env_name: str, *shortcuts: str) -> Path:
 
 def _choice_of(env_name: str) -> str:
     """The overrides that choose the environment of this name."""
-    own = gymnasium.registry.get(f"hrleval/{env_name}-v0")
-    if own and own.kwargs.get("robot") in _ROBOTS:
-        return f"env={_ROBOTS[own.kwargs['robot']]} env.task={own.kwargs['task']}"
-    return f"env=gym env.id={env_name}" if env_name in gymnasium.registry else "env=..."
+    if (own := gymnasium.registry.get(f"hrleval/{env_name}-v0")) is None:
+        return f"env=gym env.id={env_name}" if env_name in gymnasium.registry else "env=..."
+    # But for the robots, a choice is named after its settings class: `AntDir` is `ant_dir`.
+    words = re.findall("[A-Z][a-z]*", own.kwargs["_target_"])
+    choice = _ROBOTS.get(own.kwargs.get("robot", ""), "_".join(words).lower())
+    return f"env={choice}" + (f" env.task={own.kwargs['task']}" if "task" in own.kwargs else "")
 
 
 def save(path: Path, header: Header, tensors: Mapping[str, "Tensor"]) -> None:

@@ -5,22 +5,20 @@ from typing import Literal
 
 from hrleval import checkpoints
 from hrleval.agents.meta_dt.recipe import Recipe
-from hrleval.files import require_file
 from hrleval.learning import Trainable, TrainingJob
-from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
+from hrleval.protocols import Agent, AgentContext, EnvSettings, Provenance
 from hrleval.settings import Count, settings
 
 METHOD = "meta_dt"
 
 
 @settings
-class MetaDt(AgentSettings, Trainable):
+class MetaDt(checkpoints.Checkpointed, Trainable):
     """Zero-shot, or few-shot where the environment has `rounds`. No weight changes in a test."""
 
+    method = METHOD
     batch_independent = True
 
-    checkpoint: Path | None = None
-    """By default the one shipped for the environment."""
     target: float | Literal["training", "privileged"] = "training"
     """The return to aim for. `training` is the mean over the training tasks of their best episode.
 
@@ -63,8 +61,3 @@ class MetaDt(AgentSettings, Trainable):
         from hrleval.agents.meta_dt.train import train
 
         return train(self, job)
-
-    def checkpoint_for(self, env_name: str) -> Path:
-        if self.checkpoint is None:
-            return checkpoints.shipped(METHOD, env_name)
-        return require_file(self.checkpoint)

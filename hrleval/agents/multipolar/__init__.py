@@ -29,13 +29,12 @@ Source = Annotated[InstanceOf[AgentSettings], Target, BeforeValidator(_from_path
 
 
 @settings
-class Multipolar(AgentSettings, Trainable):
-    """A checkpoint holds its sources, so all but the first two settings are for training."""
+class Multipolar(checkpoints.Checkpointed, Trainable):
+    """A checkpoint holds its sources, so the settings after `deterministic` are for training."""
 
+    method = METHOD
     batch_independent = False  # A source may be a user's own model.
 
-    checkpoint: Path | None = None
-    """By default the one shipped for the environment."""
     deterministic: bool = True
     """Take the likeliest action, or sample. The sources never sample."""
     sources: Annotated[tuple[Source, ...], Field(max_length=MAX_SOURCES)] = ()
@@ -91,8 +90,3 @@ class Multipolar(AgentSettings, Trainable):
 
     def trained(self, checkpoint: Path) -> "Multipolar":
         return Multipolar(checkpoint=checkpoint, deterministic=self.deterministic)
-
-    def checkpoint_for(self, env_name: str) -> Path:
-        if self.checkpoint is None:
-            return checkpoints.shipped(METHOD, env_name)
-        return require_file(self.checkpoint)

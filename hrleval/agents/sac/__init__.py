@@ -6,9 +6,8 @@ from typing import Annotated
 from hrleval import checkpoints
 from hrleval.agents.hsd3.presets import HUMANOID_SAC, WALKER_SAC
 from hrleval.agents.hsd3.recipe import NetworkKind, Widths
-from hrleval.files import require_file
 from hrleval.learning import SacSettings, Trainable, TrainingJob, with_presets
-from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
+from hrleval.protocols import Agent, AgentContext, EnvSettings
 from hrleval.settings import BatchSize, Count, ReplaySize, Settings, Share, Slots, settings
 
 METHOD = "sac"
@@ -48,9 +47,10 @@ class SacRecipe(Settings):
 
 
 @settings
-class Sac(AgentSettings, Trainable):
+class Sac(checkpoints.Checkpointed, Trainable):
     """One network from observations to motor actions."""
 
+    method = METHOD
     batch_independent = True
 
     checkpoint: Path | None = None
@@ -59,9 +59,6 @@ class Sac(AgentSettings, Trainable):
     """Take the mean action, or sample."""
     training: Annotated[SacRecipe, with_presets(_PRESETS)] = SacRecipe()
     """How `command=train` trains it; `training.preset` is `quick`, `paper` or `paper_humanoid`."""
-
-    def provenance(self, env_name: str) -> Provenance:
-        return checkpoints.provenance(METHOD, {"checkpoint": self.checkpoint_for(env_name)})
 
     def build(self, context: AgentContext) -> Agent:
         from hrleval.agents.sac.agent import Policy, SacAgent
@@ -78,8 +75,3 @@ class Sac(AgentSettings, Trainable):
         from hrleval.agents.sac.train.flat import train
 
         return train(self.training, job)
-
-    def checkpoint_for(self, env_name: str) -> Path:
-        if self.checkpoint is None:
-            return checkpoints.shipped(METHOD, env_name)
-        return require_file(self.checkpoint)

@@ -5,22 +5,20 @@ from pathlib import Path
 from hrleval import checkpoints
 from hrleval.agents.unreal.recipe import Recipe
 from hrleval.errors import UserError
-from hrleval.files import require_file
 from hrleval.learning import Trainable, TrainingJob
-from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
+from hrleval.protocols import Agent, AgentContext, EnvSettings, Provenance
 from hrleval.settings import settings
 
 METHOD = "unreal"
 
 
 @settings
-class Unreal(AgentSettings, Trainable):
+class Unreal(checkpoints.Checkpointed, Trainable):
     """A checkpoint holds its own design; `training` says what `command=train` makes."""
 
+    method = METHOD
     batch_independent = True
 
-    checkpoint: Path | None = None
-    """By default the one shipped for the environment."""
     deterministic: bool = False
     """Take the likeliest action, where the original samples."""
     untrained: bool = False
@@ -35,9 +33,7 @@ class Unreal(AgentSettings, Trainable):
     def provenance(self, env_name: str) -> Provenance:
         if self.untrained:
             return Provenance(f"{METHOD} (untrained)", train_step=0)
-        checkpoint = self.checkpoint_for(env_name)
-        header = checkpoints.read_header(checkpoint, METHOD)
-        return Provenance(METHOD, header.train_seed, header.train_step, {"checkpoint": checkpoint})
+        return super().provenance(env_name)
 
     def build(self, context: AgentContext) -> Agent:
         from hrleval.agents.unreal.agent import UnrealAgent
@@ -54,8 +50,3 @@ class Unreal(AgentSettings, Trainable):
         from hrleval.agents.unreal.train.run import train
 
         return train(self, job)
-
-    def checkpoint_for(self, env_name: str) -> Path:
-        if self.checkpoint is None:
-            return checkpoints.shipped(METHOD, env_name)
-        return require_file(self.checkpoint)

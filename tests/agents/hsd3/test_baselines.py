@@ -129,6 +129,8 @@ def test_over_any_skill_pole_balance_decides_at_every_step_unless_told(given, ex
         ("env=humanoid env.task=gaps", "agent=hsd3 env=humanoid env.task=gaps"),
         ("agent=sd env.task=limbo", "agent=sd env=walker env.task=limbo agent.skill=walker"),
         ("agent=sac env.id=Pendulum-v1", "agent=sac env=gym env.id=Pendulum-v1"),
+        ("agent=unreal env=vizdoom env.task=basic", "agent=unreal env=vizdoom env.task=basic"),
+        ("agent=meta_dt env=ant_dir", "agent=meta_dt env=ant_dir"),
     ],
 )
 def test_with_no_checkpoint_the_error_gives_the_command_that_trains_one(cli, line, command):

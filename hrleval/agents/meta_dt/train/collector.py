@@ -41,9 +41,7 @@ class Collector(AgentSettings):
     """Likewise."""
 
     def provenance(self, env_name: str) -> Provenance:
-        header = checkpoints.read_header(self.checkpoint, METHOD)
-        files = {"checkpoint": self.checkpoint}
-        return Provenance(METHOD, header.train_seed, header.train_step, files)
+        return checkpoints.provenance(METHOD, {"checkpoint": self.checkpoint})
 
     def build(self, context: AgentContext) -> Agent:
         return CollectorAgent(self, context)
