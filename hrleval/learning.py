@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 
 from hrleval.errors import unknown
 from hrleval.protocols import EnvSettings
+from hrleval.protocols.families import TaskFamily
 from hrleval.settings import (
     BatchSize,
     Count,
@@ -125,12 +126,17 @@ class TrainingJob:
     """What `command=train` hands to a method's trainer."""
 
     env: EnvSettings
+    """Of a task family, the training split, whichever one is to be evaluated."""
     train_seed: int
     folder: Path
     log: Callable[[str, int, Mapping[str, float]], None]
     """Records figures, given the stage's name and the environment steps so far."""
     device: str
     threads: int
+
+    def __post_init__(self) -> None:
+        if isinstance(self.env, TaskFamily):
+            object.__setattr__(self, "env", self.env.once_each("train"))
 
     @property
     def latest(self) -> Path:

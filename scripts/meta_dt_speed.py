@@ -27,7 +27,7 @@ from hrleval.networks import torch_threads
 from hrleval.protocols import Episode
 from hrleval.settings import to_config
 
-FAMILIES = (PointRobot(), CheetahVel(repeats=20))
+FAMILIES = (PointRobot(), CheetahVel(test_tasks=100))
 """100 episodes each."""
 
 Played = dict[str, Tensor]

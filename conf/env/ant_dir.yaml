@@ -2,5 +2,5 @@
 _target_: hrleval.envs.meta.AntDir
 split: test  # or train
 train_tasks: 45
-test_tasks: 5
+test_tasks: 50
 rounds: 1  # More than one is few-shot.

@@ -9,3 +9,5 @@ defaults:
 train_seed: 1
 threads: 1
 device: cpu
+env:
+  test_tasks: 5  # Those that get a privileged target.

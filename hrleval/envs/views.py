@@ -103,14 +103,9 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._start(np.flatnonzero(~live))
 
         if not len(slots):
-            nothing = np.zeros(self.num_envs, bool)
-            return (
-                tree_map(np.copy, self._observation),
-                np.zeros(self.num_envs),
-                nothing,
-                nothing,
-                {},
-            )
+            observation = tree_map(np.copy, self._observation)
+            terminated, truncated = np.zeros((2, self.num_envs), bool)
+            return observation, np.zeros(self.num_envs), terminated, truncated, {}
 
         def spread(values: Array) -> Array:
             whole = np.zeros((self.num_envs, *values.shape[1:]), values.dtype)

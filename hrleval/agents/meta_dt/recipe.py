@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from hrleval.errors import UserError
 from hrleval.learning import SacSettings
 from hrleval.settings import (
     BatchSize,
@@ -150,6 +151,13 @@ class TransformerRecipe(Fitting):
     """The share of the updates from there on that do. A first round has none to go by."""
     prompt_candidates: Count = 20
     """A prompt comes from one of this many best episodes of the same task."""
+
+    def __post_init__(self) -> None:
+        if self.prompt_steps and (self.prompt_from >= self.updates or not self.prompt_share):
+            raise UserError(
+                "with this prompt_from and prompt_share no update has a prompt; "
+                "for a zero-shot model, set prompt_steps=0"
+            )
 
 
 @settings

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Annotated, Literal, get_args
 
-import gymnasium
 from pydantic import Field
 
 from hrleval.envs.bipedal import goal_lists
+from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
-from hrleval.settings import NonNegative, settings, to_config
+from hrleval.settings import NonNegative, settings
 
 RobotName = Literal["walker", "humanoid", "humanoid_pc"]
 TaskName = Literal[
@@ -102,10 +102,4 @@ def register() -> None:
     for robot, task in itertools.product(get_args(RobotName), get_args(TaskName)):
         # The original's observation has two keys, so the third is left to be asked for.
         chosen = Bipedal(robot=robot, task=task, goal_features=False)
-        gymnasium.register(
-            f"hrleval/{chosen.name}-v0",
-            entry_point="hrleval.envs.views:SingleEnv",
-            vector_entry_point="hrleval.envs.views:VectorEnv",
-            max_episode_steps=chosen.step_limit,
-            kwargs=to_config(chosen),
-        )
+        register_batch(chosen, chosen.step_limit)

@@ -3,16 +3,15 @@
 import math
 from abc import ABC
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-import gymnasium
 import numpy as np
-from pydantic import Field
 
 from hrleval.envs.meta.family import Family, Tasks
+from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import EnvBatch, EnvContext
-from hrleval.settings import settings
+from hrleval.settings import Count, settings
 from hrleval.streams import hash_text
 from hrleval.trees import Array
 
@@ -24,8 +23,6 @@ class PointRobot(Family):
     size, noun, step_limit = 2, "goal", 20
 
     test_tasks: Tasks = 100
-    repeats: Annotated[int, Field(gt=0)] = 1
-    """Nothing in it is random, so a deterministic agent needs only one visit."""
 
     def draw(self, random: np.random.Generator, count: int) -> Array:
         return random.uniform(-1, 1, (count, 2))
@@ -90,6 +87,7 @@ class CheetahDir(_Cheetah):
 
     train_tasks: Tasks = 2
     test_tasks: Tasks = 2
+    repeats: Count = 10
 
     def draw(self, random: np.random.Generator, count: int) -> Array:
         return np.resize([1.0, -1.0], (count, 1))
@@ -163,12 +161,6 @@ FAMILIES = (PointRobot, CheetahVel, CheetahDir, AntDir, HopperParams, WalkerPara
 
 
 def register() -> None:
-    """Give each family a Gymnasium id, such as `hrleval/PointRobot-v0`."""
+    """Give each family a Gymnasium id, such as `hrleval/PointRobot-v0`, on its training tasks."""
     for family in FAMILIES:
-        gymnasium.register(
-            f"hrleval/{family.__name__}-v0",
-            entry_point="hrleval.envs.views:SingleEnv",
-            vector_entry_point="hrleval.envs.views:VectorEnv",
-            max_episode_steps=family.step_limit,
-            kwargs={"_target_": f"{__name__}.{family.__name__}"},
-        )
+        register_batch(family(split="train"), family.step_limit)

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Case, Episode
 from hrleval.protocols.families import ROUND, TASK, Split, TaskFamily
-from hrleval.settings import Index, settings
+from hrleval.settings import Count, Index, settings
 from hrleval.streams import hash_text
 from hrleval.trees import Array
 
@@ -45,12 +45,12 @@ class Family(TaskFamily, ABC):
     """Which tasks are evaluated. Training always takes `train_tasks`."""
     train_tasks: Tasks = 45
     """How many to draw, or a list of the tasks themselves."""
-    test_tasks: Tasks = 5
-    """Likewise."""
+    test_tasks: Tasks = 50
+    """Likewise. The original has 5, too few to say how an agent does on the family."""
     task_seed: Index = 0
     """Which are drawn."""
-    repeats: Annotated[int, Field(gt=0)] = 10
-    """Independent visits to each task."""
+    repeats: Count = 1
+    """Visits to each task. With one, an interval over episodes is also one over tasks."""
     rounds: Annotated[int, Field(gt=0, le=100)] = 1
     """Episodes in a visit. A few-shot agent remembers the earlier ones; 1 is zero-shot."""
 

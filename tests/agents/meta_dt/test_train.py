@@ -98,6 +98,17 @@ def test_the_baseline_reuses_data_and_world_model_and_ignores_its_context(traine
     assert torch.equal(*heads)
 
 
+def test_a_few_shot_model_is_never_chosen_from_before_its_first_prompt(trained, tmp_path):
+    recipe = tiny({"folder": trained.parent / "data"}, {"file": trained}).training
+    late, curves = dataclasses.replace(recipe.transformer, prompt_from=3), {}
+    agent = MetaDt(training=dataclasses.replace(recipe, transformer=late))
+    path = train(agent, tmp_path, log=lambda _, step, figures: curves.update({step: [*figures]}))
+    assert curves == {3: ["loss"], 6: ["loss", "validation_return"]}
+    assert path.read_bytes() == path.with_stem("latest").read_bytes()
+    with pytest.raises(ValueError, match="no update has a prompt"):
+        dataclasses.replace(late, prompt_from=6)
+
+
 def test_bodies_train_a_state_decoder_on_a_collector_for_each_task(tmp_path):
     data = {"collector": "per_task", "quality": "medium", "episodes": 1, "test_tasks": False}
     path = train(tiny(data), tmp_path, HopperParams(train_tasks=2))

@@ -8,9 +8,11 @@ from gymnasium.utils.env_checker import check_env
 import hrleval
 from hrleval.envs import meta
 from hrleval.envs.meta import AntDir, CheetahDir, CheetahVel, HopperParams, PointRobot, WalkerParams
+from hrleval.envs.views import SingleEnv
 from hrleval.errors import UserError
+from hrleval.learning import TrainingJob
 from hrleval.protocols import EnvContext, Episode
-from hrleval.settings import from_config
+from hrleval.settings import from_config, to_config
 
 ONE = np.zeros(1, np.int64)
 
@@ -116,6 +118,24 @@ def test_test_tasks_are_unseen_and_do_not_change_with_the_training_split(family)
     assert not set(test) & set(names(family().once_each("train")))
     assert test == names(family(train_tasks=500).once_each("test"))
     assert test != names(family(task_seed=1).once_each("test"))
+
+
+@pytest.mark.parametrize("family", [PointRobot, CheetahVel, AntDir, HopperParams, WalkerParams])
+def test_by_default_every_episode_has_a_task_of_its_own(family):
+    names = [case.labels["task"] for case in family().cases()]
+    assert len(set(names)) == len(names) >= 50
+
+
+def test_whoever_trains_on_a_family_gets_its_training_tasks(tmp_path):
+    def first_reward(env):
+        env.reset(seed=0)
+        return env.step(np.zeros(2))[1]
+
+    tasks = {"train_tasks": [[0.3, 0.4]], "test_tasks": [[1, 0]]}
+    job = TrainingJob(PointRobot(**tasks, rounds=2), 0, tmp_path, print, "cpu", 1)
+    assert first_reward(SingleEnv(**to_config(job.env))) == -0.5
+    assert [case.options["task"] for case in job.env.cases()] == [(0.3, 0.4)]
+    assert first_reward(gymnasium.make("hrleval/PointRobot-v0", **tasks)) == -0.5
 
 
 def test_each_visit_plays_its_rounds_in_a_row():

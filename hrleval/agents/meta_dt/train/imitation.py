@@ -55,7 +55,10 @@ def train_transformer(
     )
     loss, keep = Imitation(model, data, bounds, stage, job.device).loss, {"best": best.evaluator}
     for update, mean in fit(transformer, loss, stage, job, "transformer", recipe.reports, keep):
-        job.log("transformer", update, {"loss": mean} | best.offer(save, update))
+        # Validation has no prompts, so it would favour a checkpoint that has never seen one.
+        is_candidate = update > stage.prompt_from or not stage.prompt_steps
+        figures = best.offer(save, update) if is_candidate else {}
+        job.log("transformer", update, {"loss": mean} | figures)
     return path
 
 
