@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hrleval.evaluation.loop import Transition
 from hrleval.learning import PpoSettings
 from hrleval.training.learner import Learner, anneal
-from hrleval.training.replay import replace_failed, stored_fields
+from hrleval.training.replay import stored_fields
 from hrleval.trees import Array
 
 
@@ -61,7 +62,7 @@ class Ppo(Learner):
         self.policy = policy.to(device)
         self._optimiser = torch.optim.Adam(policy.parameters(), eps=1e-5, fused=True)
         self._settings, self._generator, self._device = settings, generator, device
-        self._steps: list[dict[str, Tensor]] = []
+        self._steps: list[Transition] = []
 
     def act(self, slots: Array, observation: Array) -> Array:
         with torch.no_grad():
@@ -70,10 +71,7 @@ class Ppo(Learner):
 
     def learn(self, transition: Transition, progress: float) -> None:
         settings = self._settings
-        step = stored_fields(transition, self._device)
-        if transition.errors and self._steps:
-            replace_failed(step, self._steps[-1], transition)
-        self._steps.append(step)
+        self._steps.append(transition)
         if len(self._steps) < settings.horizon:
             return
         rollout = self.rollout(self._steps)
@@ -91,20 +89,25 @@ class Ppo(Learner):
         return {"policy": self.policy, "optimiser": self._optimiser, "generator": self._generator}
 
     @torch.no_grad()
-    def rollout(self, steps: list[dict[str, Tensor]]) -> Rollout:
-        """Score the steps under the policy that played them. Time limits bootstrap."""
-        flat = {name: torch.cat([step[name] for step in steps]) for name in steps[0]}
+    def rollout(self, steps: list[Transition]) -> Rollout:
+        """Score the steps under the policy that played them. Time limits bootstrap.
+
+        A step that failed is left out, and the one before it counts as a time limit.
+        """
+        fields = [stored_fields(step, self._device) for step in steps]
+        flat = {name: torch.cat([each[name] for each in fields]) for name in fields[0]}
+        real = ~torch.tensor(np.concatenate([step.failed for step in steps]), device=self._device)
         discount, by_time = self._settings.discount, (len(steps), -1)
         value = self.policy.value(flat["observation"])
         future = (1 - flat["terminated"]) * self.policy.value(flat["next_observation"])
-        errors = (flat["reward"] + discount * future - value).view(by_time)
+        errors = (flat["reward"] + discount * future - value).where(real, 0).view(by_time)
         decay = discount * self._settings.gae_lambda
         advantage = advantages(errors, flat["done"].view(by_time), decay).flatten()
         log_prob, _ = self.policy.score(flat["observation"], flat["action"])
-        standardised = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-        return Rollout(
-            flat["observation"], flat["action"], log_prob, standardised, value + advantage
-        )
+        whole = flat["observation"], flat["action"], log_prob, advantage, value + advantage
+        kept = Rollout(*(field[real] for field in whole))
+        centred = kept.advantage - kept.advantage.mean()
+        return kept._replace(advantage=centred / (kept.advantage.std(correction=0) + 1e-8))
 
     def loss(self, batch: Rollout) -> Tensor:
         """The clipped surrogate, the value error and the entropy bonus."""

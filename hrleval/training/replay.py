@@ -40,7 +40,7 @@ class Replay:
             before = {
                 name: ring[(self._added - 1) % len(ring)] for name, ring in self._fields.items()
             }
-            replace_failed(step, before, transition)
+            _replace_failed(step, before, transition)
         for name, ring in self._fields.items():
             ring[self._added % len(ring)] = step[name]
         self._added += 1
@@ -100,7 +100,7 @@ class StepConditionedReplay(Replay):
         return super()._is_last(window).maximum(decides_next)
 
 
-def replace_failed(
+def _replace_failed(
     step: dict[str, Tensor], before: dict[str, Tensor], transition: Transition
 ) -> None:
     """End the failed slots' episodes a step earlier, and repeat that real step in their place."""

@@ -12,7 +12,7 @@ from hrleval.networks import Architecture, Network, torch_threads
 from hrleval.protocols import EnvBatch, Step
 from hrleval.training import learner
 from hrleval.training.ppo import ActorCritic, Ppo, Rollout, advantages
-from hrleval.training.replay import Replay, Sample, stored_fields
+from hrleval.training.replay import Replay, Sample
 from hrleval.training.sac import Sac, squashed_sample
 
 
@@ -53,7 +53,7 @@ class Linear(ActorCritic):
         return observation[:, 0]
 
 
-def step_of(observation, reward, next_observation, terminated=False, done=False):
+def step_of(observation, reward, next_observation, terminated=False, done=False, failed=False):
     """A transition of one slot."""
     return SimpleNamespace(
         slots=np.zeros(1, int),
@@ -62,7 +62,9 @@ def step_of(observation, reward, next_observation, terminated=False, done=False)
         reward=np.array([reward]),
         next_observation=np.array([[next_observation]]),
         terminated=np.array([terminated]),
-        done=np.array([done or terminated]),
+        done=np.array([done or terminated or failed]),
+        failed=np.array([failed]),
+        errors={0: "crash"} if failed else {},
     )
 
 
@@ -120,7 +122,13 @@ def test_advantages_do_not_cross_an_episodes_end():
 def test_ppo_bootstraps_a_time_limit_but_not_a_termination(generator):
     ppo = Ppo(Linear(), PpoSettings(discount=0.5), generator)
     steps = [step_of(0, 1, 8, done=True), step_of(0, 1, 8, terminated=True)]
-    assert ppo.rollout([stored_fields(s, "cpu") for s in steps]).value_target.tolist() == [5, 1]
+    assert ppo.rollout(steps).value_target.tolist() == [5, 1]
+
+
+def test_ppo_leaves_out_a_failed_step_and_bootstraps_the_one_before(generator):
+    ppo = Ppo(Linear(), PpoSettings(discount=0.5), generator)
+    steps = [step_of(6, 0, 6, failed=True), step_of(0, 1, 8), step_of(8, 0, 8, failed=True)]
+    assert ppo.rollout(steps).value_target.tolist() == [5]
 
 
 def test_ppos_loss_matches_a_hand_calculation(generator):

@@ -66,6 +66,7 @@ class Steered(EnvBatch):
             out_of_time if step.truncated is None else out_of_time | step.truncated,
             {**step.info, "task_return": step.reward},
             step.errors,
+            step.bystanders,
         )
 
     def _seen(self, slots: Array, observation: Tree) -> Array:
@@ -98,9 +99,11 @@ class Decisions(EnvBatch):
         step = self._steered.step(slots, action)
         observation, reward, terminated, truncated = map(np.array, _outcome(step))
         info = tree_map(np.array, {k: v for k, v in step.info.items() if k in self.metrics})
-        errors = dict(step.errors)
+        errors, bystanders = dict(step.errors), {*step.bystanders}
         for _ in range(self._steered.interval - 1):
-            if not len(rows := np.flatnonzero(~(terminated | truncated))):
+            over = terminated | truncated
+            over[slots.searchsorted(list(errors))] = True
+            if not len(rows := np.flatnonzero(~over)):
                 break
             step = self._steered.step(slots[rows], action[rows])
             observation[rows], paid, terminated[rows], truncated[rows] = _outcome(step)
@@ -108,8 +111,9 @@ class Decisions(EnvBatch):
             for name, values in info.items():
                 values[rows] = _COMBINED[self.metrics[name]](values[rows], step.info[name])
             errors |= step.errors
+            bystanders.update(step.bystanders)
         observation[:, -1] = 0
-        return Step(observation, reward, terminated, truncated, info, errors)
+        return Step(observation, reward, terminated, truncated, info, errors, bystanders)
 
     def render(self, slot: int) -> Array:
         return self._steered.world.render(slot)

@@ -64,6 +64,10 @@ class Recipe(Design):
     """Of that task's loss."""
     pixel_control_discount: Share = 0.9
     """Of pixel changes, per step."""
+    reward_prediction_weight: NonNegative = 1.0
+    """Of that task's loss, which unlike the policy's does not shrink when rewards are small."""
+    value_replay_weight: NonNegative = 1.0
+    """Of that task's loss, a mean over `replay_runs`: with fewer than actors, it is noisier."""
     segmentation_weight: NonNegative = 1.0
     """Of that head's loss."""
     segmentation_frames: Size = 16

@@ -1,3 +1,4 @@
+import dataclasses
 from pathlib import Path
 
 import gymnasium
@@ -16,9 +17,10 @@ from hrleval.agents.hsd3.over_skill import OverSkill
 from hrleval.agents.hsd3.view import View
 from hrleval.cli import main
 from hrleval.envs.bipedal import Bipedal
+from hrleval.envs.bipedal.batch import BipedalBatch
 from hrleval.envs.external import Gym
 from hrleval.networks import torch_threads
-from hrleval.protocols import AgentContext, Episode
+from hrleval.protocols import AgentContext, EnvContext, Episode
 
 GOALS = Path(__file__).with_name("puck.yaml")
 FUNCTION = "tests.agents.hsd3.puck:sideways"
@@ -137,6 +139,21 @@ def test_a_task_over_its_skill_is_a_gymnasium_environment_that_sb3_trains_on():
         model = PPO("MlpPolicy", task.make(), n_steps=16, batch_size=16, seed=0).learn(32)
     result = hrleval.evaluate(model, task, episodes=2, max_steps=3, progress=False)
     assert (model.action_space.shape, result.summary["steps"]) == ((7,), 6)
+
+
+def test_a_simulator_that_fails_within_a_decision_is_left_alone(monkeypatch):
+    def failing(self, slots, action):
+        stepped.append(slots.tolist())
+        fault = {"errors": {0: "crash", 2: "crash"}, "bystanders": {2}} if len(stepped) == 2 else {}
+        return dataclasses.replace(step(self, slots, action), **fault)
+
+    step, stepped, slots = BipedalBatch.step, [], np.arange(3)
+    monkeypatch.setattr(BipedalBatch, "step", failing)
+    env = OverSkill(world=Bipedal(), agent=Sd(skill="walker")).build(EnvContext(3, threads=1))
+    env.reset(slots, [Episode(i, i) for i in range(3)])
+    decision = env.step(slots, np.zeros((3, 7)))
+    assert stepped == 2 * [[0, 1, 2]] + 3 * [[1]]
+    assert (set(decision.errors), decision.bystanders) == ({0, 2}, {2})
 
 
 def test_the_shipped_high_level_scores_the_same_over_the_skill_as_the_whole_agent():

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 from types import SimpleNamespace
 
@@ -203,3 +204,16 @@ def test_an_arm_lasts_an_episode_and_is_credited_with_its_return(generator):
     first, second, *_ = play(WithArms(SecondEntry(), bandit), sac, episodes, 2)
     assert bandit.state["arms"] == first.action[:, 0].tolist() == second.observation[:, 2].tolist()
     assert bandit.state["returns"] == pytest.approx(first.reward + second.reward)
+
+
+def test_an_episode_that_fails_is_not_credited_to_its_arm():
+    class Failing(SecondEntry):
+        def step(self, slots, action):
+            return dataclasses.replace(super().step(slots, action), errors={1: "crash"})
+
+    bandit, slots = Bandit(16, BanditRecipe()), np.arange(3)
+    env, episodes = WithArms(Failing(), bandit), [Episode(i, i) for i in range(3)]
+    env.reset(slots, episodes)
+    env.step(slots, np.zeros((3, 3)))
+    env.reset(slots, episodes)
+    assert bandit.state["arms"] == [0, 2]

@@ -32,12 +32,12 @@ def tiny(**changes):
     return f"command=train agent=unreal env=maze logger=none threads=1 {keys}"
 
 
-def history(lengths, rewards, terminated=(), truncated=(), room=99):
+def history(lengths, rewards, terminated=(), truncated=(), failed=(), room=99):
     """One actor's steps. The frame at time t is filled with t, and the next one with 100 + t."""
     kept = History(room, torch.Generator().manual_seed(0))
     for t, (length, reward) in enumerate(zip(lengths, rewards, strict=True)):
         image, context = torch.full((84, 84, 3), t, dtype=torch.uint8), torch.zeros(5)
-        ends = t in terminated, t in (*terminated, *truncated)
+        ends = t in terminated, t in (*terminated, *truncated, *failed), t in failed
         fields = image, context, 0, float(reward), image + 100, context, length, *ends
         kept.add(Steps(*(torch.as_tensor(field)[None] for field in fields)))
     return kept
@@ -58,6 +58,17 @@ def test_returns_keep_a_terminal_reward_and_bootstrap_with_memory_elsewhere():
     at_the_limit = 2 + 0.5 * value(2, 3, 103)
     expected = [0.5, 1, 0.5 * at_the_limit, at_the_limit, 3 + 0.5 * value(4, 104)]
     assert found.flatten().tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_failed_step_teaches_nothing_and_ends_its_episode_a_step_earlier():
+    made, kept = network(), history([1, 2, 3, 1], [0, 1, 0, 0], failed=[2])
+    run = Unrolled(made, kept.latest(4))
+    found = run.returns(run.steps.reward, lambda states: torch.full((len(states),), 8.0), 0.5)
+    assert found[:2, 0].tolist() == [2.5, 5]
+    outputs = torch.ones(4, 3, requires_grad=True)
+    run.learnable(outputs).sum().backward()
+    assert outputs.grad[:, 0].tolist() == [1, 1, 0, 1]
+    assert kept.reward_samples(1) is None
 
 
 def test_replayed_runs_are_unbroken_and_reach_the_newest_step():
@@ -98,6 +109,22 @@ def test_an_update_has_the_chosen_losses_and_moves_every_weight(design):
     chosen |= design.keys() & {"segmentation"}
     assert set(actors.losses) == {f"{name}_loss" for name in chosen}
     assert [name for name, weight in made.named_parameters() if weight.equal(before[name])] == []
+
+
+def test_a_tasks_weight_multiplies_its_loss():
+    def first_losses(**weights):
+        env, recipe = Maze().build(EnvContext(2)), Recipe(**SMALL, **weights, replay_size=8)
+        actors = Actors(network(), recipe, env.classes, torch.Generator().manual_seed(0))
+        for _, transition in zip(range(4), play(env, actors, seeded_episodes(0), 9), strict=False):
+            actors.learn(transition, 0)
+        return actors.losses
+
+    plain, light = (
+        first_losses(),
+        first_losses(value_replay_weight=0.5, reward_prediction_weight=0.25),
+    )
+    changed = {name: light[name] / loss for name, loss in plain.items() if light[name] != loss}
+    assert changed == {"value_replay_loss": 0.5, "reward_prediction_loss": 0.25}
 
 
 def test_training_gives_a_labelled_checkpoint_that_plays(cli, tmp_path):

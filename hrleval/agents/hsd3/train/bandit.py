@@ -73,6 +73,7 @@ class WithArms(EnvBatch):
     def step(self, slots: Array, action: Array) -> Step:
         step = self._env.step(slots, action)
         self._return[slots] += step.info["task_return"]
+        self._return[list(step.errors)] = np.nan  # An episode that fails says nothing of its arm.
         return replace(step, observation=self._with_arm(slots, step.observation))
 
     def _with_arm(self, slots: Array, observation: Array) -> Array:

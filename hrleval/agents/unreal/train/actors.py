@@ -90,7 +90,8 @@ class Actors(Learner):
             self._tensor(transition.action),
             self._tensor(self._senses.felt(transition.reward)),
             *self._sense(transition.slots, transition.next_observation),
-            *map(self._tensor, (transition.length, transition.terminated, transition.done)),
+            self._tensor(transition.length),
+            *map(self._tensor, (transition.terminated, transition.done, transition.failed)),
         )
         self._history.add(step)
         if self._recipe.segmentation != "none":
@@ -99,16 +100,18 @@ class Actors(Learner):
     def _on_policy(self, progress: float) -> dict[str, Tensor]:
         recipe = self._recipe
         run = Unrolled(self._network, self._history.latest(recipe.rollout), self._first_state)
-        logits, value = map(run.by_time, self._network.logits_and_value(run.states))
+        logits, value = map(run.learnable, self._network.logits_and_value(run.states))
         target = run.returns(run.steps.reward, self._value, recipe.discount)
         entropy_weight = recipe.entropy_weight * (1 - (1 - recipe.final_entropy_weight) * progress)
         terms = losses.actor_critic(logits, value, run.steps.action, target, entropy_weight)
-        return terms | ({"segmentation": self._segmentation(run)} if self._masks else {})
+        if self._masks and not run.steps.failed.all():
+            terms["segmentation"] = self._segmentation(run)
+        return terms
 
     def _segmentation(self, run: Unrolled) -> Tensor:
         network, recipe = self._network, self._recipe
         order = torch.randperm(len(run.states), generator=self._generator)
-        rows = order[: recipe.segmentation_frames]
+        rows = order[~run.steps.failed.flatten().cpu()[order]][: recipe.segmentation_frames]
         logits = network.class_logits(
             network.decoder_features(run.features[rows], run.states[rows])
         )
@@ -128,14 +131,14 @@ class Actors(Learner):
         if recipe.value_replay and has_runs:
             run = self._replayed()
             target = run.returns(run.steps.reward, self._value, recipe.discount)
-            value = run.by_time(self._value(run.states))
-            terms["value_replay"] = losses.value_replay(value, target)
+            value = run.learnable(self._value(run.states))
+            terms["value_replay"] = recipe.value_replay_weight * losses.value_replay(value, target)
         if recipe.reward_prediction and (
             drawn := self._history.reward_samples(recipe.reward_samples)
         ):
             frames, reward = drawn
             features = network.encode(frames.flatten(0, 1)).unflatten(0, (-1, REWARD_FRAMES))
-            terms["reward_prediction"] = losses.reward_prediction(
+            terms["reward_prediction"] = recipe.reward_prediction_weight * losses.reward_prediction(
                 network.reward_logits(features), reward
             )
         return terms
@@ -143,7 +146,7 @@ class Actors(Learner):
     def _pixel_control(self, run: Unrolled) -> Tensor:
         recipe, steps = self._recipe, run.steps
         # Before the target: autocast keeps a weight's first cast, even one that has no gradient.
-        q = run.by_time(self._q(run.states))
+        q = run.learnable(self._q(run.states))
         change = losses.pixel_change(steps.image, steps.next_image)
         target = run.returns(change, lambda s: self._q(s).amax(1), recipe.pixel_control_discount)
         return losses.pixel_control(q, steps.action, target, recipe.pixel_control_weight)

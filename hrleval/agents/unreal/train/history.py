@@ -23,6 +23,8 @@ class Steps(NamedTuple):
     """Steps played in the episode, this one included."""
     terminated: Tensor
     done: Tensor
+    failed: Tensor
+    """It is no real step, and only holds its place."""
 
 
 class History:
@@ -33,8 +35,10 @@ class History:
         self.added = 0
 
     def add(self, step: Steps) -> None:
+        """The step before one that failed becomes its episode's last, as at a time limit."""
         if not self.added:
             self._ring = Steps(*(field.new_zeros(self._length, *field.shape) for field in step))
+        self._ring.done[(self.added - 1) % self._length] |= step.failed
         for ring, field in zip(self._ring, step, strict=True):
             ring[self.added % self._length] = field
         self.added += 1
@@ -56,7 +60,7 @@ class History:
         Each is as likely to be rewarded as not, if there are both kinds.
         """
         times = torch.arange(self._oldest, self.added)[REWARD_FRAMES - 1 :] % self._length
-        usable = (self._ring.length[times] >= REWARD_FRAMES).cpu()
+        usable = ((self._ring.length[times] >= REWARD_FRAMES) & ~self._ring.failed[times]).cpu()
         if not usable.any():
             return None
         rewarded = (self._ring.reward[times] != 0).cpu()

@@ -28,6 +28,11 @@ class Unrolled:
     def by_time(self, rows: Tensor) -> Tensor:
         return rows.unflatten(0, self.steps.action.shape)
 
+    def learnable(self, outputs: Tensor) -> Tensor:
+        """A head's outputs by time, with no gradient from the steps that failed."""
+        failed = self.steps.failed.view(-1, *[1] * (outputs.ndim - 1))
+        return self.by_time(torch.where(failed, outputs.detach(), outputs))
+
     @torch.no_grad()
     def returns(
         self, reward: Tensor, estimate: Callable[[Tensor], Tensor], discount: float
