@@ -14,7 +14,7 @@ from hrleval.perturbations.channels import Channel, require_continuous
 from hrleval.perturbations.signals import Effect, OnAction, OnObservation, OnReward, Signal
 from hrleval.perturbations.strengths import Amount, Signed
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Perturbation, PerturbationContext
-from hrleval.settings import NonNegative, settings
+from hrleval.settings import Count, NonNegative, settings
 from hrleval.streams import Streams
 from hrleval.trees import Array, leaves
 
@@ -105,6 +105,17 @@ class ObservationNoise(_AddedToObservation):
 
     def added(self, signal: Signal, streams: Streams) -> Array:
         return _noise(signal, streams)
+
+
+@settings
+class OpeningNoise(ObservationNoise):
+    """Adds that noise only at the start of each episode."""
+
+    duration: Count = 1
+    """How many observations are noisy."""
+
+    def added(self, signal: Signal, streams: Streams) -> Array:
+        return _noise(signal, streams) * (signal.step < self.duration)
 
 
 @settings

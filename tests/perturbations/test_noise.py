@@ -4,6 +4,7 @@ from gymnasium import spaces
 
 from hrleval.errors import UserError
 from hrleval.perturbations import ActionNoise, ObservationBias, ObservationNoise, RewardNoise
+from hrleval.perturbations.noise import OpeningNoise
 from hrleval.perturbations.reference import measure
 from tests.perturbations.bench import REALS, Clock, play, play_one
 from tests.toys import Countdown
@@ -20,6 +21,13 @@ def test_observation_noise_is_independent_and_has_the_stated_spread():
     noise = added(ObservationNoise(std=0.5), length=1000)
     np.testing.assert_allclose(np.cov(noise.T), 0.25 * np.eye(3), atol=0.04)
     assert abs(noise.mean()) < 0.03
+
+
+def test_opening_noise_reaches_only_the_first_observation():
+    brief, lasting = added(OpeningNoise()), added(ObservationNoise())
+    assert brief[0].all()
+    assert (brief[0] == lasting[0]).all()
+    assert not brief[1:].any()
 
 
 @pytest.mark.parametrize(

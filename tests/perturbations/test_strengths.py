@@ -17,6 +17,7 @@ SEEDS = (9, 3, 14, 6, 11)
 TOYS = "--config-dir", str(CONF.parent / "tests/conf")
 CASES = {
     "obs_noise": ("std", 0.3, 1.0),
+    "opening_noise": ("std", 0.3, 1.0),
     "obs_bias": ("offset", -0.3, 1.0),
     "obs_delay": ("steps", 1, 4),
     "obs_dropout": ("p", 0.3, 0.7),
