@@ -7,6 +7,9 @@ agent:
   training:
     steps: 48_000
     reports: 4
+    # These bring each task's gradient in the encoder down to about the policy's.
+    value_replay_weight: 0.06
+    reward_prediction_weight: 0.005
 evaluation:
   episodes: 32
   metric: success
