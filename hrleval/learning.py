@@ -165,10 +165,6 @@ class Trainable(ABC):
     def train(self, job: TrainingJob) -> Path:
         """Train an agent, and return its checkpoint in `job.folder`."""
 
-    def trusted(self) -> Any:
-        """These settings under `trust=true`, for a method that loads agents while it trains."""
-        return self
-
     def trained(self, checkpoint: Path) -> Any:
         """The settings that play a checkpoint which these have trained."""
         return dataclasses.replace(self, checkpoint=checkpoint)  # type: ignore[type-var]

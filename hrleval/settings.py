@@ -7,7 +7,7 @@ import reprlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, TypeVar, dataclass_transform, get_args
 
 import pydantic
 import yaml
@@ -51,13 +51,20 @@ class Settings:
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        keys = given if isinstance(given, Mapping) else getattr(given, "kwargs", None) or ()
-        known = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
-        for key in keys:
-            if key not in known:
-                raise unknown("setting", key, known)
+    def _refuse_misfits(cls, given: Any) -> Any:
+        values = given if isinstance(given, Mapping) else getattr(given, "kwargs", None) or {}
+        kinds = {field.name: field.type for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+        for key, value in values.items():
+            if key not in kinds:
+                raise unknown("setting", key, kinds)
+            if isinstance(value, bool) and _is_number(kinds[key]):  # Pydantic would take it for 1.
+                raise UserError(f"{key} takes a number, not {str(value).lower()}")
         return given
+
+
+def _is_number(kind: Any) -> bool:
+    members = get_args(kind)
+    return kind in (int, float) or (bool not in members and any(map(_is_number, members)))
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

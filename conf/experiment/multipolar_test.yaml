@@ -1,11 +1,11 @@
 # @package _global_
 # MULTIPOLAR's test protocol: other dynamics, both noises, and deterministic and sampled actions.
 defaults:
+  - /perturbation@also.action: action_random
+  - /perturbation@also.dynamics: dynamics
   - override /agent: multipolar
   - override /env: gym
   - override /perturbation: obs_noise
-  - /perturbation@also.action: action_random
-  - /perturbation@also.dynamics: dynamics
 
 env:
   id: Acrobot-v1

@@ -64,10 +64,6 @@ class Train(Command):
             fields["agent"] = merged(own.get(kind, {}), agent)
         return ArgsKwargs(given.args, fields)
 
-    def __post_init__(self) -> None:
-        if self.trust and isinstance(self.agent, Trainable):
-            object.__setattr__(self, "agent", self.agent.trusted())
-
     def run(self, launch: Launch) -> Path:
         from hrleval.networks import resolve_device
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
@@ -89,7 +89,9 @@ class Manifest(Settings):
     """Short names of the parts, by config key: `{"agent": "hsd3", "env": "WalkerHurdles"}`."""
     files: dict[str, dict[str, str]] = Field(default_factory=dict)
     """The `path` and `sha256` of each file that the agent read, by role, such as `checkpoint`."""
-    details: dict[str, Any] = Field(default_factory=dict)
+    details: dict[str, dict[str, Annotated[list[float], Field(min_length=1)]]] = Field(
+        default_factory=dict
+    )
     """What the agent's files say that reports show, such as MULTIPOLAR's `source_weights`."""
     labels: dict[str, Literal["text", "number"]] = Field(default_factory=dict)
     """The columns that the environment's cases give the rows."""

@@ -13,7 +13,13 @@ from hrleval.perturbations.faults import (
     ObservationDropout,
     ObservationStuck,
 )
-from hrleval.perturbations.noise import ActionNoise, ObservationBias, ObservationNoise, RewardNoise
+from hrleval.perturbations.noise import (
+    ActionNoise,
+    ObservationBias,
+    ObservationNoise,
+    OpeningNoise,
+    RewardNoise,
+)
 from hrleval.perturbations.push import Push
 from hrleval.perturbations.strengths import Adjustable, Strength
 from hrleval.protocols import Perturbation, PerturbationContext
@@ -32,6 +38,7 @@ __all__ = [
     "ObservationDropout",
     "ObservationNoise",
     "ObservationStuck",
+    "OpeningNoise",
     "Push",
     "RewardDelay",
     "RewardNoise",
@@ -46,7 +53,7 @@ class Unperturbed(Adjustable):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _refuse_misfits(cls, given: Any) -> Any:
         for key in getattr(given, "kwargs", given) or ():
             raise UserError(
                 f"none takes no setting '{key}'; choose a perturbation that does. "

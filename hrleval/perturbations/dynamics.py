@@ -81,7 +81,8 @@ class _ChangedDynamics(Perturbation):
         }
         self._drawn = {name: np.full(context.env.num_slots, None) for name in self._ranges}
         self._requests: list[dict[str, float]] = []
-        self._request(np.zeros(0, np.int64), {name: np.zeros(0) for name in values})
+        # A bad name or value is refused now. Slot 0 gets its own values when it is reset.
+        self._request(np.arange(1), {name: np.ravel(v)[:1] for name, v in values.items()})
         self._earlier = [p for p in context.earlier if isinstance(p, _ChangedDynamics)][-1:]
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:

@@ -40,8 +40,8 @@ class Provenance:
 
     `atari` is the preprocessing; `dynamics`, the physical parameters.
     """
-    details: Mapping[str, Any] = field(default_factory=dict)
-    """Plain data for the manifest, which a panel of the report shows."""
+    details: Mapping[str, dict[str, list[float]]] = field(default_factory=dict)
+    """Named rows of numbers for the manifest, which a panel of the report shows."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from tests.samples import OURS, PLAYS_ON
 TOYS = f"--config-dir {Path(__file__).parents[1] / 'conf'} env=countdown agent=constant"
 TRAIN = "command=train logger=none"
 MISTAKES = {
+    "episodes=true": "episodes takes a number, not true",
+    "perturbation=dynamics perturbation.scale.mass=0": "mass",
     "agnet=hsd3": "did you mean 'agent'",
     "env=waker": "did you mean 'walker'",
     "hydra/launcher=corse": "did you mean 'cores'",

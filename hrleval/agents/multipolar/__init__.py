@@ -1,6 +1,5 @@
 """MULTIPOLAR (Barekatain et al., 2020): frozen source policies, reweighted and corrected."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -84,9 +83,6 @@ class Multipolar(checkpoints.Checkpointed, Trainable):
         from hrleval.agents.multipolar.train import train
 
         return train(self, job)
-
-    def trusted(self) -> "Multipolar":
-        return replace(self, training=replace(self.training, trust=True))
 
     def trained(self, checkpoint: Path) -> "Multipolar":
         return Multipolar(checkpoint=checkpoint, deterministic=self.deterministic)

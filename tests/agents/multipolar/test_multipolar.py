@@ -209,12 +209,6 @@ def test_a_training_sweep_evaluates_agents_that_have_sources(cli, tmp_path):
     assert set(ranking["contender"]) == {"multipolar_k1", "multipolar_k1_fixed"}
 
 
-def test_trust_lets_training_use_a_source_that_is_code(cli):
-    line = f"{TRAIN} env.id=Pendulum-v1 agent.sources=[{{_target_:tests.toys.Constant}}]"
-    assert "add trust=true" in cli(f"{line} hydra.run.dir=refused")[2]
-    assert cli(f"{line} trust=true hydra.run.dir=trained")[0] == 0
-
-
 def test_each_part_of_an_observation_gets_its_own_scale():
     batch = {"speed": np.zeros((1, 1, 2), np.uint8), "gear": np.zeros(1, int)}
     scale = unflattened(np.array([0.5, 1.5, 2.5]), batch)

@@ -73,3 +73,5 @@ def test_the_pole_drops_at_its_tilt_in_the_world(tilt, reward):
     env.physics.qpos[0, [2, 9]] = np.radians([20, tilt - 20])
     step = idle(env)
     assert (step.reward[0], step.terminated[0]) == (reward, not reward)
+    drop = 1 - np.cos(np.radians(tilt))
+    assert step.info["nearness"][0] == pytest.approx(1 - np.sqrt(drop / 0.2), abs=0.02)

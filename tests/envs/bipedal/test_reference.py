@@ -51,7 +51,8 @@ def assert_step(env, key, expected, loosened=1):
     assert_state(env, expected, loosened)
     assert_seen(only(step.observation), key, expected)
     found = {"reward": step.reward, "terminated": step.terminated, **step.info}
-    found.pop("obstacle_distance", None)  # The original does not report it.
+    for ours_alone in ("obstacle_distance", "nearness"):
+        found.pop(ours_alone, None)
     assert only(found) == {name: expected[name] for name in found}
     assert expected["passed"] is None or env.progress[0] == expected["passed"]
 

@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pandas as pd
@@ -164,7 +167,10 @@ def test_seeds_that_do_not_hold_or_do_not_vary_are_flagged(name, warning, capsys
 
 def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):
     monkeypatch.setattr(probe, "_MEMORY_BUDGET", 100 * 2**20)
-    assert toy("Heavy").preferred_slots == 2
+    # The process's real size also moves with whatever earlier tests have left to be freed.
+    sizes = (SimpleNamespace(rss=count * 40 * 2**20) for count in itertools.count())
+    monkeypatch.setattr(probe.psutil.Process, "memory_info", lambda _: next(sizes))
+    assert toy("Walk").preferred_slots == 2
 
 
 @pytest.mark.parametrize(

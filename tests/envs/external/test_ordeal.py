@@ -11,6 +11,7 @@ import hrleval
 from hrleval.agents.random import Random
 from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.folder import Result
+from hrleval.evaluation.summary import scored
 from hrleval.perturbations.delays import ActionDelay
 from tests.envs.external.flaky import Flaky, is_gone, noted, run_command_line, wait_for
 
@@ -58,7 +59,7 @@ def test_a_run_that_suffers_every_fault_and_five_kills_ends_as_an_undisturbed_on
         job.start()
         job.join()
         wait_for(lambda: all(map(is_gone, noted(stormy, "processes"))))
-        return job.exitcode, set(Result.load(out).episodes["seed"])
+        return job.exitcode, set(scored(Result.load(out).episodes)["seed"])
 
     kept = set()
     for kill in KILLS:

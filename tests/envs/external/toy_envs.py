@@ -94,12 +94,6 @@ class Hanging(Walk):
         sum(range(10**10))
 
 
-class Heavy(Walk):
-    def __init__(self):
-        super().__init__()
-        self._map = np.ones(40 * 2**20, np.uint8)
-
-
 class Sampling(gymnasium.Env):
     """Observes draws from any space, and pays 1 for an action that is in its space."""
 
@@ -135,7 +129,7 @@ class Slider(MujocoEnv):
         return self.data.qvel.copy(), self.data.qpos[0], False, False, {}
 
 
-for kind in (Walk, Tiring, Unseeded, Unvarying, Hanging, Heavy, Slider):
+for kind in (Walk, Tiring, Unseeded, Unvarying, Hanging, Slider):
     gymnasium.register(f"{kind.__name__}-v0", f"{MODULE}:{kind.__name__}", max_episode_steps=20)
 
 

@@ -1,0 +1,25 @@
+# @package _global_
+# Trains hrleval/pretrained/hsd3-WalkerPoleBalance.safetensors, over the shipped skill.
+defaults:
+  - override /command: train
+  - override /agent: hsd3
+  - override /env: walker
+
+train_seed: 1
+threads: 1
+device: cpu
+env:
+  task: pole_balance
+agent:
+  skill: walker
+  training:
+    reports: 10
+    high_level:
+      hidden: [128, 128]
+      initial_log_std: -1.5
+      progress_reward: 0
+      fall_penalty: 0
+      nearness_reward: 3
+      reward_scale: 0.02
+      validation_episodes: 32
+      ppo: {steps: 2_500_000, learning_rate: 5e-4, final_learning_rate: 0.2, discount: 0.97}
