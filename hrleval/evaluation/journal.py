@@ -30,7 +30,7 @@ class Journal:
         if self._columns != before:
             old = (dict(zip(before, cells, strict=False)) for cells in self._cells())
             self._rewrite([row.get(name) for name in self._columns] for row in old)
-        lines = _lines([as_cell(row.get(name)) for name in self._columns] for row in rows)
+        lines = _lines(map(as_cell, map(row.get, self._columns)) for row in rows)
         with self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(lines)
 

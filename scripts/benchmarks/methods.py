@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
-import meta_dt_speed
 import numpy as np
 
+from benchmarks import plain_meta_dt
 from benchmarks.timing import Timer, heading, medians, rate, row, through_hrleval
 from hrleval.agents.autopilot import Autopilot
 from hrleval.agents.unreal import Unreal
@@ -34,8 +34,8 @@ def table(repeats: int) -> Iterator[str]:
 
 
 def _contests() -> Iterator[tuple[str, dict[str, Timer]]]:
-    for family in meta_dt_speed.FAMILIES:
-        plain, batched = meta_dt_speed.timers(family).values()
+    for family in plain_meta_dt.FAMILIES:
+        plain, batched = plain_meta_dt.timers(family).values()
         yield f"Meta-DT, {family.name}", {"one plain episode at a time": plain, "hrleval": batched}
 
     maze = Evaluation(agent=Unreal(), env=Maze(), episodes=100, device="cpu")
@@ -43,10 +43,13 @@ def _contests() -> Iterator[tuple[str, dict[str, Timer]]]:
     yield "UNREAL, maze", {"one episode at a time": _timer(alone), "hrleval": _timer(maze)}
 
     doom = Evaluation(agent=Unreal(), env=Vizdoom(), device="cpu")
-    parts = {"simulator alone": _simulator_alone(doom), "network alone": partial(_network, doom)}
+    parts: dict[str, Timer] = {
+        "simulator alone": _simulator_alone(doom),
+        "network alone": partial(_network, doom),
+    }
     yield "UNREAL, ViZDoom", parts | {"hrleval": _timer(doom)}
 
-    town = Evaluation(agent=Autopilot(), env=Town(suite="regular", episodes_per_suite=25))
+    town = Evaluation(agent=Autopilot(), env=Town(suite=("regular",), episodes_per_suite=25))
     single = dataclasses.replace(town, threads=1)
     yield "autopilot, town", {"one worker": _timer(single), "hrleval": _timer(town)}
 

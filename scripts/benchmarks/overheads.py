@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.timing import RUN, command_seconds, heading, medians, row
+from benchmarks.timing import RUN, Timer, command_seconds, heading, medians, row
 
 _HYDRA_ALONE = """
 import hydra
@@ -20,7 +20,7 @@ hydra.main(None, version_base="1.3")(lambda config: None)()
 
 def table(repeats: int) -> Iterator[str]:
     yield heading("command", "measured")
-    starts = {
+    starts: dict[str, Timer] = {
         "`--help`": partial(command_seconds, "--help"),
         "a misspelt key": partial(command_seconds, "epsiodes=5", check=False),
         "`agent=hsd3 env=walker -m`, to its first step": _first_step,
@@ -43,7 +43,7 @@ def table(repeats: int) -> Iterator[str]:
 def _first_step() -> float:
     """Episodes of one step are on disk as soon as that step is taken."""
     with tempfile.TemporaryDirectory() as folder:
-        line = [sys.executable, RUN, "agent=hsd3", "env=walker", "max_steps=1", "-m"]
+        line = [sys.executable, str(RUN), "agent=hsd3", "env=walker", "max_steps=1", "-m"]
         began = time.perf_counter()
         with subprocess.Popen(
             line, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -78,7 +78,7 @@ def _sweep(*job: str) -> Iterator[str]:
 def _footprint(*arguments: str) -> tuple[float, float]:
     """Wall seconds, and the most memory that the process held."""
     with tempfile.TemporaryDirectory() as folder:
-        line, began = [sys.executable, RUN, *arguments, "logger=none"], time.perf_counter()
+        line, began = [sys.executable, str(RUN), *arguments, "logger=none"], time.perf_counter()
         with subprocess.Popen(line, cwd=folder, stdout=subprocess.DEVNULL) as job:
             usage = os.wait4(job.pid, 0)[2]
         return time.perf_counter() - began, usage.ru_maxrss / 1024

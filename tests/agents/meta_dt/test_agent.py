@@ -17,7 +17,7 @@ from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.perturbations.delays import RewardDelay
 from hrleval.perturbations.noise import ActionNoise
-from scripts.meta_dt_speed import play_plainly
+from scripts.benchmarks.plain_meta_dt import play_plainly
 from tests.agents.meta_dt.models import random_model, saved
 
 FEW = PointRobot(test_tasks=3)

@@ -1,12 +1,9 @@
 """Meta-DT's batched agent against a plain one, which the tests also hold it to.
 
-    python scripts/meta_dt_speed.py
-
 The plain agent shares only the weights with the real one. It plays one episode at a time and
 recomputes its whole window at every step, as the original does.
 """
 
-import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -172,18 +169,3 @@ def timers(family: Family) -> Mapping[str, Callable[[], float]]:
         return result.summary["steps_per_second"]
 
     return {"plain": plain, "batched": batched}
-
-
-def table(repeats: int = 3) -> str:
-    """Medians of repeats that take turns, in Markdown."""
-    lines = ["| Meta-DT on | episodes | plain | batched | x plain |", "|---|--:|--:|--:|--:|"]
-    for family in FAMILIES:
-        samples = [[timer() for timer in timers(family).values()] for _ in range(repeats)]
-        plain, batched = map(statistics.median, zip(*samples, strict=True))
-        cells = f"{len(family.cases())} | {plain:,.0f} | {batched:,.0f} | {batched / plain:.1f}"
-        lines.append(f"| {family.name} | {cells} |")
-    return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    print(f"Steps per second\n\n{table()}")
