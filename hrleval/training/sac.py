@@ -4,10 +4,13 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from hrleval.evaluation.loop import Transition
 from hrleval.learning import SacSettings
@@ -52,6 +55,8 @@ class SoftLearner(Learner):
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_temperature = log_temperature.to(device).requires_grad_()
         self._actor_parameters = [*actor.parameters(), self.log_temperature]
+        pairs = [*self.targets.parameters()], [*self.critics.parameters()]
+        self._follow = partial(get_ema_multi_avg_fn(1 - settings.polyak), *pairs, None)
         self._replay, self._settings = replay, settings
         self._generator, self._device = generator, device
         self._counts = {"steps": 0, "updates": 0}
@@ -134,17 +139,15 @@ class SoftLearner(Learner):
         for optimiser in others:
             optimiser.step()
             optimiser.zero_grad()
-        for target, source in zip(
-            self.targets.parameters(), self.critics.parameters(), strict=True
-        ):
-            target.lerp_(source.detach(), self._settings.polyak)
+        self._follow()
 
     def _noise(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self._generator).to(self._device)
 
-    def _autocast(self) -> torch.autocast:
-        kind = torch.device(self._device).type
-        return torch.autocast(kind, torch.bfloat16, enabled=self._settings.bfloat16)
+    def _autocast(self) -> AbstractContextManager[object]:
+        if not self._settings.bfloat16:  # Even switched off, it costs as much as a small layer.
+            return nullcontext()
+        return torch.autocast(torch.device(self._device).type, torch.bfloat16)
 
 
 class Sac(SoftLearner):
