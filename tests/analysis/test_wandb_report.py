@@ -5,6 +5,7 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
+from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.wandb.downloads import download
 from hrleval.analysis.wandb.reports import publish
 from hrleval.errors import UserError
@@ -116,9 +117,9 @@ def test_a_missing_key_or_extra_is_named(server, tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_API_KEY")
     with pytest.raises(UserError, match="wandb login"):
         publish(results, "No key", [], [])
-    monkeypatch.setitem(sys.modules, "wandb_workspaces.reports.v2", None)
-    with pytest.raises(UserError, match="'wandb-reports' extra"):
-        publish(results, "No extra", [], [])
+    monkeypatch.setitem(sys.modules, "wandb_workspaces", None)
+    with pytest.raises(ValueError, match="'wandb-reports' extra"):  # Before any job runs.
+        ReportSettings(wandb=True)
     assert server.requests == []
 
 

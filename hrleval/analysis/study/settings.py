@@ -1,10 +1,12 @@
 """The `report.*` keys."""
 
+import importlib.util
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from hrleval.errors import missing_extra
 from hrleval.settings import Settings, settings
 
 
@@ -36,3 +38,7 @@ class ReportSettings(Settings):
     """A CSV of scores from elsewhere, such as a paper's table, to rank beside the runs."""
     wandb: bool = False
     """Also build a W&B Report, and print its link."""
+
+    def __post_init__(self) -> None:
+        if self.wandb and importlib.util.find_spec("wandb_workspaces") is None:
+            raise missing_extra("report.wandb=true", "wandb-reports")

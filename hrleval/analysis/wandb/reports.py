@@ -12,7 +12,7 @@ from tqdm import tqdm
 from hrleval.analysis.report.exports import to_markdown
 from hrleval.analysis.study.factors import value_text
 from hrleval.analysis.tables import Table, mean_of
-from hrleval.errors import UserError, missing_extra
+from hrleval.errors import UserError
 from hrleval.evaluation import wandb_client as client
 from hrleval.evaluation import wandb_layout as layout
 from hrleval.evaluation.folder import Result
@@ -79,10 +79,8 @@ def publish(
 
 def _workspaces() -> Any:
     client.module()
-    try:
-        import wandb_workspaces.reports.v2 as wr
-    except ImportError as error:
-        raise missing_extra("report.wandb=true", "wandb-reports") from error
+    import wandb_workspaces.reports.v2 as wr
+
     return wr
 
 
