@@ -2,7 +2,7 @@
 # Trains HSD-3 and its three baselines on Walker Hurdles, three times each, and compares them.
 # Each run has 512,000 steps of the task's own sparse reward, with no shaping. The three
 # hierarchies share the shipped skill, whose 4M steps of pre-training are not counted.
-# The best runs on validation are hrleval/pretrained/{sac,sd}-WalkerHurdles.safetensors.
+# The best runs on validation are hrleval/pretrained/{sac,sd,hsd_bandit}-WalkerHurdles.safetensors.
 defaults:
   - override /command: train
   - override /env: walker
