@@ -7,7 +7,7 @@ import reprlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, dataclass_transform, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform, get_args
 
 import pydantic
 import yaml
@@ -151,6 +151,9 @@ def to_config(value: Any) -> Any:
 
 class Part(Settings):
     """Settings of an exchangeable part, which a YAML file chooses by `_target_`."""
+
+    connects: ClassVar[bool] = False
+    """Whether it talks to a server, so that a stored config may name it only under trust."""
 
 
 def describe_invalid(error: pydantic.ValidationError) -> str:

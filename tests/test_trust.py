@@ -21,6 +21,7 @@ from hrleval.files import write_whole
 from hrleval.protocols import AgentContext, Provenance
 from hrleval.trust import refuse_foreign_code
 from hrleval.trust.secrets import without_secrets
+from tests.samples import with_header
 
 SECRET = "not-a-real-key-1234"
 GYM, CARLA = "hrleval.envs.external.Gym", "hrleval.envs.driving.carla.Carla"
@@ -48,7 +49,7 @@ def edit(folder, change):
         {"_target_": GYM, "kwargs": {"config": {"vehicle": "planted.Car"}}},
         {"_target_": GYM, "kwargs": {"xml_file": "/elsewhere/robot"}},
         {"_target_": CARLA, "servers": ["127.0.0.1:9"]},
-        {"_target_": CARLA, "traffic_manager_port": 9},
+        {"_target_": CARLA},
         {"_target_": OVER_SKILL, "function": ["planted:f"]},
         {"_target_": OVER_SKILL, "world": {"_target_": GYM, "id": "planted:Env-v0"}},
         {"sources": [{"goal_space": {"features": [{"function": "planted:f"}]}}]},
@@ -222,3 +223,24 @@ def test_training_over_a_source_that_is_code_takes_the_usual_trust(cli):
     line += f" agent.sources=[{source}] agent.training={recipe}"
     assert "add trust=true" in cli(line)[2]
     assert cli(f"{line} trust=true")[0] == 0
+
+
+def test_a_checkpoints_method_cannot_choose_a_config_file(cli, tmp_path):
+    (tmp_path / "evil.yaml").write_text("_target_: hrleval.agents.random.Random\n")
+    shipped = checkpoints.shipped("multipolar", "Acrobot-v1")
+    with_header(shipped, tmp_path / "model.safetensors", method=f"{'../' * 40}{tmp_path}/evil")
+    code, _, error = cli("agent.checkpoint=model.safetensors")
+    assert code == 1
+    assert "not agent=hsd3" in error
+
+
+def test_a_checkpoints_label_cannot_read_the_environment(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PRIVATE", "my-own-business")
+    shipped, label = checkpoints.shipped("multipolar", "Acrobot-v1"), r"${oc.env:PRIVATE} \${a}"
+    (tmp_path / "list.csv").write_text(f"checkpoint,note\n{shipped},{label}\n")
+    code, _, error = cli(
+        "checkpoints=list.csv episodes=1 max_steps=1 logger=none hydra.run.dir=out"
+    )
+    assert code == 0, error
+    [saved] = tmp_path.glob("out/*/manifest.json")
+    assert json.loads(saved.read_text())["config"]["labels"] == {"note": label}

@@ -6,7 +6,7 @@ from hrleval import checkpoints
 from hrleval.agents import external, sb3
 from hrleval.errors import UserError
 from hrleval.protocols import AgentSettings
-from hrleval.settings import chosen
+from hrleval.settings import choices, chosen
 
 _USUAL_ENVS = {
     "sb3": "gym",
@@ -30,7 +30,8 @@ def recognise(path: Path) -> str:
     """
     try:
         if checkpoints.is_safetensors(path):
-            return checkpoints.read_header(path).method
+            method = checkpoints.read_header(path).method
+            return method if method in choices("agent") else "hsd3"  # It may name any YAML file.
         if sb3.recognises(path):
             return "sb3"
         if external.recognises(path):

@@ -105,7 +105,12 @@ def _file_overrides(file: LabelledFile, given: Mapping[str, str]) -> list[str]:
     values |= {key if key in LABELS else f"labels.{key}": v for key, v in file.labels.items()}
     if twice := sorted(set(values) & set(given)):
         raise UserError(f"{twice[0]} comes from checkpoints=, so it cannot be set as well")
-    return [f"++{key}={quote(v) if isinstance(v, str) else v}" for key, v in values.items()]
+    return [f"++{key}={_literal(v) if isinstance(v, str) else v}" for key, v in values.items()]
+
+
+def _literal(text: str) -> str:
+    """A file's name or label is text, even where it looks like `${oc.env:NAME}`."""
+    return quote(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 
 def _plain_baseline(job: list[str]) -> list[str]:

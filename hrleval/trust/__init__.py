@@ -11,7 +11,6 @@ from hrleval.errors import UserError
 from hrleval.settings import Part, locate
 
 _IMPORTS = ("make", "function")
-_CONNECTS = ("servers", "traffic_manager_port")
 _ONLY_DATA = ("labels", "metrics")
 """Under these the user chooses the keys, and nothing is done with the values."""
 
@@ -46,11 +45,11 @@ def _reaches_outside(keys: tuple[str, ...], value: Any) -> bool:
         return not _is_own_part(str(value))
     if "kwargs" in keys:  # Environments take dotted names, paths and addresses under any keyword.
         return isinstance(value, str) and not _WORDS.fullmatch(value)
-    return keys[-1] in (*_IMPORTS, *_CONNECTS) or (keys[-1] == "id" and ":" in str(value))
+    return keys[-1] in _IMPORTS or (keys[-1] == "id" and ":" in str(value))
 
 
 def _is_own_part(target: str) -> bool:
     """Only a module and one name in it: a chain of attributes could lead to any library's."""
     match = _OWN_CLASS.fullmatch(target)
     found = match and locate(":".join(match.groups()))
-    return isinstance(found, type) and issubclass(found, Part)
+    return isinstance(found, type) and issubclass(found, Part) and not found.connects

@@ -64,6 +64,8 @@ class CarlaTrip(Trip):
 class Carla(Driving):
     """Each server plays one episode at a time."""
 
+    connects = True
+
     trip_type = CarlaTrip
     where = (*Driving.where, "poses", "servers", "traffic_manager_port", "timeout")
 
