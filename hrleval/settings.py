@@ -20,6 +20,7 @@ T = TypeVar("T")
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 """The built-in YAML files: inside an installed package, or beside a checkout's."""
+GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
 
 MAX_SLOTS = 65_536
 MAX_WIDTH = 16_384

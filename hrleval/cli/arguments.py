@@ -9,12 +9,11 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from hrleval.errors import UserError
-from hrleval.settings import choices
+from hrleval.settings import GROUPS, choices
 
 ROOT = "config"
 USER_CONFIGS = "--config-dir"
 """The flag, which also names that folder in Hydra's search path."""
-GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
 
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/$-]+)=(?P<value>.*)", re.DOTALL)
 _TEXT_LISTS = re.compile(r"method|agent\.(checkpoint|skill|normalizer|subsets|mask_feats)")
@@ -68,11 +67,9 @@ def rewrite(override: str) -> str:
         return override
     if _TEXT_LISTS.fullmatch(key) and not _is_quoted(value):
         value = ",".join(map(quote, value.split(",")))
-    elif key == "agent.sources" and not re.search(r"['\"{]", value):  # A list of paths.
+    elif key == "agent.sources" and not re.search(r"['\"{]|\],\[", value):  # One list of paths.
         paths = filter(None, value.strip("[]").split(","))
-        value = (
-            f"[{','.join(quote(path.strip()) for path in paths)}]" if "],[" not in value else value
-        )
+        value = f"[{','.join(quote(path.strip()) for path in paths)}]"
     elif key in _TEXTS and not _is_quoted(value):
         value = quote(value)
     # With ++, Hydra takes keys that no YAML file lists; the settings classes then check them.

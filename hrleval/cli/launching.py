@@ -16,7 +16,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import InterpolationResolutionError
 
-from hrleval.cli.arguments import GROUPS, ROOT, for_hydra, key_of, quote
+from hrleval.cli.arguments import ROOT, for_hydra, key_of, quote
 from hrleval.cli.job import Crew, command_of, run_job
 from hrleval.cli.plan import Plan
 from hrleval.commands import Outcome
@@ -24,6 +24,7 @@ from hrleval.errors import UserError
 from hrleval.files import locked
 from hrleval.progress import progress_bar
 from hrleval.protocols import available_cores
+from hrleval.settings import GROUPS
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 

@@ -9,9 +9,7 @@ import yaml
 
 from hrleval import checkpoints
 from hrleval.commands import Command, Launch
-from hrleval.settings import choices, locate, settings
-
-_GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
+from hrleval.settings import GROUPS, choices, locate, settings
 
 
 @settings
@@ -21,7 +19,7 @@ class Listing(Command):
     makes_runs = False
 
     def run(self, launch: Launch) -> None:
-        for group in _GROUPS:
+        for group in GROUPS:
             own = {path.stem: f"Yours: {path}" for path in _files(group, *_config_dirs(launch))}
             built_in = {name: _purpose(path) for name, path in choices(group).items()}
             _print_section(f"{group}=", own | built_in)

@@ -6,8 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from hrleval.cli.arguments import GROUPS
-from hrleval.settings import choices
+from hrleval.settings import GROUPS, choices
 
 TOYS = f"--config-dir {Path(__file__).parents[1] / 'conf'} env=countdown logger=none episodes=5"
 
