@@ -166,11 +166,15 @@ def _has_fast_onednn() -> bool:
     return bool(backends.mkldnn.is_available()) and backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def for_acting(network: Network, device: str) -> Callable[[Tensor], Tensor]:
-    """The network's function in as few calls as it takes, on `linear`'s layers, for `infer`."""
+def for_acting(network: Network, device: str, half: bool = False) -> Callable[[Tensor], Tensor]:
+    """The network's function in as few calls as it takes, on `linear`'s layers, for `infer`.
+
+    If `half`, it leaves out the second half of its outputs: the log std of a Gaussian.
+    """
     acting: Any = copy.deepcopy(network).to(device).requires_grad_(False)
     layers, head = [linear(each.weight, each.bias) for each in acting.layers], acting.head
-    select, output = acting.select.forward, linear(head.weight, head.bias)
+    kept = head.out_features // 2 if half else head.out_features
+    select, output = acting.select.forward, linear(head.weight[:kept], head.bias[:kept])
     return lambda raw: output(acting.trunk(select(raw), layers))
 
 

@@ -7,10 +7,10 @@ next episode when it can. On a GPU they are dealt in a fixed order, and timing d
 
 import dataclasses
 import itertools
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -20,11 +20,12 @@ from hrleval.evaluation.session import Session, open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.networks import resolve_device
 from hrleval.protocols import Episode
+from hrleval.turns import taking_turns
 
 _FEWEST_SLOTS = 24
 """In a smaller lane, the fixed cost of a second set of calls outweighs the overlap."""
 _PATIENCE = 0.1
-"""Seconds between signs of life for a progress bar."""
+"""Seconds for which finished rows gather: a third thread that woke for each would slow both."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +64,11 @@ class Lanes:
 def open_lanes(evaluation: Evaluation) -> Iterator[Lanes]:
     with ExitStack() as stack:
         sessions, device = [], evaluation.device
-        for slots in _split(evaluation):
-            part = dataclasses.replace(evaluation, num_envs=slots, device=device)
+        shares = _split(evaluation)
+        # A lane leaves a core to the other's Python: being pushed aside costs that its caches.
+        threads = max(1, evaluation.cores - len(shares) + 1)
+        for slots in shares:
+            part = dataclasses.replace(evaluation, num_envs=slots, device=device, threads=threads)
             sessions.append(stack.enter_context(open_session(part)))
             device = sessions[0].device
         yield Lanes(sessions)
@@ -97,30 +101,23 @@ class _Shared(Iterator[Episode]):
 
 def _merged(streams: Sequence[Iterator[list[Row]]]) -> Iterator[list[Row]]:
     """Run each stream in a thread. An exception in one, or in the consumer, stops them all."""
-    news: queue.SimpleQueue[list[Row] | Future[None]] = queue.SimpleQueue()
-    stop = threading.Event()
+    finished: deque[Row] = deque()
+    stop, turn = threading.Event(), threading.Lock()
 
     def drain(stream: Iterator[list[Row]]) -> None:
-        for rows in stream:
-            if rows:
-                news.put(rows)
-            if stop.is_set():
-                return
+        with taking_turns(turn):
+            for rows in stream:
+                finished.extend(rows)
+                if stop.is_set():
+                    return
 
     with ThreadPoolExecutor(len(streams), initializer=torch.set_num_threads, initargs=(1,)) as pool:
         try:
-            for stream in streams:
-                pool.submit(drain, stream).add_done_callback(news.put)
-            running = len(streams)
+            running = {pool.submit(drain, stream) for stream in streams}
             while running:
-                try:
-                    item = news.get(timeout=_PATIENCE)
-                except queue.Empty:
-                    item = []
-                if isinstance(item, Future):
-                    item.result()
-                    running -= 1
-                else:
-                    yield item
+                ended, running = wait(running, _PATIENCE, FIRST_EXCEPTION)
+                yield [finished.popleft() for _ in range(len(finished))]
+                for lane in ended:
+                    lane.result()
         finally:
             stop.set()

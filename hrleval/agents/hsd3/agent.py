@@ -24,7 +24,8 @@ class Skill:
         self, hierarchy: Hierarchy, num_slots: int, device: str, taps: Taps = Agent.taps
     ) -> None:
         self._interface, self._taps = hierarchy.wiring.interface, taps
-        self._network, self._device = for_acting(hierarchy.networks["skill"], device), device
+        self._network = for_acting(hierarchy.networks["skill"], device, half=True)
+        self._device = device
         self.subset = np.zeros(num_slots, np.int64)
         self.target = np.zeros((num_slots, len(self._interface.ids)))
         self._goal = np.zeros((num_slots, self._interface.goal_size))
@@ -39,8 +40,7 @@ class Skill:
         if (heard := self._taps("low.goal", slots, goal)) is not goal:
             target += self._interface.in_raw_units(subset, heard - goal)
         inputs = self._interface.skill_input(subset, target, observation)
-        output = infer(self._network, inputs, self._device)
-        return np.tanh(output[:, : output.shape[1] // 2])
+        return np.tanh(infer(self._network, inputs, self._device))
 
 
 class _OverSkill(Agent):
@@ -103,7 +103,7 @@ class Hsd3Agent(_OverSkill):
         self.options, self._interval = hierarchy.wiring.subsets, hierarchy.wiring.interval
         self._device, self._deterministic = context.device, deterministic
         self._subset_network = for_acting(hierarchy.networks["subset"], context.device)
-        self._goal_network = for_acting(hierarchy.networks["goal"], context.device)
+        self._goal_network = for_acting(hierarchy.networks["goal"], context.device, deterministic)
         self._streams = Streams("policy", context.num_slots)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
@@ -119,9 +119,8 @@ class Hsd3Agent(_OverSkill):
         ).values()
         logits, sampling = self.taps("high.option", slots, logits), not self._deterministic
         subset = self._streams.categorical(slots, logits) if sampling else logits.argmax(axis=1)
-        chosen = heads.reshape(len(slots), 2, len(self.options), -1)[
-            np.arange(len(slots)), :, subset
-        ]
+        heads = heads.reshape(len(slots), -1, *self._interface.goal_mask.shape)
+        chosen = heads[np.arange(len(slots)), :, subset]
         goal = chosen[:, 0]
         if sampling:
             std = np.exp(np.clip(chosen[:, 1], *LOG_STD_RANGE))

@@ -22,6 +22,7 @@ from hrleval.envs.bipedal.touches import Touches, watched_entries
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
+from hrleval.envs.physics.pairs import list_pairs
 from hrleval.protocols import Columns, EnvContext, Episode, Step
 from hrleval.trees import Array, Tree
 
@@ -52,6 +53,7 @@ class BipedalBatch(MujocoBatch):
         spec = self._robot.spec()
         robot_bodies = [body.name for body in spec.bodies[1:]]
         task.furnish(spec)
+        list_pairs(spec)
         model = spec.compile()
 
         self.num_slots, self.max_steps = context.num_slots, settings.step_limit
@@ -146,10 +148,8 @@ class BipedalBatch(MujocoBatch):
         if not len(self._watched):
             self.physics.step(slots, self._robot.substeps, _STAGE)
             return Touches(self._untouched[: len(slots)])
-        earlier = self.physics.step_and_sense(slots, self._robot.substeps - 1)
-        self.physics.step(slots, 1, _STAGE)  # Sensing spoils the contact forces; this does not.
-        last = self.physics.batch.bind("sensordata")[slots, None]
-        return Touches(np.concatenate([earlier, last], axis=1).take(self._watched, axis=2))
+        readings = self.physics.step_and_sense(slots, self._robot.substeps)
+        return Touches(readings.take(self._watched, axis=2))
 
     def _judge(self, slots: Array, touches: Touches) -> tuple[Scene, Outcome]:
         """Show the task these slots, and bring their courses and obstacles up to date."""

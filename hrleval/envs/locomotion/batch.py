@@ -14,6 +14,7 @@ from hrleval.envs.locomotion.task import Outcome, State, Task
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics, silence_mujoco_log
+from hrleval.envs.physics.pairs import list_pairs
 from hrleval.envs.physics.stock import check_options
 from hrleval.protocols import EnvContext, Episode, Step
 from hrleval.trees import Array
@@ -97,12 +98,21 @@ class LocomotionBatch(MujocoBatch):
 
 
 def load_model(task: Task, for_show: bool = False) -> mujoco.MjModel:
-    """Gymnasium's model. Unless `for_show`, it has no cameras or lights for each step to move."""
+    """Gymnasium's model. Unless `for_show`, it is made faster in ways that change no result."""
     silence_mujoco_log()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "compiler attribute 'settotalmass'")
         spec = mujoco.MjSpec.from_file(str(_ASSETS / task.model_file))
-        for element in [] if for_show else [*spec.cameras, *spec.lights]:
-            spec.delete(element)
         spec.option.timestep = task.timestep or spec.option.timestep
+        if not for_show:
+            _strip_looks(spec)
+            list_pairs(spec)
         return spec.compile()
+
+
+def _strip_looks(spec: mujoco.MjSpec) -> None:
+    """Each step would move the cameras and lights, and most of compiling is painting textures."""
+    for element in [*spec.cameras, *spec.lights]:
+        spec.delete(element)
+    for texture in spec.textures:
+        texture.width = texture.height = 2

@@ -12,6 +12,7 @@ from hrleval.envs.physics.dynamics import Dynamics
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Columns
 from hrleval.trees import Array
+from hrleval.turns import aside
 
 
 class CpuPhysics:
@@ -52,9 +53,11 @@ class CpuPhysics:
         """
         latest = self.batch.bind("sensordata")
         before = np.zeros((len(slots), substeps, self.model.nsensordata))
-        out = {"sensordata": before}
+        forces = np.zeros((len(slots), substeps, self.model.nbody, 6))
+        out = {"sensordata": before, "cfrc_ext": forces}
         self._noting_failures(self.batch.rollout, substeps, record=[*out], ids=slots, out=out)
         self._noting_failures(self.batch.forward, slots, mujoco.mjtStage.mjSTAGE_VEL)
+        self._cfrc_ext[slots] = forces[:, -1]  # That stage has left another slot's there.
         return np.concatenate([before[:, 1:], latest[slots, None]], axis=1)
 
     def errors(self, slots: Array) -> dict[int, str]:
@@ -100,14 +103,21 @@ class CpuPhysics:
         return forces
 
     def _noting_failures(self, call: Callable[..., object], *args: Any, **kwargs: Any) -> None:
-        try:
-            call(*args, **kwargs)
-        except SimulationError as error:
-            self._raised |= {slot: self.batch.error(slot) for slot in error.ids.tolist()}
+        with aside():
+            try:
+                call(*args, **kwargs)
+            except SimulationError as error:
+                self._raised |= {slot: self.batch.error(slot) for slot in error.ids.tolist()}
 
     @cached_property
     def _dynamics(self) -> Dynamics:
         return Dynamics(self.model)
+
+    @cached_property
+    def _cfrc_ext(self) -> Array:
+        writable = self.batch.bind("cfrc_ext").view()
+        writable.flags.writeable = True
+        return writable
 
     @cached_property
     def _data(self) -> mujoco.MjData:

@@ -14,6 +14,7 @@ import mujoco
 import numpy as np
 
 from hrleval.envs.physics.changes import Change
+from hrleval.envs.physics.pairs import has_say, listed_pairs, unlisted_pairs
 from hrleval.errors import UserError
 from hrleval.trees import Array
 
@@ -26,7 +27,7 @@ class Contacts:
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model
-        self._listed = np.stack([model.pair_geom1, model.pair_geom2], axis=1)
+        self._listed = listed_pairs(model)
         self._priorities: dict[tuple[tuple[str, bool], ...], Array] = {}
 
     @cached_property
@@ -53,19 +54,7 @@ class Contacts:
 
     @cached_property
     def _pairs(self) -> Array:
-        """The pairs (n, 2) that pass MuJoCo's collision filters, less those that are listed."""
-        model = self._model
-        weld = model.body_weldid[model.geom_bodyid]
-        moves = model.body_dofnum[weld] > 0
-        parent = np.where(moves, model.body_weldid[model.body_parentid[weld]], 0)
-        related = (parent[:, None] == weld) & (weld > 0)
-        if model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_FILTERPARENT:
-            related[:] = False
-        meets = (model.geom_contype[:, None] & model.geom_conaffinity) != 0
-        meets = (meets | meets.T) & ~(related | related.T)
-        meets &= (weld[:, None] != weld) & (moves[:, None] | moves)
-        meets[*self._listed.T] = meets[*self._listed.T[::-1]] = False
-        return np.argwhere(np.triu(meets))
+        return unlisted_pairs(self._model)
 
     @cached_property
     def _rough(self) -> Array:
@@ -83,7 +72,7 @@ class Contacts:
 
     def _solve(self, wishes: Array, priority: Array) -> Array:
         """The largest friction for each geom that exceeds no wish in which it has a say."""
-        rows, sides = np.nonzero(_has_say(self._rough, priority))
+        rows, sides = np.nonzero(has_say(self._rough, priority))
         friction = np.full((len(wishes), self._model.ngeom), np.inf)
         np.minimum.at(friction.T, self._rough[rows, sides], wishes.T[rows])
         return np.where(friction == np.inf, self._model.geom_friction[:, 0], friction)
@@ -124,7 +113,7 @@ class Contacts:
     def _changes_nothing_else(self, priority: Array) -> bool:
         """Whether geoms agree on all but sliding friction wherever another now has the say."""
         model, pairs = self._model, self._pairs
-        moved = (_has_say(pairs, priority) != _has_say(pairs, model.geom_priority)).any(axis=1)
+        moved = (has_say(pairs, priority) != has_say(pairs, model.geom_priority)).any(axis=1)
         first, second = pairs[moved].T
         spin = model.geom_friction[:, 1:] * (model.geom_condim[:, None] > 3)
         others = model.geom_condim, model.geom_solref, model.geom_solimp, spin
@@ -138,11 +127,6 @@ def _change_pairs(friction: Array, pairs: Array, changes: Changes) -> None:
         friction[:, reached] = change.applied_to(friction[:, reached])
 
 
-def _has_say(pairs: Array, priority: Array) -> Array:
-    """Whether each geom of each pair bears on the contact: it does unless it is outranked."""
-    return priority[pairs] >= priority[pairs[:, ::-1]]
-
-
 def _mixed(values: Array, pairs: Array, priority: Array) -> Array:
     """What each pair's contacts make of `values` (..., geoms)."""
-    return np.where(_has_say(pairs, priority), values[..., pairs], 0).max(axis=-1)
+    return np.where(has_say(pairs, priority), values[..., pairs], 0).max(axis=-1)

@@ -24,7 +24,7 @@ from hrleval.trees import Array, Tree, take, tree_map, zeros_for
 
 _PARAMETERS = (
     "body_mass", "body_inertia", "dof_damping", "dof_armature", "opt.gravity", "geom_friction",
-    "actuator_gainprm", "actuator_biasprm", "actuator_forcerange",
+    "pair_friction", "actuator_gainprm", "actuator_biasprm", "actuator_forcerange",
     "body_invweight0", "dof_invweight0",
 )  # fmt: skip
 """All that `Dynamics` changes in these models, then what MJX reads of the derived constants.

@@ -15,8 +15,8 @@ from hrleval.protocols import EnvContext, Episode
 BOTH = np.arange(2)
 
 
-def walker():
-    return Bipedal().build(EnvContext(2, threads=1))
+def walker(task="hurdles"):
+    return Bipedal(task=task).build(EnvContext(2, threads=1))
 
 
 def observations(batch, steps=60):
@@ -81,3 +81,12 @@ def test_switching_off_idle_stages_changes_no_bit(monkeypatch):
     monkeypatch.setattr(cpu, "_idle_stages", lambda model: 0)
     assert lean.physics.model.opt.disableflags
     np.testing.assert_array_equal(observations(lean, 300), observations(walker(), 300))
+
+
+@pytest.mark.parametrize("task", ["hurdles_limbo", "stairs", "goal_wall"])
+def test_listing_the_pairs_that_can_touch_changes_no_bit(task, monkeypatch):
+    listed = walker(task)
+    monkeypatch.setattr("hrleval.envs.bipedal.batch.list_pairs", lambda spec: None)
+    searched = walker(task)
+    assert listed.physics.model.npair > searched.physics.model.npair == 0
+    np.testing.assert_array_equal(observations(listed, 200), observations(searched, 200))
