@@ -121,6 +121,10 @@ def seeded_weights(seed: int, name: str) -> Iterator[torch.Generator]:
 
 
 def anneal(optimiser: torch.optim.Optimizer, initial: float, final: float, progress: float) -> None:
-    """Set the learning rate on its line from `initial` down to the share `final` of it."""
+    """Set the learning rate on its line from `initial` down to the share `final` of it.
+
+    It is kept in a tensor, where a `recorded` step sees it change.
+    """
     for group in optimiser.param_groups:
-        group["lr"] = initial * (1 - (1 - final) * progress)
+        group["lr"] = torch.as_tensor(group["lr"], dtype=torch.float64)
+        group["lr"].fill_(initial * (1 - (1 - final) * progress))

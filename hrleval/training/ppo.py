@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from hrleval.evaluation.loop import Transition
 from hrleval.learning import PpoSettings
 from hrleval.training.learner import Learner, anneal
+from hrleval.training.recording import recorded
 from hrleval.training.replay import stored_fields
 from hrleval.trees import Array
 
@@ -42,9 +43,9 @@ class Rollout(NamedTuple):
 
 def advantages(errors: Tensor, done: Tensor, decay: float) -> Tensor:
     """Generalised advantages from one-step errors (time, slot); none crosses an episode's end."""
-    result, running = torch.empty_like(errors), torch.zeros_like(errors[0])
-    for t in reversed(range(len(errors))):
-        result[t] = running = errors[t] + decay * (1 - done[t]) * running
+    carried, result = decay * (1 - done), errors.clone()
+    for t in reversed(range(len(errors) - 1)):
+        result[t] += carried[t] * result[t + 1]
     return result
 
 
@@ -65,9 +66,7 @@ class Ppo(Learner):
         self._steps: list[Transition] = []
 
     def act(self, slots: Array, observation: Array) -> Array:
-        with torch.no_grad():
-            inputs = torch.tensor(observation, device=self._device)
-            return self.policy.sample(inputs, self._generator).cpu().numpy()
+        return self._sample(torch.tensor(observation, device=self._device)).cpu().numpy().copy()
 
     def learn(self, transition: Transition, progress: float) -> None:
         settings = self._settings
@@ -80,10 +79,7 @@ class Ppo(Learner):
         for _ in range(settings.epochs):
             order = torch.randperm(len(rollout.action), generator=self._generator)
             for rows in order.to(self._device).chunk(settings.minibatches):
-                self._optimiser.zero_grad()
-                self.loss(Rollout(*(field[rows] for field in rollout))).backward()
-                nn.utils.clip_grad_norm_(self.policy.parameters(), settings.max_gradient_norm)
-                self._optimiser.step()
+                self.losses = self._update(*(field.index_select(0, rows) for field in rollout))
 
     def parts(self) -> dict[str, Any]:
         return {"policy": self.policy, "optimiser": self._optimiser, "generator": self._generator}
@@ -94,8 +90,7 @@ class Ppo(Learner):
 
         A step that failed is left out, and the one before it counts as a time limit.
         """
-        fields = [stored_fields(step, self._device) for step in steps]
-        flat = {name: torch.cat([each[name] for each in fields]) for name in fields[0]}
+        flat = stored_fields(steps, self._device)
         real = ~torch.tensor(np.concatenate([step.failed for step in steps]), device=self._device)
         discount, by_time = self._settings.discount, (len(steps), -1)
         value = self.policy.value(flat["observation"])
@@ -124,3 +119,17 @@ class Ppo(Learner):
         }
         bonus = settings.entropy_weight * entropy.mean()
         return settings.value_weight * value_loss - surrogate - bonus
+
+    @recorded
+    def _update(self, *fields: Tensor) -> dict[str, Tensor]:
+        """Step on a part of a `Rollout`, and give its figures."""
+        self._optimiser.zero_grad()
+        self.loss(Rollout(*fields)).backward()
+        nn.utils.clip_grad_norm_(self.policy.parameters(), self._settings.max_gradient_norm)
+        self._optimiser.step()
+        return self.losses
+
+    @recorded
+    @torch.no_grad()
+    def _sample(self, observation: Tensor) -> Tensor:
+        return self.policy.sample(observation, self._generator)

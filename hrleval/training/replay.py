@@ -1,7 +1,9 @@
 """Replay of the loop's transitions, as n-step returns."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,7 +34,7 @@ class Replay:
         return self._added >= self._n_step
 
     def add(self, transition: Transition) -> None:
-        step = stored_fields(transition, self._device)
+        step = stored_fields([transition], self._device)
         if not self._fields:
             length = max(self._capacity // len(transition.slots), self._n_step)
             self._fields = {k: v.new_zeros(length, *v.shape) for k, v in step.items()}
@@ -57,29 +59,32 @@ class Replay:
 
     def sample(self, count: int, generator: torch.Generator) -> Sample:
         """Returns stop at an episode's end, and bootstrap there unless it was a termination."""
-        fields = self._fields
-        length, width = fields["reward"].shape
+        length, width = self._fields["reward"].shape
         oldest, newest = max(self._added - length, 0), self._added - self._n_step
-        first = torch.randint(oldest, newest + 1, (count,), generator=generator).to(self._device)
-        slot = torch.randint(width, (count,), generator=generator).to(self._device)
-
-        offsets = torch.arange(self._n_step, device=self._device)
-        window = (first[:, None] + offsets) % length, slot[:, None]
-        last = self._is_last(window)
-        counted = last.cumsum(1) == last  # No step before this one was a last.
-        steps = counted.sum(1)
-        start, end = (first % length, slot), ((first + steps - 1) % length, slot)
+        drawn = torch.randint(oldest * width, (newest + 1) * width, (count,), generator=generator)
+        first = last = drawn.to(self._device) % (length * width)
+        reward = self._read("reward", first)
+        discount = torch.full_like(reward, self._discount)
+        for _ in range(self._n_step - 1):
+            goes_on = self._goes_on(last)
+            last = (last + width * goes_on) % (length * width)
+            reward += goes_on * discount * self._read("reward", last)
+            discount = torch.where(goes_on, self._discount * discount, discount)
         return Sample(
-            observation=fields["observation"][start],
-            action=fields["action"][start],
-            reward=(fields["reward"][window] * counted * self._discount**offsets).sum(1),
-            discount=self._discount**steps * (1 - fields["terminated"][end]),
-            next_observation=fields["next_observation"][end],
+            observation=self._read("observation", first),
+            action=self._read("action", first),
+            reward=reward,
+            discount=discount * (1 - self._read("terminated", last)),
+            next_observation=self._read("next_observation", last),
         )
 
-    def _is_last(self, window: tuple[Tensor, Tensor]) -> Tensor:
-        """1 for each step after which a return stops, and else 0."""
-        return self._fields["done"][window]
+    def _read(self, name: str, places: Tensor) -> Tensor:
+        """A step's place is `time * slots + slot`."""
+        return self._fields[name].flatten(0, 1).index_select(0, places)
+
+    def _goes_on(self, places: Tensor) -> Tensor:
+        """Whether a return that has reached these steps takes in the next ones too."""
+        return self._read("done", places) == 0
 
 
 class StepConditionedReplay(Replay):
@@ -95,9 +100,9 @@ class StepConditionedReplay(Replay):
         super().__init__(capacity, interval, discount, device)
         self._clock = clock
 
-    def _is_last(self, window: tuple[Tensor, Tensor]) -> Tensor:
-        decides_next = self._fields["next_observation"][..., self._clock][window] == 0
-        return super()._is_last(window).maximum(decides_next)
+    def _goes_on(self, places: Tensor) -> Tensor:
+        is_held = self._read("next_observation", places)[:, self._clock] != 0
+        return super()._goes_on(places) & is_held
 
 
 def _replace_failed(
@@ -110,10 +115,12 @@ def _replace_failed(
         values[failed] = before[name][failed]
 
 
-def stored_fields(transition: Transition, device: str) -> dict[str, Tensor]:
-    """What learners keep of a transition, as float32 tensors."""
+def stored_fields(steps: Sequence[Transition], device: str) -> dict[str, Tensor]:
+    """What learners keep of these steps, one after another, as float32 tensors."""
+
+    def joined(name: str) -> Tensor:
+        rows = np.concatenate([getattr(step, name) for step in steps], dtype=np.float32)
+        return torch.from_numpy(rows).to(device)
+
     names = ("observation", "action", "reward", "next_observation", "terminated", "done")
-    return {
-        name: torch.tensor(getattr(transition, name), dtype=torch.float32, device=device)
-        for name in names
-    }
+    return {name: joined(name) for name in names}

@@ -16,14 +16,20 @@ from hrleval.evaluation.loop import Transition
 from hrleval.learning import SacSettings
 from hrleval.networks import LOG_STD_RANGE, Architecture, Network
 from hrleval.training.learner import Learner, anneal
+from hrleval.training.recording import recorded
 from hrleval.training.replay import Replay, Sample
 from hrleval.trees import Array
 
 
+def _draw(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """A Gaussian sample, and the bounded log std that it was drawn with."""
+    log_std = nn.functional.hardtanh(log_std, *LOG_STD_RANGE)  # `clamp`, with a quicker gradient.
+    return mean + log_std.exp() * noise, log_std
+
+
 def squashed(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """A tanh-Gaussian action, and the log-density of each of its entries."""
-    log_std = log_std.clamp(*LOG_STD_RANGE)
-    raw = mean + log_std.exp() * noise
+    raw, log_std = _draw(mean, log_std, noise)
     gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
     log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
     return raw.tanh(), gaussian - log_slope
@@ -54,7 +60,8 @@ class SoftLearner(Learner):
         self.critics = nn.ModuleList([critic(), critic()]).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_temperature = log_temperature.to(device).requires_grad_()
-        self._actor_parameters = [*actor.parameters(), self.log_temperature]
+        learnt = [weight for weight in actor.parameters() if weight.requires_grad]
+        self._actor_parameters = [*learnt, self.log_temperature]
         pairs = [*self.targets.parameters()], [*self.critics.parameters()]
         self._follow = partial(get_ema_multi_avg_fn(1 - settings.polyak), *pairs, None)
         self._replay, self._settings = replay, settings
@@ -97,7 +104,11 @@ class SoftLearner(Learner):
         for optimiser, rate in self._optimisers.values():
             anneal(optimiser, rate, settings.final_learning_rate, progress)
         for _ in range(settings.updates):
-            self._update(self.prepare(self._replay.sample(settings.batch_size, self._generator)))
+            batch = self._replay.sample(settings.batch_size, self._generator)
+            observation = self._update_critics(*batch)
+            self._counts["updates"] += 1
+            if self._counts["updates"] % settings.actor_interval == 0:
+                self._update_actor(observation)
 
     def parts(self) -> dict[str, Any]:
         return {
@@ -124,21 +135,25 @@ class SoftLearner(Learner):
             "temperature": ([self.log_temperature], settings.temperature_learning_rate),
         }
 
-    def _update(self, batch: Sample) -> None:
-        critic, *others = (optimiser for optimiser, _ in self._optimisers.values())
+    @recorded
+    def _update_critics(self, *fields: Tensor) -> Tensor:
+        """Step on a `Sample`, and hand its prepared observations on to the actor."""
+        batch, (optimiser, _) = self.prepare(Sample(*fields)), self._optimisers["critic"]
         loss = self.critic_loss(batch)
         loss.backward()
-        critic.step()
-        critic.zero_grad()
+        optimiser.step()
+        optimiser.zero_grad()
         self.losses["critic_loss"] = loss.detach()
+        return batch.observation
 
-        self._counts["updates"] += 1
-        if self._counts["updates"] % self._settings.actor_interval:
-            return
-        self.actor_loss(batch.observation).backward(inputs=self._actor_parameters)
-        for optimiser in others:
-            optimiser.step()
-            optimiser.zero_grad()
+    @recorded
+    def _update_actor(self, observation: Tensor) -> None:
+        """The temperatures and the targets move with it."""
+        self.actor_loss(observation).backward(inputs=self._actor_parameters)
+        for name, (optimiser, _) in self._optimisers.items():
+            if name != "critic":
+                optimiser.step()
+                optimiser.zero_grad()
         self._follow()
 
     def _noise(self, *shape: int) -> Tensor:
@@ -183,9 +198,7 @@ class Sac(SoftLearner):
     def act(self, slots: Array, observation: Array) -> Array:
         if self._warming_up:
             return 2 * torch.rand(len(slots), self._actions, generator=self._generator).numpy() - 1
-        with torch.no_grad():
-            inputs = self.actor.select(torch.tensor(observation, device=self._device))
-            return self._policy(inputs)[0].cpu().numpy()
+        return self._sample(torch.tensor(observation, device=self._device)).cpu().numpy().copy()
 
     def prepare(self, batch: Sample) -> Sample:
         batch = self._augment(batch) if self._augment else batch
@@ -210,13 +223,20 @@ class Sac(SoftLearner):
         policy_loss = (temperature * log_prob - value).mean()
         return policy_loss + self.log_temperature * (entropy + self._actions)
 
+    @recorded
+    @torch.no_grad()
+    def _sample(self, observation: Tensor) -> Tensor:
+        mean, log_std = self._run(self.actor, self.actor.select(observation)).chunk(2, dim=1)
+        raw, _ = _draw(mean, log_std, self._noise(*mean.shape))
+        return raw.tanh()
+
     def _policy(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         noise = self._noise(len(inputs), self._actions)
         return squashed_sample(self._run(self.actor, inputs), noise)
 
     def _values(self, critics: nn.ModuleList, inputs: Tensor, action: Tensor) -> Tensor:
         both = torch.cat([inputs, action], dim=1)
-        return torch.stack([self._run(critic, both)[:, 0] for critic in critics])  # type: ignore[arg-type]
+        return torch.cat([self._run(critic, both).T for critic in critics])  # type: ignore[arg-type]
 
     def _run(self, network: Network, inputs: Tensor) -> Tensor:
         with self._autocast():

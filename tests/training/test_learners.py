@@ -10,7 +10,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from hrleval.learning import PpoSettings, SacSettings, TrainingJob
 from hrleval.networks import Architecture, Network, torch_threads
 from hrleval.protocols import EnvBatch, Step
-from hrleval.training import learner
+from hrleval.training import learner, recording
 from hrleval.training.ppo import ActorCritic, Ppo, Rollout, advantages
 from hrleval.training.replay import Replay, Sample
 from hrleval.training.sac import Sac, squashed_sample
@@ -145,6 +145,31 @@ def test_sac_learns(generator, job):
     pauses = learner.train(Sac(actor, settings, generator), Echo(), job, "", steps=3200, reports=10)
     returns = [figures["return"] for _, figures in pauses]
     assert returns[0] < -0.4 < -0.15 < returns[-1]
+
+
+def small_sac(generator):
+    actor = Network(Architecture(inputs=1, hidden=[8, 8], outputs=2))
+    settings = SacSettings(warmup=64, batch_size=16, replay_size=256, final_learning_rate=0.1)
+    return Sac(actor, settings, generator)
+
+
+def small_ppo(generator):
+    """Its last minibatch is smaller than the others."""
+    return Ppo(Linear(), PpoSettings(horizon=2, minibatches=3), generator)
+
+
+@pytest.mark.parametrize("build", [small_sac, small_ppo])
+def test_recording_changes_nothing_that_is_learnt_or_reported(build, job, monkeypatch):
+    def trained(stage):
+        with learner.seeded_weights(0, "test") as generator:
+            pupil = build(generator)
+        figures = list(learner.train(pupil, Echo(), job, stage, steps=384, reports=3))
+        networks = [part for part in pupil.parts().values() if isinstance(part, torch.nn.Module)]
+        return figures, [weight.tolist() for each in networks for weight in each.parameters()]
+
+    quickly = trained("recorded")
+    monkeypatch.setattr(recording, "MAX_BYTES", -1)
+    assert quickly == trained("plain")
 
 
 def test_ppo_learns(generator, job):

@@ -117,6 +117,13 @@ def test_continuous_actions_train_over_an_sb3_file_and_the_report_has_the_weight
     assert (learnt != 1).all()
 
 
+def test_sac_leaves_fixed_weights_as_they_are(cli, tmp_path, sb3_source):
+    line = f"{TRAIN} env.id=Pendulum-v1 agent.weights=fixed hydra.run.dir=trained"
+    assert cli(line, f"agent.sources=[{sb3_source[0]}]")[0] == 0
+    tensors = checkpoints.read_tensors(tmp_path / "trained/multipolar.safetensors")
+    assert tensors["actor.weights"].tolist() == [[1]]
+
+
 def test_a_checkpoint_brings_back_the_dynamics_that_it_was_trained_with(cli, tmp_path):
     cli(f"{TRAIN} env.id=CartPole-v1 env.dynamics.length=2 hydra.run.dir=trained")
     path = tmp_path / "trained/multipolar.safetensors"

@@ -70,5 +70,7 @@ class _Inlet(nn.Module):
         action = nn.functional.pad(goal, (0, 1), value=1.0)  # The 1 picks the subset's own row.
         if subset is None:
             return torch.bmm(action, blocks).add_(self.state(state))
-        chosen = nn.functional.one_hot(subset, count)[:, :, None] * action[0, :, None]
+        # `one_hot` checks its input's values, which would keep the update from being `recorded`.
+        is_chosen = subset[:, None] == torch.arange(count, device=subset.device)
+        chosen = is_chosen[:, :, None] * action[0, :, None]
         return (chosen.flatten(1) @ blocks.flatten(0, 1) + self.state(state))[None]
