@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from hrleval.agents.multipolar.design import Design
+from hrleval.agents.vectors import flat_parts
 from hrleval.networks import Architecture, Network
 from hrleval.trees import Array, Tree, leaves
 
@@ -38,21 +39,22 @@ class Actor(nn.Module):
         return self.aggregate(self.auxiliary.output(inputs[:, :split]), inputs[:, split:])
 
     def aggregate(self, auxiliary: Tensor, advice: Tensor) -> Tensor:
-        size = self.design.actions
-        mean, log_std = auxiliary[:, :size], auxiliary[:, size:]
+        """Advice moves the first entries alone: the logits, or the mean."""
+        output, size = auxiliary, self.design.actions
         if self.constant is not None:
-            mean = self.constant.expand_as(mean)
-        if len(self.weights):
-            mean = mean + (self.weights * advice.unflatten(1, self.weights.shape)).mean(1)
+            output = torch.cat([self.constant.expand(len(output), -1), output[:, size:]], dim=1)
+        if self.design.sources:
+            blend = (self.weights * advice.unflatten(1, self.weights.shape)).mean(1)
+            output = output + nn.functional.pad(blend, (0, output.shape[1] - size))
         if self.log_std is not None:
-            log_std = self.log_std.expand_as(mean)
-        return mean if self.design.discrete else torch.cat([mean, log_std], dim=1)
+            output = torch.cat([output, self.log_std.expand_as(output)], dim=1)
+        return output
 
 
 def flattened(observation: Tree) -> Array:
     """A row of numbers for each slot, with a dictionary's parts in the order of their keys."""
-    parts = [part.reshape(len(part), -1) for _, part in sorted(leaves(observation))]
-    return np.concatenate(parts, axis=1, dtype=np.float32)
+    parts = flat_parts(observation, whole="")
+    return np.concatenate([parts[key] for key in sorted(parts)], axis=1, dtype=np.float32)
 
 
 def unflattened(row: Array, batch: Tree) -> dict[str, Array]:
