@@ -34,6 +34,16 @@ def outside():
 
 
 @pytest.fixture
+def checks_only(monkeypatch):
+    """`command=train` is interrupted once all of its checks have passed."""
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("hrleval.commands.train.Train._train", stop)
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs a command line in a scratch folder; gives its exit code, output and error output."""
     monkeypatch.chdir(tmp_path)

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from hrleval.commands.train import Train
 from tests.samples import sb3_zip
 
 ROOT = Path(__file__).parents[1]
@@ -49,18 +48,14 @@ def newest_folder():
 
 
 @pytest.fixture
-def no_training(monkeypatch):
+def no_training(monkeypatch, checks_only):
     """SB3 only counts its steps, and our trainers stop once all their checks have passed."""
 
     def count(model, steps, **_):
         model.num_timesteps += steps
 
-    def stop(*_):
-        raise KeyboardInterrupt
-
     for algorithm in OnPolicyAlgorithm.__subclasses__():
         monkeypatch.setattr(algorithm, "learn", count)
-    monkeypatch.setattr(Train, "_train", stop)
 
 
 @pytest.mark.filterwarnings("ignore:Path .* does not exist")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from hrleval.commands.train import Train
 from hrleval.settings import choices
 from tests.samples import sb3_zip
 
@@ -25,13 +24,7 @@ NEEDS = {
 }
 INTERRUPTED = 130
 
-
-@pytest.fixture(autouse=True)
-def _training_stops_after_its_checks(monkeypatch):
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Train, "_train", stop)
+pytestmark = pytest.mark.usefixtures("checks_only")
 
 
 def lean(observation):
