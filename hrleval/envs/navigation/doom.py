@@ -33,6 +33,7 @@ def doom_batch(task: TaskName, context: EnvContext) -> EnvBatch:
         blanks=blanks,
         classes=scenario.classes,
         action_names=scenario.actions,
+        safe_to_make=True,
     )
 
 

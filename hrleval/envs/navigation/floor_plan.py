@@ -48,6 +48,8 @@ _FREE = np.concatenate([list(ROOMS.values()), _CORRIDORS]) + PLAYER_RADIUS * _IN
 _SLACK = 0.01
 """A path may graze a wall."""
 _ROOMY = _FREE - _SLACK * _INWARDS
+_SIDES = _ROOMY.transpose(1, 2, 0).copy()
+"""With the boxes last, where NumPy's loops are fastest."""
 
 
 def inside(points: Array, boxes: Array) -> Array:
@@ -65,15 +67,15 @@ class Paths:
     def __init__(self, goal: Array) -> None:
         self._goal = goal
         self._corners, between = _corners()
-        self._onwards = (between + self._direct(self._corners)).min(axis=1)
+        direct = _straight(self._corners, self._corners.clip(*goal))
+        self._onwards = np.append((between + direct).min(axis=1), 0)
+        """What is left from each corner, and from the goal itself."""
 
     def length_from(self, points: Array) -> Array:
-        """For each of the points (..., 2)."""
-        by_corner = _straight(points[..., None, :], self._corners) + self._onwards
-        return np.minimum(by_corner.min(axis=-1), self._direct(points))
-
-    def _direct(self, points: Array) -> Array:
-        return _straight(points, np.clip(points, *self._goal))
+        """For each of the points (..., 2), which heads for a corner or straight for the goal."""
+        aims = np.empty((*points.shape[:-1], len(self._onwards), 2))
+        aims[..., :-1, :], aims[..., -1, :] = self._corners, points.clip(*self._goal)
+        return np.asarray((_straight(points[..., None, :], aims) + self._onwards).min(axis=-1))
 
 
 @cache
@@ -92,14 +94,14 @@ def _corners() -> tuple[Array, Array]:
 def _straight(start: Array, end: Array) -> Array:
     """The length of each line, or infinity where the free boxes do not cover all of it."""
     line = end - start
-    # At what share of its length the line crosses the sides of each box: (..., box, side, axis).
-    crossing = (_ROOMY - start[..., None, None, :]) / np.where(line, line, 1e-9)[..., None, None, :]
-    near = np.minimum(crossing[..., 0, :], crossing[..., 1, :])
-    far = np.maximum(crossing[..., 0, :], crossing[..., 1, :])
-    enter, leave = np.maximum(near[..., 0], near[..., 1]), np.minimum(far[..., 0], far[..., 1])
+    # At what share of its length the line crosses two sides of each box: (..., axis, box).
+    pace = np.where(line, line, 1e-9)[..., None]
+    one, other = ((side - start[..., None]) / pace for side in _SIDES)
+    near, far = np.minimum(one, other), np.maximum(one, other)
+    enter = np.maximum(near[..., 0, :], near[..., 1, :])
+    leave = np.minimum(far[..., 0, :], far[..., 1, :])
     # With entries and exits each in order, a gap is an exit that comes before the next entry.
-    missed = enter > leave
-    enter, leave = (np.sort(np.where(missed, 1, share).clip(0, 1)) for share in (enter, leave))
-    gaps = enter[..., 0] + (enter[..., 1:] - leave[..., :-1]).clip(0).sum(axis=-1)
-    covered = (gaps == 0) & (leave[..., -1] == 1)
+    enter, leave = np.sort(np.where(enter > leave, 1, (enter, leave)).clip(0, 1))
+    unbroken = (enter[..., 1:] <= leave[..., :-1]).all(axis=-1)
+    covered = unbroken & (enter[..., 0] == 0) & (leave[..., -1] == 1)
     return np.where(covered, np.hypot(line[..., 0], line[..., 1]), np.inf)
