@@ -16,8 +16,8 @@ from torch.utils._pytree import tree_map_only
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-MAX_BYTES = 2**25
-"""A recording keeps every intermediate tensor. Past this, kernels are too large for it to pay."""
+MAX_BYTES = 20 * 2**20
+"""A recording keeps every intermediate tensor. Past this, it is slower than a plain call."""
 
 _IN_TORCH = {"add", "sub", "mul", "div", "neg", "exp", "tanh", "cat", "mm", "addmm"}
 """Common operators that are quicker to call as `torch.name` than through `torch.ops`."""
