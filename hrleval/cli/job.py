@@ -1,5 +1,6 @@
 """One job, as a launcher runs it: perhaps in another process, or on another machine."""
 
+import gc
 import os
 import sys
 import threading
@@ -42,6 +43,8 @@ def run_job(crew: Crew, config: DictConfig) -> Outcome:
     if crew.leader not in (None, os.getpid()):
         _end_with(crew.leader)
     outcome = _attempt(launch, config)
+    if launch.in_sweep:
+        gc.collect(1)  # The job's simulators and networks, which the collector takes for small.
     if outcome.error is not None:
         print(": ".join(filter(None, ["error", launch.label, outcome.error])), file=sys.stderr)
     return outcome
