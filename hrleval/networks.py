@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -185,8 +184,7 @@ def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
     def to_padded_tensor(array: Array) -> Tensor:
         nonlocal rows
         rows = len(array)
-        dtype = np.float32 if array.dtype.kind == "f" else array.dtype
-        padded = np.zeros((rows + -rows % ROW_MULTIPLE, *array.shape[1:]), dtype)
+        padded = np.zeros((rows + -rows % ROW_MULTIPLE, *array.shape[1:]), _network_type(array))
         padded[:rows] = array
         return torch.from_numpy(padded)
 
@@ -197,6 +195,16 @@ def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
         outputs = _in_blocks(network, _transferred(tensors, device), rows)
         # Copied, or whoever keeps a result would keep pinned memory.
         return tree_map(lambda tensor: tensor.numpy().copy(), _transferred(outputs, "cpu"))
+
+
+def on_device(inputs: Tree, device: str) -> Tree:
+    """Arrays as tensors, unpadded, for a network that cannot go through `infer`."""
+    tensors = tree_map(lambda array: torch.from_numpy(array.astype(_network_type(array))), inputs)
+    return tensors if device == "cpu" else _transferred(tensors, device)
+
+
+def _network_type(array: Array) -> Any:
+    return np.float32 if array.dtype.kind == "f" else array.dtype
 
 
 def _in_blocks(network: Callable[[Any], Any], inputs: Tree, rows: int) -> Tree:
@@ -226,25 +234,3 @@ def _transferred(tree: Tree, device: str) -> Tree:
     # Towards the GPU, its stream keeps the order. The way back waits for the results.
     arrived = views(there.copy_(here, non_blocking=device != "cpu"))
     return tree_map(lambda _: next(arrived), tree)
-
-
-def resolve_device(requested: str) -> str:
-    """The torch device for `cpu` or `cuda[:N]`. For `auto`, a GPU if there is one."""
-    if requested == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if requested != "cpu":
-        found = torch.cuda.device_count()
-        if int(requested.partition(":")[2] or 0) >= found:
-            raise UserError(f"device={requested}, but torch finds {found} GPUs; use device=cpu")
-    return requested
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Run torch on this many threads, and put the caller's setting back."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

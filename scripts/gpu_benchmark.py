@@ -1,4 +1,4 @@
-"""One part of gpu_check.py's benchmark, printed as JSON: HSD-3 on Walker Hurdles.
+"""One part of gpu_check.py's benchmark, printed as lines of JSON: HSD-3 on Walker Hurdles.
 
 Figures are scored steps per second, each from one run.
 """
@@ -10,6 +10,7 @@ import os
 import platform
 import sys
 import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -45,18 +46,26 @@ def machine(dry: bool) -> dict[str, Any]:
     }
 
 
-def cpu_physics(job: Evaluation) -> dict[str, Any]:
+def cpu_physics(job: Evaluation) -> Iterator[dict[str, Any]]:
     through_hrleval(dataclasses.replace(job, max_steps=2))  # Starts CUDA.
+    yield {"episodes": job.planned, "bare_physics": (bare := bare_physics(job)())}
     with tempfile.TemporaryDirectory() as scratch:
         wide = Hsd3(checkpoint=with_wide_skill(Path(scratch) / "wide.safetensors"))
-        rates = {
-            "cuda": through_hrleval(job),
-            "cuda_wide_skill": through_hrleval(dataclasses.replace(job, agent=wide)),
-            "cpu": through_hrleval(dataclasses.replace(job, device="cpu")),
+        variants = {
+            "cuda": job,
+            "cuda_wide_skill": dataclasses.replace(job, agent=wide),
+            "cpu": dataclasses.replace(job, device="cpu"),
         }
-    bare = bare_physics(job)()
-    shares = {name: rate / bare for name, rate in rates.items()}
-    return {"episodes": job.planned, "bare_physics": bare, **rates, "of_bare_physics": shares}
+        for name, variant in variants.items():
+            rate = through_hrleval(variant)
+            yield {name: {"steps_per_second": rate, "of_bare_physics": rate / bare}}
+
+
+def on_mjx(job: Evaluation, compile_only: bool) -> Iterator[dict[str, Any]]:
+    with open_session(job):
+        yield {"episodes": job.planned}
+    if not compile_only:
+        yield {"steps_per_second": through_hrleval(job)}
 
 
 def with_wide_skill(path: Path) -> Path:
@@ -89,18 +98,16 @@ def main() -> None:
         how = {"device": "cuda"} | how | (DRY if flags.dry_run else {})
         return Evaluation(agent=Hsd3(), env=Bipedal(), **how)
 
+    figures: Iterable[dict[str, Any]]
     if flags.part == "machine":
-        figures = machine(flags.dry_run)
+        figures = [machine(flags.dry_run)]
     elif flags.part == "cpu_physics":
-        figures = cpu_physics(job(episodes=1024))
+        figures = cpu_physics(job(episodes=2 * Bipedal().preferred_slots))
     else:
         count = int(flags.part.removeprefix("mjx_"))
-        many = job(physics="mjx", episodes=count, num_envs=count)
-        with open_session(many):
-            figures = {"episodes": many.planned}
-        if not flags.compile_only:
-            figures["steps_per_second"] = through_hrleval(many)
-    print(json.dumps(figures))
+        figures = on_mjx(job(physics="mjx", episodes=count, num_envs=count), flags.compile_only)
+    for some in figures:
+        print(json.dumps(some), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,12 +14,15 @@ Each part has a process and a deadline of its own, so one that fails or overruns
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 import zipfile
+from collections import ChainMap
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -32,9 +35,10 @@ WHEELS = """
     mujoco-mjx packaging pillow pluggy psutil pydantic pydantic-core pygments pytest pyyaml
     safetensors tqdm trimesh typing-extensions typing-inspection zipp
 """
-TESTS_END, ALL_END = 240, 465
-"""Seconds from the start."""
-BENCHMARKS = ("machine", "cpu_physics", "mjx_4096", "mjx_16384")
+ENDS = {"machine": 40, "cpu_physics": 140, "tests": 340, "mjx_4096": 400, "mjx_16384": 460}
+"""When each part is stopped, in seconds from the start."""
+GRACE = 5
+MJX_BENCHMARKS = ("mjx_4096", "mjx_16384")
 CUDA_TESTS, MJX_TESTS = "tests/test_cuda.py", "tests/envs/physics/test_mjx.py"
 PYTEST = ("-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider")
 
@@ -57,39 +61,39 @@ class Check:
     dry: bool
     began: float
 
-    def python(self, *arguments: str, until: float) -> tuple[str, str | None]:
+    def python(self, *arguments: str, part: str) -> tuple[str, str | None]:
         """What the command printed, and why it failed if it did."""
         paths = [ROOT, self.scratch / "packages", *filter(None, [os.getenv("PYTHONPATH")])]
         variables = {"JAX_COMPILATION_CACHE_DIR": str(self.scratch / "jax"), **os.environ}
         variables |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "HRLEVAL_ALL_MJX": "1"}
-        try:
-            done = subprocess.run(
-                [sys.executable, *arguments],
-                cwd=ROOT,
-                env=variables,
-                capture_output=True,
-                text=True,
-                timeout=None if self.dry else max(self.began + until - time.monotonic(), 0),
-            )
-        except subprocess.TimeoutExpired:
-            return "", "out of time"
-        return done.stdout, (done.stdout + done.stderr)[-3000:] if done.returncode else None
+        left = None if self.dry else max(self.began + ENDS[part] - time.monotonic(), 0)
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(
+            [sys.executable, *arguments], cwd=ROOT, env=variables, **pipes
+        ) as job:
+            try:
+                output, errors = job.communicate(timeout=left)
+            except subprocess.TimeoutExpired:
+                return _interrupted(job), "out of time"
+        return output, (output + errors)[-3000:] if job.returncode else None
 
-    def benchmark(self, name: str, *flags: str, until: float = ALL_END) -> dict[str, Any]:
+    def benchmark(self, name: str, *flags: str, part: str | None = None) -> dict[str, Any]:
+        """The figures that it printed, even if it got no further."""
         flags += ("--dry-run",) * self.dry
-        output, failure = self.python("scripts/gpu_benchmark.py", name, *flags, until=until)
-        return {"failure": failure} if failure else json.loads(output.splitlines()[-1])
+        output, failure = self.python("scripts/gpu_benchmark.py", name, *flags, part=part or name)
+        lines = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+        return dict(ChainMap({"failure": failure} if failure else {}, *lines[::-1]))
 
     def tests(self) -> dict[str, Any]:
         """Side by side, since most of their time goes on compiling; so does the benchmark's."""
         with ThreadPoolExecutor(1 if self.dry else os.cpu_count()) as pool:
+            for name in () if self.dry else MJX_BENCHMARKS:
+                pool.submit(self.benchmark, name, "--compile-only", part="tests")
             groups = {k: pool.submit(self._pytest, k, v) for k, v in self._test_groups().items()}
-            for name in () if self.dry else BENCHMARKS[2:]:
-                pool.submit(self.benchmark, name, "--compile-only", until=TESTS_END)
         return {name: group.result() for name, group in groups.items()}
 
     def _test_groups(self) -> dict[str, list[str]]:
-        listed, _ = self.python(*PYTEST, "--co", MJX_TESTS, "-k", "single_steps", until=TESTS_END)
+        listed, _ = self.python(*PYTEST, "--co", MJX_TESTS, "-k", "single_steps", part="tests")
         tasks = [line.partition("[")[2][:-1] for line in listed.splitlines() if "::" in line]
         if self.dry:
             return {"cuda": [CUDA_TESTS], tasks[0]: [MJX_TESTS, "-k", tasks[0]]}
@@ -99,10 +103,19 @@ class Check:
     def _pytest(self, name: str, chosen: list[str]) -> dict[str, Any]:
         log, folder = self.scratch / f"{name}.xml", self.scratch / name
         options = f"--junitxml={log}", "-ojunit_family=legacy", f"--basetemp={folder}", "--tb=short"
-        _, failure = self.python(*PYTEST, *options, *chosen, until=TESTS_END)
+        _, failure = self.python(*PYTEST, *options, *chosen, part="tests")
         cases = ElementTree.parse(log).iter("testcase") if log.exists() else ()
         found: dict[str, Any] = {case.attrib["name"]: _outcome(case) for case in cases}
         return found | ({"failure": failure} if failure else {})
+
+
+def _interrupted(job: "subprocess.Popen[str]") -> str:
+    """Ctrl-C first, on which pytest still writes the results that it has."""
+    job.send_signal(signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        job.communicate(timeout=GRACE)
+    job.kill()
+    return job.communicate()[0]
 
 
 def _outcome(case: ElementTree.Element) -> dict[str, Any]:
@@ -126,8 +139,9 @@ def run(check: Check, output: Path) -> list[str]:
 
     record({"machine": check.benchmark("machine")})
     if "failure" not in parts["machine"]:
+        record({"cpu_physics": check.benchmark("cpu_physics")})
         record({f"tests/{name}": group for name, group in check.tests().items()})
-        for name in BENCHMARKS[1 : 3 if check.dry else None]:
+        for name in MJX_BENCHMARKS[: 1 if check.dry else None]:
             record({name: check.benchmark(name)})
     return [name for name, part in parts.items() if "failure" in part]
 

@@ -18,6 +18,7 @@ from hrleval.agents.random import Random
 from hrleval.agents.sac import Sac
 from hrleval.agents.sb3 import Sb3
 from hrleval.agents.unreal import Unreal
+from hrleval.devices import torch_seeded, torch_threads
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.external import Gym
 from hrleval.envs.meta import PointRobot
@@ -28,7 +29,8 @@ from hrleval.evaluation.observers import Observer
 from hrleval.evaluation.session import open_session, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.learning import TrainingJob
-from hrleval.networks import GPU_ROWS, Architecture, Network, for_acting, infer, torch_threads
+from hrleval.memory import SlotMemory
+from hrleval.networks import GPU_ROWS, Architecture, Network, for_acting, infer
 from tests.gpu import stand_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*CUDA is not available")
@@ -160,6 +162,45 @@ def test_a_tree_of_any_types_crosses_once_each_way_through_pinned_memory():
     assert gpu.copies == {("cuda", True): 1, ("cpu", True): 1}
     assert outputs["odd"].tolist() == [False, True, False, True, False]
     assert outputs["sum"]["of"].tolist() == [3.5, 12.5, 21.5, 30.5, 39.5]
+
+
+def test_a_recurrent_state_stays_on_the_gpu_and_padding_spoils_no_slots():
+    def running_total(x):
+        memory[x["keys"]] = total = memory[x["keys"]] + x["value"] + 1
+        return total
+
+    def add(slots, value):
+        inputs = {"keys": memory.keys(np.array(slots)), "value": np.full(len(slots), value)}
+        return infer(running_total, inputs, "cuda").tolist()
+
+    with stand_in() as gpu:
+        memory = SlotMemory(3, torch.full((), 0.5, device="cuda"))
+        assert add([0, 2], 9.0) == [10.5, 10.5]
+        memory.clear(np.array([2]))
+        assert add([0, 1, 2], 1.0) == [12.5, 2.5, 2.5]
+    assert gpu.copies == {("cuda", True): 2, ("cpu", True): 2}
+
+
+def test_seeding_reaches_the_gpus_generator_and_is_undone(monkeypatch):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.zeros(1, device=device)
+    if device == "cpu":
+        monkeypatch.setattr(torch.cuda, "default_generators", (torch.Generator(),))
+    generator = torch.cuda.default_generators[0]
+
+    def draw(seed):
+        with torch_seeded(seed):
+            return torch.rand(1, generator=generator, device=device).item()
+
+    before = generator.get_state()
+    assert draw(1) == draw(1) != draw(2)
+    assert generator.get_state().equal(before)
+
+
+def test_convolutions_keep_all_their_digits_while_a_session_is_open(gpu):
+    with open_session(Evaluation(agent=Unreal(), env=Maze(), episodes=1, device="cuda")):
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_lanes_are_dealt_their_episodes_in_a_fixed_order_and_rows_repeat(gpu):

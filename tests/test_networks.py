@@ -3,15 +3,8 @@ import pytest
 import torch
 
 from hrleval import UserError
-from hrleval.networks import (
-    Architecture,
-    Input,
-    Network,
-    for_acting,
-    infer,
-    resolve_device,
-    torch_threads,
-)
+from hrleval.devices import resolve_device, torch_threads
+from hrleval.networks import Architecture, Input, Network, for_acting, infer
 
 
 @pytest.mark.parametrize("activation", ["relu", "elu", "tanh"])

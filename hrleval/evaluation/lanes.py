@@ -15,10 +15,10 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+from hrleval.devices import resolve_device
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.session import Session, open_session
 from hrleval.evaluation.settings import Evaluation
-from hrleval.networks import resolve_device
 from hrleval.protocols import Episode
 from hrleval.turns import taking_turns
 
@@ -75,7 +75,7 @@ def open_lanes(evaluation: Evaluation) -> Iterator[Lanes]:
 
 
 def _split(evaluation: Evaluation) -> list[int]:
-    """The slots of each lane. On a GPU they do not depend on the cores, as rows may follow them."""
+    """The slots of each lane. On a GPU they follow from `num_envs` alone, since rows may too."""
     overlap = (
         (evaluation.cores > 1 or resolve_device(evaluation.device) != "cpu")
         and evaluation.env.overlaps

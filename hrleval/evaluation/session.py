@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from hrleval.devices import exact_convolutions, resolve_device, torch_threads
 from hrleval.errors import UserError, missing_extra, unknown
 from hrleval.evaluation import hierarchy, navigation, observers, rounds
 from hrleval.evaluation.episodes import check_count
@@ -14,7 +15,6 @@ from hrleval.evaluation.loop import play
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.placement import choose_device
 from hrleval.evaluation.settings import LABELS, Evaluation
-from hrleval.networks import resolve_device, torch_threads
 from hrleval.protocols import (
     Agent,
     AgentContext,
@@ -143,4 +143,5 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
             perturbations += (settings.build(place),)
         asked = evaluation.metrics, evaluation.retries, evaluation.episode_list
         staggered = evaluation.agent.batch_independent and device == "cpu"
-        yield Session(env, agent, perturbations, max_steps, device, *asked, staggered=staggered)
+        with exact_convolutions(device):
+            yield Session(env, agent, perturbations, max_steps, device, *asked, staggered=staggered)

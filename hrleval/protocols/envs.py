@@ -113,6 +113,11 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
+def slots_for_mujoco() -> int:
+    """Enough for each core's share of a step to outweigh the step's fixed cost in Python."""
+    return min(max(256, 64 * available_cores()), 2048)
+
+
 @dataclass(frozen=True)
 class EnvContext:
     """What a job asks of its environment."""

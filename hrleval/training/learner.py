@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from hrleval.devices import torch_seeded
 from hrleval.evaluation.episodes import seeded_episodes, with_cases
 from hrleval.evaluation.loop import Transition, play
 from hrleval.evaluation.observers import Metrics, Returns, Row, finished_rows
@@ -115,8 +116,7 @@ def seeded_weights(seed: int, name: str) -> Iterator[torch.Generator]:
 
     Yields a generator for the learner's own draws.
     """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(hash_text(f"{name} weights {seed}"))
+    with torch_seeded(hash_text(f"{name} weights {seed}")):
         yield torch.Generator().manual_seed(hash_text(f"{name} draws {seed}"))
 
 

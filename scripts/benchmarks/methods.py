@@ -14,12 +14,12 @@ from benchmarks import plain_meta_dt
 from benchmarks.timing import Timer, heading, medians, rate, row, through_hrleval
 from hrleval.agents.autopilot import Autopilot
 from hrleval.agents.unreal import Unreal
+from hrleval.devices import torch_threads
 from hrleval.envs.driving.town import Town
 from hrleval.envs.navigation import Maze, Vizdoom
 from hrleval.evaluation.loop import play
 from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
-from hrleval.networks import torch_threads
 from hrleval.protocols import Agent, EnvContext, Episode
 from hrleval.trees import Array, Tree, zeros_for
 

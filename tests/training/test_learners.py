@@ -7,8 +7,9 @@ import torch
 from gymnasium import spaces
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
+from hrleval.devices import torch_threads
 from hrleval.learning import PpoSettings, SacSettings, TrainingJob
-from hrleval.networks import Architecture, Network, torch_threads
+from hrleval.networks import Architecture, Network
 from hrleval.protocols import EnvBatch, Step
 from hrleval.training import learner, recording
 from hrleval.training.ppo import ActorCritic, Ppo, Rollout, advantages

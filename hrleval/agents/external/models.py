@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from hrleval.agents.external.formats import format_of
+from hrleval.devices import torch_seeded
 from hrleval.errors import UserError, missing_extra
 from hrleval.networks import ROW_MULTIPLE
 from hrleval.protocols import AgentContext
@@ -77,8 +78,7 @@ class _OnTensors:
     def __call__(self, observation: Tree) -> Any:
         self._set_training(False)
         try:
-            with torch.inference_mode(), torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(next(self._calls))
+            with torch.inference_mode(), torch_seeded(next(self._calls)):
                 return self._policy(tree_map(self._tensor, observation))
         finally:
             self._set_training(True)

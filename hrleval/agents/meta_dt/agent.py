@@ -1,7 +1,6 @@
 """The agent: each step it infers the task from its last transitions, and asks the transformer."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from hrleval.agents.meta_dt.layers import for_acting
 from hrleval.agents.meta_dt.model import Model
 from hrleval.agents.meta_dt.transformer import Steps
 from hrleval.errors import UserError
+from hrleval.networks import on_device
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.protocols.families import TASK, Adaptive, Remarking, Round
 from hrleval.streams import Streams
@@ -66,7 +66,7 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
         times = np.maximum(time - [0, 0, 1], 0)
         action = self._bounds.to_unit(last[:, states:-1])
         parts = self._to_go[slots, None], observation, action, times, self._context(slots, last)
-        *step, context = (self._tensor(part[:, None]) for part in parts)
+        *step, context = self._tensors(part[:, None] for part in parts)
         tokens = self._transformer.history_tokens(Steps(*step), context)
         output = self._windows.advance(slots, tokens.roll(1, 1))
         return self._bounds.from_unit(np.tanh(output.cpu().numpy()))
@@ -120,7 +120,7 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
                 prompts[slot] = self._choose_prompt(np.array([slot]), pool)
         if prompts:
             parts = zip(*prompts.values(), strict=True)
-            steps = Steps(*(self._tensor(np.stack(part)) for part in parts))
+            steps = Steps(*self._tensors(map(np.stack, parts)))
             self._windows.prompt(np.array(list(prompts)), self._transformer.prompt_tokens(steps))
 
     def _choose_prompt(self, slot: Array, pool: Sequence[Experience]) -> list[Array]:
@@ -137,9 +137,8 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
         returns = source.returns_to_go[times, None]
         return [returns, source.states[times], actions[times], times[:, None]]
 
-    def _tensor(self, array: Array) -> torch.Tensor:
-        dtype: Any = np.int64 if array.dtype.kind == "i" else np.float32
-        return torch.from_numpy(array.astype(dtype)).to(self._device)
+    def _tensors(self, arrays: Iterable[Array]) -> Iterable[torch.Tensor]:
+        return on_device(dict(enumerate(arrays)), self._device).values()
 
 
 def _check_fit(model: Model, context: AgentContext) -> None:

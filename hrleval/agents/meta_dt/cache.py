@@ -11,7 +11,8 @@ from torch import Tensor
 
 from hrleval.agents.meta_dt.transformer import Transformer, causal
 from hrleval.agents.meta_dt.world import WorldModel
-from hrleval.networks import infer
+from hrleval.memory import SlotMemory
+from hrleval.networks import infer, on_device
 from hrleval.trees import Array
 
 
@@ -23,26 +24,26 @@ class Contexts:
 
     def __init__(self, world: WorldModel, num_slots: int, device: str) -> None:
         shape, self._world, self._device = world.shape, world, device
-        self._hidden = np.zeros((num_slots, shape.horizon, shape.hidden), np.float32)
+        self._hidden = SlotMemory(1, torch.zeros(shape.horizon, shape.hidden, device=device))
         """By the number of transitions that a window has seen."""
         for _ in range(shape.horizon - 1):
             self.advance(np.arange(1), np.zeros((1, shape.states + shape.actions + 1)))
-        self._blank = self._hidden[0].copy()
+        (blank,) = self._hidden[on_device(SlotMemory.keys(np.arange(1)), device)]
+        self._hidden = SlotMemory(num_slots, blank)
 
     def clear(self, slots: Array) -> None:
-        self._hidden[slots] = self._blank
+        self._hidden.clear(slots)
 
     def advance(self, slots: Array, steps: Array) -> Array:
         """The task vectors of the windows that end in these steps: zeros, to start an episode."""
+        return infer(self._step, {"steps": steps, "keys": SlotMemory.keys(slots)}, self._device)
 
-        def run(rows: dict[str, Tensor]) -> dict[str, Tensor]:
-            encoder = self._world.encoder
-            hidden = encoder.step(self._world.embed(rows["steps"])[:, None], rows["hidden"])
-            return {"under way": hidden[:, :-1], "context": encoder.head(hidden[:, -1])}
-
-        inputs = {"steps": steps, "hidden": self._hidden[slots]}
-        self._hidden[slots, 1:], context = infer(run, inputs, self._device).values()
-        return context
+    def _step(self, rows: dict[str, Tensor]) -> Tensor:
+        encoder, hidden = self._world.encoder, self._hidden[rows["keys"]]
+        advanced = encoder.step(self._world.embed(rows["steps"])[:, None], hidden)
+        hidden[:, 1:] = advanced[:, :-1]
+        self._hidden[rows["keys"]] = hidden
+        return encoder.head(advanced[:, -1])
 
 
 class Windows:

@@ -39,10 +39,9 @@ class Sb3Agent(Agent):
 
         with reading(archive.path, "checkpoint"):
             policy = rebuild(archive, context.device)
-            self._network = partial(policy, sampling=not deterministic)
+            self._memory = policy.lstm and policy.lstm.memory(context.num_slots, context.device)
+            self._network = partial(policy, memory=self._memory, sampling=not deterministic)
             self._choose = actions_for(archive, policy, streams, context.num_slots)
-            shape = policy.lstm and (context.num_slots, *policy.lstm.memory_shape)
-            self._memory = np.zeros(shape, np.float32) if shape else None
             # Weights that do not fit each other show here, rather than in the first episode.
             self._decide(np.arange(1), zeros_for(archive.observation_space, 1))
 
@@ -51,7 +50,7 @@ class Sb3Agent(Agent):
         self._preprocess.reset(slots)
         self._choose.reset(slots)
         if self._memory is not None:
-            self._memory[slots] = 0
+            self._memory.clear(slots)
 
     def act(self, slots: Array, observation: Tree) -> Array:
         action = self._decide(slots, self._preprocess(slots, observation))
@@ -61,10 +60,8 @@ class Sb3Agent(Agent):
     def _decide(self, slots: Array, observation: Tree) -> Array:
         inputs = {"observation": observation}
         if self._memory is not None:
-            inputs["memory"] = self._memory[slots]
+            inputs["keys"] = self._memory.keys(slots)
         outputs = infer(self._network, inputs, self._device)
-        if self._memory is not None:
-            self._memory[slots] = outputs["memory"]
         space = self._action_space
         action = self._choose(slots, outputs).reshape(len(slots), *(space.shape or ()))
         return action.astype(space.dtype, copy=False)

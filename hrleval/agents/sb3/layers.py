@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hrleval.agents.sb3.stages import is_image
+from hrleval.memory import SlotMemory
 from hrleval.networks import linear
 
 Layer: TypeAlias = Callable[[Any], Tensor]
@@ -112,7 +113,9 @@ class Lstm:
         while weights.has(f"{module}.weight_ih_l{(i := len(self._layers))}"):
             pair = weights.linear(module, f"_ih_l{i}"), weights.linear(module, f"_hh_l{i}")
             self._layers.append(pair)
-        self.memory_shape = (len(self._layers), 2, self._width)
+
+    def memory(self, num_slots: int, device: str) -> SlotMemory:
+        return SlotMemory(num_slots, torch.zeros(len(self._layers), 2, self._width, device=device))
 
     def __call__(self, value: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         states = []

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hrleval.agents.sb3.archive import Archive
 from hrleval.agents.sb3.layers import ACTIVATIONS, Layer, Lstm, Weights, chain, extractor, linear
+from hrleval.memory import SlotMemory
 
 SAC_LOG_STD_RANGE = (-20, 2)
 
@@ -43,11 +44,13 @@ class Policy:
     sde_std: Tensor | None = None
     """Of the entries of gSDE's exploration matrix: (last hidden layer, actions or 1)."""
 
-    def __call__(self, inputs: dict[str, Any], sampling: bool) -> dict[str, Tensor]:
+    def __call__(
+        self, inputs: dict[str, Any], memory: SlotMemory | None, sampling: bool
+    ) -> dict[str, Tensor]:
         outputs = {}
         value = self.features(inputs["observation"])
-        if self.lstm:
-            value, outputs["memory"] = self.lstm(value, inputs["memory"])
+        if self.lstm and memory is not None:
+            value, memory[inputs["keys"]] = self.lstm(value, memory[inputs["keys"]])
         latent = self.hidden(value)
         outputs["head"] = self.head(latent)
         if sampling and self.log_std:

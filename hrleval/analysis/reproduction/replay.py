@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from hrleval.devices import resolve_device
 from hrleval.errors import UserError
 from hrleval.evaluation.journal import MemoryJournal
 from hrleval.evaluation.lanes import open_lanes
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import Evaluation
 from hrleval.files import sha256
-from hrleval.networks import resolve_device
 from hrleval.progress import progress_bar
 from hrleval.settings import from_config
 from hrleval.trust import refuse_foreign_code

@@ -10,6 +10,7 @@ from hrleval.envs.bipedal import goal_lists
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
+from hrleval.protocols.envs import slots_for_mujoco
 from hrleval.settings import NonNegative, settings
 
 RobotName = Literal["walker", "humanoid", "humanoid_pc"]
@@ -69,6 +70,10 @@ class Bipedal(EnvSettings):
     @property
     def step_limit(self) -> int:
         return _STEP_LIMITS.get(self.task, 1000)
+
+    @property
+    def preferred_slots(self) -> int:
+        return slots_for_mujoco()
 
     @property
     def overlaps(self) -> bool:

@@ -17,6 +17,7 @@ from hrleval.envs.physics.instance import instance_of
 from hrleval.envs.suites import SuiteSettings
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
+from hrleval.protocols.envs import slots_for_mujoco
 from hrleval.settings import describe_invalid, from_config, settings
 from hrleval.trust import reaching_outside
 
@@ -83,7 +84,7 @@ class Gym(SuiteSettings):
         if own := self._own_settings():
             return own.preferred_slots
         if path := self._native_path():
-            return _CLASSIC_SLOTS if path is classic else super().preferred_slots
+            return _CLASSIC_SLOTS if path is classic else slots_for_mujoco()
         return self._profile.preferred_slots
 
     @property

@@ -44,7 +44,7 @@ class Stepped(NamedTuple):
 class MjxPhysics:
     """One model, of which each world may have its own parameters."""
 
-    def __init__(self, model: mujoco.MjModel) -> None:
+    def __init__(self, model: mujoco.MjModel, device: Any) -> None:
         sensors = np.flatnonzero(model.sensor_type == mujoco.mjtSensor.mjSENS_CONTACT)
         self._watched = model.sensor_objid[sensors]
         self._partners = np.array([_geoms_under(model, model.sensor_refid[i]) for i in sensors])
@@ -52,10 +52,8 @@ class MjxPhysics:
         model = copy.copy(model)
         model.sensor_reftype[sensors] = mujoco.mjtObj.mjOBJ_UNKNOWN
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
-        self._model, self._blank = (
-            mjx.put_model(model, impl="jax"),
-            mjx.make_data(model, impl="jax"),
-        )
+        self._model = mjx.put_model(model, device, impl="jax")
+        self._blank = mjx.make_data(model, device, impl="jax")
 
     def step(self, worlds: Worlds, live: Any, substeps: int) -> Stepped:
         """Advance the `live` worlds; the other rows mean nothing.

@@ -17,8 +17,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hrleval.devices import resolve_device
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.mjx import FAULTS, STATE, MjxPhysics, Stepped, Worlds
+from hrleval.errors import UserError
 from hrleval.protocols import Episode, Step
 from hrleval.trees import Array, Tree, take, tree_map, zeros_for
 
@@ -64,6 +66,9 @@ class MjxBatch(MujocoBatch):
         if key not in _compiled:
             _compiled[key] = self._compile()
         self._control_step = _compiled[key]
+        for stale in self._stale.values():
+            stale[0] = True
+        self._upload()  # Or the first step would compile this.
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
         self._stale["all"][slots] = True
@@ -99,7 +104,7 @@ class MjxBatch(MujocoBatch):
 
     def _compile(self) -> Any:
         with jax.default_device(self._device):
-            physics = MjxPhysics(self.physics.model)
+            physics = MjxPhysics(self.physics.model, self._device)
             print("note: compiling the physics; the result is kept for later runs", file=sys.stderr)
             step = jax.jit(partial(self._traced_step, physics), donate_argnums=0)
             return step.lower(self._resident, *self._inputs()).compile()
@@ -154,12 +159,17 @@ def _overwritten(state: Tree, slots: Any, rows: Tree) -> Tree:
 
 
 def _jax_device(device: str) -> Any:
-    """JAX's first GPU, or the one that `cuda:N` names; failing that, its CPU."""
+    """JAX's first GPU, or the one that `cuda:N` names; on a machine with none, its CPU."""
     # By default JAX would take three quarters of the GPU's memory, whatever torch needs.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     cache = os.getenv("JAX_COMPILATION_CACHE_DIR", str(Path.home() / ".cache" / "hrleval" / "jax"))
     jax.config.update("jax_compilation_cache_dir", cache)
     if jax.default_backend() == "cpu":
+        if resolve_device(device) != "cpu":
+            raise UserError(
+                "physics=mjx would leave the GPU idle, as JAX does not find it; install the "
+                "jax[cuda12] or jax[cuda13] that matches torch's CUDA, or use physics=cpu"
+            )
         print("note: JAX finds no GPU, so physics=mjx is slower than physics=cpu", file=sys.stderr)
         return jax.devices()[0]
     return jax.devices()[int(device.partition(":")[2] or 0)]

@@ -11,9 +11,10 @@ from hrleval.agents.hsd3.recipe import BanditRecipe, HighLevelSac
 from hrleval.agents.hsd3.train.bandit import Bandit, WithArms
 from hrleval.agents.hsd3.train.critic import SubsetCritic
 from hrleval.agents.hsd3.train.subset_sac import SubsetSac
+from hrleval.devices import torch_threads
 from hrleval.evaluation.loop import play
 from hrleval.learning import TrainingJob
-from hrleval.networks import Architecture, Network, torch_threads
+from hrleval.networks import Architecture, Network
 from hrleval.protocols import EnvBatch, Episode, Step
 from hrleval.training import learner
 from hrleval.training.replay import Sample, StepConditionedReplay

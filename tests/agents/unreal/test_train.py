@@ -8,10 +8,10 @@ from hrleval.agents.unreal.recipe import Recipe
 from hrleval.agents.unreal.train.actors import Actors
 from hrleval.agents.unreal.train.history import History, Steps
 from hrleval.agents.unreal.train.unrolling import Unrolled
+from hrleval.devices import torch_threads
 from hrleval.envs.navigation import Maze
 from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.loop import play
-from hrleval.networks import torch_threads
 from hrleval.protocols import EnvContext
 from hrleval.training.curves import Curves
 from tests.agents.unreal.small import network

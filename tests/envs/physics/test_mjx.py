@@ -8,6 +8,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import hrleval
 from hrleval.agents.hsd3 import Hsd3
@@ -220,6 +221,15 @@ def test_a_gymnasium_id_reaches_mjx():
     result = hrleval.evaluate("random", "HalfCheetah-v5", **ON_MJX, episodes=SLOTS, max_steps=2)
     same = hrleval.evaluate("random", "HalfCheetah-v5", episodes=SLOTS, max_steps=2)
     assert 0 < (result.episodes["return"] - same.episodes["return"]).abs().max() < 1e-3
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a JAX that finds no GPU")
+def test_a_gpu_that_only_torch_finds_is_an_error_unless_the_cpu_was_asked_for(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    brief = ON_MJX | {"episodes": SLOTS, "max_steps": 1}
+    with pytest.raises(hrleval.UserError, match="JAX does not find it"):
+        hrleval.evaluate("random", "HalfCheetah-v5", **brief)
+    assert hrleval.evaluate("random", "HalfCheetah-v5", **brief, device="cpu").summary["complete"]
 
 
 def test_a_video_is_of_the_scored_episode(tmp_path):
