@@ -38,14 +38,14 @@ _FIRST_TRIAL_SECONDS = 0.2
 _TRIAL_PATIENCE_SECONDS, _TRIAL_PATIENCE_MAKES = 20.0, 10
 
 _MEMORY_BUDGET = 2 * 2**30
-_SLOTS_PER_CORE, _SLOW_SLOTS_PER_CORE = 128, 4
-_SLOW_STEP_SECONDS, _SLOW_MAKE_SECONDS = 2e-3, 20e-3
+_MOST_SLOTS_PER_CORE, _SLOTS_PER_CORE, _SLOW_SLOTS_PER_CORE = 512, 128, 4
+_SLOW_STEP_SECONDS, _SLOW_MAKE_SECONDS, _QUICK_MAKE_SECONDS = 2e-3, 20e-3, 5e-3
 _SLOW_WAIT_SECONDS = 0.2
 _CHEAP_STEP_SECONDS, _CHEAP_MAKE_SECONDS = 15e-6, 300e-6
 _CHEAP_MAKE_STEPS = 20
 _WORKER_START_SECONDS = 0.7
 _LEAST_SHARE_SECONDS = 300e-6
-_AMPLE_SHARE_SECONDS = 2e-3
+_AMPLE_SHARE_SECONDS = 5e-3
 """Times the number of workers: work between two messages that makes the loop's own cost small."""
 
 _DEFAULT_FPS = 30.0
@@ -79,7 +79,8 @@ class Profile:
     def preferred_slots(self) -> int:
         """Enough to hide the cost of the policy and of messages, if that many are affordable."""
         slow = self.step_seconds > _SLOW_STEP_SECONDS or self.make_seconds > _SLOW_MAKE_SECONDS
-        wanted = (_SLOW_SLOTS_PER_CORE if slow else _SLOTS_PER_CORE) * available_cores()
+        usual = _SLOTS_PER_CORE if self.make_seconds > _QUICK_MAKE_SECONDS else _MOST_SLOTS_PER_CORE
+        wanted = (_SLOW_SLOTS_PER_CORE if slow else usual) * available_cores()
         # A power of two, so that noise in the measurement seldom changes the batch size.
         affordable = 2 ** int(np.log2(max(_MEMORY_BUDGET / max(self.memory, 1), 1)))
         return min(wanted, affordable)

@@ -173,6 +173,13 @@ def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):
     assert toy("Walk").preferred_slots == 2
 
 
+@pytest.mark.parametrize(("make_seconds", "per_core"), [(0.001, 512), (0.01, 128), (0.1, 4)])
+def test_instances_that_take_longer_to_make_get_fewer_slots(make_seconds, per_core, monkeypatch):
+    monkeypatch.setattr(probe, "available_cores", lambda: 3)
+    profile = probe.Profile("", NESTED, NESTED, None, 30.0, make_seconds=make_seconds)
+    assert profile.preferred_slots == 3 * per_core
+
+
 @pytest.mark.parametrize(
     ("step_seconds", "slots", "threads", "workers"),
     [(5e-6, 256, 8, 0), (1e-4, 2, 8, 0), (1e-4, 128, 8, 8), (0.1, 3, 8, 3), (0.1, 8, 1, 1)],

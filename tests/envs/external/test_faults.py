@@ -136,7 +136,7 @@ def test_a_staggered_worker_plays_on_while_the_other_is_stuck(tmp_path):
         assert [row["seed"] for row in finished] == list(range(1, 9))
 
 
-@pytest.mark.parametrize(("step_seconds", "size"), [(0.1, 1), (0.002, 2), (1e-5, 4), (0, 4)])
+@pytest.mark.parametrize(("step_seconds", "size"), [(0.1, 1), (0.005, 2), (1e-5, 4), (0, 4)])
 def test_a_slow_simulator_gives_no_worker_a_tail_of_episodes(step_seconds, size):
     profile = Profile("", None, None, None, 30.0, step_seconds=step_seconds)
     assert min(profile.most_slots(workers=2), 8) == 2 * size

@@ -54,7 +54,7 @@ class Town(Driving):
 
     @property
     def preferred_slots(self) -> int:
-        return 32 * available_cores()
+        return 64 * available_cores()
 
     def catalogue(self) -> Iterable[Suite]:
         return suites.catalogue()
