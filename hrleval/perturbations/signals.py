@@ -16,7 +16,10 @@ from hrleval.perturbations.strengths import Adjustable
 from hrleval.protocols import Episode, Perturbation, PerturbationContext
 from hrleval.settings import settings
 from hrleval.streams import Streams
-from hrleval.trees import Array, Tree, leaves, tree_map
+from hrleval.trees import Array, Tree, leaves, take, tree_map
+
+_ENTRIES_AT_ONCE = 2**18
+"""Of observations. With more, an effect's working arrays outgrow the cache."""
 
 
 class Signal(NamedTuple):
@@ -125,6 +128,8 @@ class _Effects(Running):
             column = (-1,) + (1,) * (values.ndim - 1)
             level = strength.reshape(column)
             changed = self._effects[key](Signal(slots, values, level, step.reshape(column), done))
+            if strength.all() and self._chosen[key].all():
+                return changed.astype(values.dtype)
             affected = (level != 0) & self._chosen[key]
             return np.where(affected, changed.astype(values.dtype, copy=False), values)
 
@@ -134,7 +139,12 @@ class _Effects(Running):
 
 class _Observations(_Effects):
     def observation(self, slots: Array, observation: Tree) -> Tree:
-        return self._apply(slots, observation)
+        size = max(_ENTRIES_AT_ONCE // max(c.size for c in self._chosen.values()), 1)
+        if len(slots) <= size:
+            return self._apply(slots, observation)
+        chunks = (slice(first, first + size) for first in range(0, len(slots), size))
+        changed = (self._apply(slots[rows], take(observation, rows)) for rows in chunks)
+        return tree_map(lambda *parts: np.concatenate(parts), *changed)
 
 
 class _Actions(_Effects):

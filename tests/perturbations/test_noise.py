@@ -75,6 +75,15 @@ def test_images_stay_valid_and_discrete_entries_stay_clean():
     assert (seen.min(), seen.max()) == (0, 1)
 
 
+def test_large_images_get_the_same_noise_alone_and_in_a_crowd():
+    large = spaces.Dict(eye=spaces.Box(0, 255, (200, 200, 3), np.uint8), arm=REALS)
+    strengths = [{"perturbation.std": std} for std in (9, 0, 0, 0, 5)]
+    how = {"seeds": (3, 4, 5, 6, 7), "parameters": strengths, "observation_space": large}
+    alone, crowd = (play(ObservationNoise(), slots=slots, **how) for slots in (1, 5))
+    assert [np.ptp(each.seen["eye"][0]) > 0 for each in crowd] == [True, False, False, False, True]
+    np.testing.assert_equal([each.seen for each in alone], [each.seen for each in crowd])
+
+
 def test_pixels_are_rounded_not_cut():
     seen = play_one(ObservationBias(offset=-0.3), observation_space=IMAGE).seen
     assert seen[:, 0, 0, 0].tolist() == [1, 2, 3, 4, 5]
