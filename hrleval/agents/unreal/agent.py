@@ -15,8 +15,8 @@ from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.streams import Streams
 from hrleval.trees import Array, Tree
 
-_IMAGES_AT_ONCE = 4
-"""Convolutions pick their kernels by the batch's size, so it is always this. More is no faster."""
+_IMAGES_AT_ONCE = 8
+"""Convolutions pick their kernels by the batch's size, so on a CPU it is always this."""
 
 
 class UnrealAgent(Agent):
@@ -61,7 +61,7 @@ class UnrealAgent(Agent):
         """Each is worked out when it is read, which must be before these slots act again."""
         makers: dict[str, Callable[[Array], Array]] = {
             "value": lambda slots: self._value[slots],
-            "policy": lambda slots: _softmax(self._logits[slots]),
+            "policy": lambda slots: torch.from_numpy(self._logits[slots]).softmax(1).numpy(),
         }
         if self._spec.pixel_control:
             makers["pixel_control"] = self._pixel_control
@@ -87,24 +87,30 @@ class UnrealAgent(Agent):
         steps = self._steps[slots, None]
         oldest_first = (steps + 1 + np.arange(REWARD_FRAMES)) % REWARD_FRAMES
         frames = self._features[slots[:, None], oldest_first]
-        chances = _softmax(infer(self._network.reward_logits, frames, self._device))
-        return np.where(steps >= REWARD_FRAMES, chances, np.nan)
+        logits = torch.from_numpy(infer(self._network.reward_logits, frames, self._device))
+        return np.where(steps >= REWARD_FRAMES, logits.softmax(1).numpy(), np.nan)
 
     def _segmentation(self, slots: Array) -> Array:
         """Of the frame that the action was chosen on."""
-        network, latest = self._network, self._steps[slots] % REWARD_FRAMES
+        latest = self._steps[slots] % REWARD_FRAMES
         inputs = {"features": self._features[slots, latest], "state": self._state[slots]}
-        features = infer(lambda x: network.decoder_features(**x), inputs, self._device)
-        return self._convolve(lambda x: _likeliest(network.class_logits(x)), features)
+        return self._convolve(self._classify, infer(self._decoder_features, inputs, self._device))
+
+    def _decoder_features(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self._network.decoder_features(**inputs)
+
+    def _classify(self, features: Tensor) -> Tensor:
+        return _likeliest(self._network.class_logits(features))
 
     @torch.inference_mode()
     def _convolve(self, function: Callable[[Tensor], Tensor], rows: Array) -> Array:
-        """As `infer`, for convolutions: on a CPU no row's result depends on the batch around it."""
-        size = _IMAGES_AT_ONCE if self._device == "cpu" else max(len(rows), 1)
-        padded = np.zeros((len(rows) + -len(rows) % size, *rows.shape[1:]), rows.dtype)
+        """As `infer`, for convolutions: no row's result depends on the batch around it."""
+        if self._device != "cpu":
+            return infer(function, rows, self._device)
+        padded = np.zeros((len(rows) + -len(rows) % _IMAGES_AT_ONCE, *rows.shape[1:]), rows.dtype)
         padded[: len(rows)] = rows
-        chunks = torch.from_numpy(padded).to(self._device).split(size)
-        return torch.cat([function(chunk) for chunk in chunks]).cpu().numpy()[: len(rows)]
+        chunks = torch.from_numpy(padded).split(_IMAGES_AT_ONCE)
+        return torch.cat([function(chunk) for chunk in chunks]).numpy()[: len(rows)]
 
 
 class _OnDemand(Mapping[str, Array]):
@@ -133,11 +139,6 @@ def _for_acting(network: UnrealNetwork, device: str) -> UnrealNetwork:
     for layer in layers:
         layer.forward = linear(layer.weight, layer.bias)
     return network
-
-
-def _softmax(logits: Array) -> Array:
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _likeliest(logits: Tensor) -> Tensor:
