@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from hrleval.agents.unreal.network import REWARD_FRAMES, UnrealNetwork
 from hrleval.agents.unreal.senses import Senses
+from hrleval.memory import SlotMemory
 from hrleval.networks import infer, linear
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.streams import Streams
@@ -28,7 +29,7 @@ class UnrealAgent(Agent):
         slots = context.num_slots
         self._senses, self._streams = Senses(self._spec, slots), Streams("policy", slots)
         self._steps, self._action = np.zeros((2, slots), np.int64)
-        self._state = np.zeros((slots, network.state_size), np.float32)
+        self._state = SlotMemory(slots, torch.zeros(network.state_size, device=context.device))
         self._logits = np.zeros((slots, self._spec.actions), np.float32)
         self._value = np.zeros(slots, np.float32)
         self._features = np.zeros((slots, REWARD_FRAMES, network.feature_size), np.float32)
@@ -37,20 +38,21 @@ class UnrealAgent(Agent):
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         self._senses.reset(slots)
         self._streams.reset(slots, episodes)
-        self._steps[slots] = self._state[slots] = 0
+        self._state.clear(slots)
+        self._steps[slots] = 0
 
     def act(self, slots: Array, observation: Tree) -> Array:
         images, context = self._senses.read(slots, observation)
         features = self._convolve(self._network.encode, images)
-        inputs = {"features": features, "context": context, "state": self._state[slots]}
-        state, logits, value = infer(self._think, inputs, self._device).values()
+        inputs = {"features": features, "context": context, "keys": self._state.keys(slots)}
+        logits, value = infer(self._think, inputs, self._device).values()
         action = (
             logits.argmax(1) if self._deterministic else self._streams.categorical(slots, logits)
         )
 
         self._steps[slots] += 1
         self._features[slots, self._steps[slots] % REWARD_FRAMES] = features
-        self._state[slots], self._logits[slots], self._value[slots] = state, logits, value
+        self._logits[slots], self._value[slots] = logits, value
         self._action[slots] = action
         return action
 
@@ -72,15 +74,19 @@ class UnrealAgent(Agent):
         return _OnDemand({name: partial(make, slots) for name, make in makers.items()})
 
     def _think(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        state = self._network.advance(**inputs)
+        features, context, keys = inputs.values()
+        self._state[keys] = state = self._network.advance(features, context, self._state[keys])
         logits, value = self._network.logits_and_value(state)
-        return {"state": state, "logits": logits, "value": value}
+        return {"logits": logits, "value": value}
 
     def _pixel_control(self, slots: Array) -> Array:
         """Q of the chosen action."""
-        features = infer(self._network.control_features, self._state[slots], self._device)
+        features = infer(self._control_features, self._state.keys(slots), self._device)
         q = self._convolve(self._network.control_q, features)
         return q[np.arange(len(slots)), self._action[slots]]
+
+    def _control_features(self, keys: Tensor) -> Tensor:
+        return self._network.control_features(self._state[keys])
 
     def _reward_prediction(self, slots: Array) -> Array:
         """Of the chosen action's reward; NaN until the episode has three frames."""
@@ -93,11 +99,11 @@ class UnrealAgent(Agent):
     def _segmentation(self, slots: Array) -> Array:
         """Of the frame that the action was chosen on."""
         latest = self._steps[slots] % REWARD_FRAMES
-        inputs = {"features": self._features[slots, latest], "state": self._state[slots]}
+        inputs = {"features": self._features[slots, latest], "keys": self._state.keys(slots)}
         return self._convolve(self._classify, infer(self._decoder_features, inputs, self._device))
 
     def _decoder_features(self, inputs: dict[str, Tensor]) -> Tensor:
-        return self._network.decoder_features(**inputs)
+        return self._network.decoder_features(inputs["features"], self._state[inputs["keys"]])
 
     def _classify(self, features: Tensor) -> Tensor:
         return _likeliest(self._network.class_logits(features))
