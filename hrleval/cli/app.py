@@ -4,9 +4,7 @@
 drives the `Hydra` object that it wraps.
 """
 
-import atexit
 import contextlib
-import gc
 import os
 import re
 import shlex
@@ -47,7 +45,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     """The entry point of `run.py` and of `hrleval`. Returns the exit code."""
     flags = arguments.parse(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    _collect_garbage_seldom()
     try:
         overrides = [arguments.rewrite(override) for override in flags.overrides]
         _report_hidden(flags.config_dir, overrides)
@@ -62,12 +59,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
-
-
-def _collect_garbage_seldom() -> None:
-    """Going through the libraries' objects would cost a command a second, and its exit another."""
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
 
 
 @contextlib.contextmanager

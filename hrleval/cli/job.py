@@ -1,5 +1,6 @@
 """One job, as a launcher runs it: perhaps in another process, or on another machine."""
 
+import atexit
 import gc
 import os
 import sys
@@ -43,8 +44,6 @@ def run_job(crew: Crew, config: DictConfig) -> Outcome:
     if crew.leader not in (None, os.getpid()):
         _end_with(crew.leader)
     outcome = _attempt(launch, config)
-    if launch.in_sweep:
-        gc.collect(1)  # The job's simulators and networks, which the collector takes for small.
     if outcome.error is not None:
         print(": ".join(filter(None, ["error", launch.label, outcome.error])), file=sys.stderr)
     return outcome
@@ -53,6 +52,8 @@ def run_job(crew: Crew, config: DictConfig) -> Outcome:
 def _attempt(launch: Launch, config: DictConfig) -> Outcome:
     try:
         command = command_of(config)
+        if command.makes_runs:
+            _import_libraries()
         return Outcome(launch, command, folder=command.run(launch))
     except SavedAnywayError as error:
         return Outcome(launch, command, error.folder, _said(str(error), config))
@@ -72,6 +73,18 @@ def command_of(config: DictConfig) -> Command:
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} must be set: add {error.full_key}=...") from None
     return from_config(plain)
+
+
+@cache
+def _import_libraries() -> None:
+    """Out of the garbage collector's sight, whose walks through them would cost a second."""
+    gc.disable()
+    try:
+        import hrleval.evaluation.runner  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.unfreeze)  # A user's module may be among them, with a file to close.
 
 
 def _said(text: str, config: DictConfig) -> str:

@@ -148,3 +148,20 @@ def test_a_file_that_a_built_in_hides_is_reported_and_cannot_be_chosen(cli, tmp_
     assert "random.yaml' is hidden by the built-in" in error
     code, _, error = cli("command=list --config-dir mine")
     assert (code, error.split(":")[0]) == (0, "warning")
+
+
+def test_a_users_policy_that_refers_to_itself_is_still_finalised_at_exit(tmp_path):
+    (tmp_path / "diary.py").write_text(
+        "class Diary:\n"
+        "    def __init__(self):\n"
+        "        self.itself, self.file = self, open('diary.txt', 'w')\n"
+        "    def __call__(self, observation):\n"
+        "        self.file.write('acted')\n"
+        "        return [0] * len(observation)\n"
+        "    def __del__(self):\n"
+        "        self.file.close()\n"
+    )
+    job = "agent=external agent.policy._target_=diary.Diary env.id=CartPole-v1 logger=none"
+    run = [sys.executable, Path(__file__).parents[2] / "run.py", *job.split(), "max_steps=1"]
+    subprocess.run(run, cwd=tmp_path, check=True, capture_output=True)
+    assert "acted" in (tmp_path / "diary.txt").read_text()

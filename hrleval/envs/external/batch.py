@@ -44,7 +44,7 @@ class GymBatch(StaggeredBatch):
         self._lost: dict[int, WorkerDied] = {}
         """The slots whose episode went down with their worker."""
 
-        simulators = partial(Simulators, recipe, self.observation_space)
+        simulators = partial(Simulators, recipe, self.observation_space, profile.most_discarded)
         self._new_host = partial(Worker if workers else Local, simulators, recipe.timeout)
         self._hosts: list[Any] = []
         try:

@@ -38,7 +38,9 @@ _FIRST_TRIAL_SECONDS = 0.2
 _TRIAL_PATIENCE_SECONDS, _TRIAL_PATIENCE_MAKES = 20.0, 10
 
 _MEMORY_BUDGET = 2 * 2**30
-_MOST_SLOTS_PER_CORE, _SLOTS_PER_CORE, _SLOW_SLOTS_PER_CORE = 512, 128, 4
+_BYTES_PER_ENTRY = 32
+"""Of an observation: the copies that workers, the loop and the agent hold at once."""
+_MOST_SLOTS = 8192
 _SLOW_STEP_SECONDS, _SLOW_MAKE_SECONDS, _QUICK_MAKE_SECONDS = 2e-3, 20e-3, 5e-3
 _SLOW_WAIT_SECONDS = 0.2
 _CHEAP_STEP_SECONDS, _CHEAP_MAKE_SECONDS = 15e-6, 300e-6
@@ -78,12 +80,22 @@ class Profile:
     @property
     def preferred_slots(self) -> int:
         """Enough to hide the cost of the policy and of messages, if that many are affordable."""
-        slow = self.step_seconds > _SLOW_STEP_SECONDS or self.make_seconds > _SLOW_MAKE_SECONDS
-        usual = _SLOTS_PER_CORE if self.make_seconds > _QUICK_MAKE_SECONDS else _MOST_SLOTS_PER_CORE
-        wanted = (_SLOW_SLOTS_PER_CORE if slow else usual) * available_cores()
+        per_slot = self.memory + _BYTES_PER_ENTRY * spaces.flatdim(self.observation_space)
         # A power of two, so that noise in the measurement seldom changes the batch size.
-        affordable = 2 ** int(np.log2(max(_MEMORY_BUDGET / max(self.memory, 1), 1)))
-        return min(wanted, affordable)
+        affordable = 2 ** int(np.log2(max(_MEMORY_BUDGET / max(per_slot, 1), 1)))
+        return min(self._slots_per_core * available_cores(), affordable, _MOST_SLOTS)
+
+    @property
+    def _slots_per_core(self) -> int:
+        if self.step_seconds > _SLOW_STEP_SECONDS or self.make_seconds > _SLOW_MAKE_SECONDS:
+            return 4
+        is_timed = self.step_seconds > 0
+        return 512 if is_timed and self.make_seconds <= _QUICK_MAKE_SECONDS else 128
+
+    @property
+    def most_discarded(self) -> int:
+        """How many closed instances may wait for the garbage collector."""
+        return min(_MEMORY_BUDGET // 8 // max(self.memory, 1), 1024)
 
     @property
     def wants_fresh(self) -> bool:

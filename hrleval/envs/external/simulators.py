@@ -1,14 +1,16 @@
 """Instances of a Gymnasium environment, one to a slot, in the process that steps them."""
 
 import contextlib
+import gc
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from gymnasium import Space
 
 from hrleval.envs.external.ids import import_from_here
-from hrleval.envs.external.recipe import Recipe
+from hrleval.envs.external.recipe import Env, Recipe
 from hrleval.envs.external.simulator import (
     TRIAL_SEEDS,
     Simulator,
@@ -31,11 +33,16 @@ class Simulators:
     The marker names the slot whose instance is running, in case that never comes back.
     """
 
-    def __init__(self, recipe: Recipe, observation_space: Space[Any], marker: Marker) -> None:
+    def __init__(
+        self, recipe: Recipe, observation_space: Space[Any], most_discarded: int, marker: Marker
+    ) -> None:
         self._recipe, self._space, self._marker = recipe, observation_space, marker
         self._playing: dict[int, Simulator] = {}
         self._unused: dict[int, Simulator] = {}
         self._failures: dict[int, str] = {}
+        self._most_discarded = most_discarded
+        self._discarded: WeakValueDictionary[int, Env] = WeakValueDictionary()
+        """Closed, but kept alive by references to themselves."""
         if recipe.module:  # Here, a slow import is not held against a slot.
             import_from_here(recipe.module)
 
@@ -148,9 +155,14 @@ class Simulators:
         self._drop(slot)
 
     def _drop(self, slot: int) -> None:
-        if slot in self._playing:
-            self._marker[0] = slot
-            self._playing.pop(slot).close()
+        if slot not in self._playing:
+            return
+        if len(self._discarded) > self._most_discarded:
+            gc.collect()
+            self._discarded.clear()
+        self._marker[0], simulator = slot, self._playing.pop(slot)
+        self._discarded[id(simulator.env.unwrapped)] = simulator.env.unwrapped
+        simulator.close()
 
 
 def blank_step(space: Space[Any], count: int, recipe: Recipe) -> Step:

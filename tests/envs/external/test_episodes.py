@@ -1,4 +1,7 @@
+import dataclasses
+import gc
 import itertools
+import weakref
 from types import SimpleNamespace
 
 import gymnasium
@@ -173,11 +176,40 @@ def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):
     assert toy("Walk").preferred_slots == 2
 
 
-@pytest.mark.parametrize(("make_seconds", "per_core"), [(0.001, 512), (0.01, 128), (0.1, 4)])
-def test_instances_that_take_longer_to_make_get_fewer_slots(make_seconds, per_core, monkeypatch):
-    monkeypatch.setattr(probe, "available_cores", lambda: 3)
-    profile = probe.Profile("", NESTED, NESTED, None, 30.0, make_seconds=make_seconds)
-    assert profile.preferred_slots == 3 * per_core
+@pytest.mark.parametrize(
+    ("found", "cores", "slots"),
+    [
+        ({"make_seconds": 0.001}, 3, 3 * 512),
+        ({"make_seconds": 0.01}, 3, 3 * 128),
+        ({"make_seconds": 0.1}, 3, 3 * 4),
+        ({"step_seconds": 0.0}, 3, 3 * 128),
+        ({}, 192, 8192),
+        ({"observation_space": spaces.Box(0, 255, (256, 256, 4), np.uint8)}, 192, 256),
+    ],
+)
+def test_slots_are_fewer_for_slow_untimed_and_large_instances(found, cores, slots, monkeypatch):
+    monkeypatch.setattr(probe, "available_cores", lambda: cores)
+    quick = probe.Profile("", NESTED, NESTED, None, 30.0, step_seconds=1e-5)
+    assert dataclasses.replace(quick, **found).preferred_slots == slots
+
+
+def test_discarded_instances_that_refer_to_themselves_do_not_pile_up(monkeypatch):
+    alive, counts = weakref.WeakSet(), []
+
+    def make():
+        env = Walk()
+        env.itself = env
+        alive.add(env)
+        counts.append(len(alive))
+        return env
+
+    monkeypatch.setattr(probe.Profile, "most_discarded", 20)
+    gc.disable()
+    try:
+        rows(Gym(make=make, fresh=True, workers=0), range(60), num_envs=2, max_steps=5)
+    finally:
+        gc.enable()
+    assert 20 < max(counts) < 30
 
 
 @pytest.mark.parametrize(
