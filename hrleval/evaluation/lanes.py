@@ -1,17 +1,17 @@
 """Keeps every core busy: the one loop, run twice side by side over one list of episodes.
 
 MuJoCo and torch release Python's lock while they work, so one lane's networks and bookkeeping run
-while the other's physics does. On a CPU no row depends on which lane plays it, so each takes the
-next episode when it can. On a GPU they are dealt in a fixed order, and timing decides nothing.
+while the other's physics does. Each lane is dealt half of the episodes, in a fixed order: timing
+decides nothing, and both have as much to do however few there are.
 """
 
 import dataclasses
-import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 
@@ -20,6 +20,7 @@ from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.session import Session, open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.protocols import Episode
+from hrleval.protocols.families import Round
 from hrleval.turns import taking_turns
 
 _FEWEST_SLOTS = 24
@@ -44,20 +45,10 @@ class Lanes:
         observers: Callable[[Session], Sequence[Observer]] = lambda session: (),
     ) -> Generator[list[Row], None, None]:
         """As `Session.rows`, with `observers` made for each lane."""
-        sources = zip(self.sessions, self._sources(episodes), strict=True)
+        shares = [episodes] if len(self.sessions) == 1 else _halves(episodes)
+        sources = zip(self.sessions, shares, strict=True)
         streams = [session.rows(source, observers(session)) for session, source in sources]
         yield from streams[0] if len(streams) == 1 else _merged(streams)
-
-    def _sources(self, episodes: Iterable[Episode]) -> list[Iterable[Episode]]:
-        count, lock = len(self.sessions), threading.Lock()
-        if count == 1:
-            return [episodes]
-        if self.sessions[0].device == "cpu":
-            return [_Shared(episodes, lock)] * count
-        owners = [lane for lane in self.sessions for _ in range(lane.env.num_slots)]
-        turns = [itertools.cycle([owner is lane for owner in owners]) for lane in self.sessions]
-        dealt = map(itertools.compress, itertools.tee(episodes, count), turns)
-        return [_Shared(own, lock) for own in dealt]
 
 
 @contextmanager
@@ -88,15 +79,24 @@ def _split(evaluation: Evaluation) -> list[int]:
     return [evaluation.slots()]
 
 
-class _Shared(Iterator[Episode]):
-    """An iterator that several threads can draw from."""
+def _halves(episodes: Iterable[Episode]) -> list[Iterator[Episode]]:
+    """Two lazy lists, for two threads. The rounds of a few-shot task stay together.
 
-    def __init__(self, episodes: Iterable[Episode], lock: threading.Lock) -> None:
-        self._episodes, self._lock = iter(episodes), lock
+    They are dealt in the Thue-Morse order, ABBABAAB, as ABAB would give a lane each of two cases.
+    """
+    waiting, lock = iter(episodes), threading.Lock()
+    hands: list[deque[Episode]] = [deque(), deque()]
+    number = -1
 
-    def __next__(self) -> Episode:
-        with self._lock:
-            return next(self._episodes)
+    def draw(hand: deque[Episode]) -> Episode | None:
+        nonlocal number
+        with lock:
+            while not hand and (episode := next(waiting, None)):
+                number += not (isinstance(episode, Round) and episode.earlier)
+                hands[number.bit_count() % 2].append(episode)
+            return hand.popleft() if hand else None
+
+    return [iter(partial(draw, hand), None) for hand in hands]
 
 
 def _merged(streams: Sequence[Iterator[list[Row]]]) -> Iterator[list[Row]]:

@@ -41,6 +41,8 @@ NOT_EVALUATED = (
 
 USUAL_EPISODES = 50
 MJX_SLOTS = 4096
+_SLOTS_WITH_TRAJECTORIES = 256
+"""Each holds its whole episode in memory."""
 MAX_EPISODES = 100_000_000
 MAX_THREADS = 1024
 MAX_VIDEOS = 1000
@@ -168,8 +170,10 @@ class Evaluation(Settings):
         """What `num_envs` comes to, over this many lanes together."""
         if self.num_envs != "auto":
             return min(self.num_envs, self.planned)
-        wanted = MJX_SLOTS if self.physics == "mjx" else lanes * self.env.preferred_slots
-        return min(wanted, self.planned)
+        if self.physics == "mjx":
+            return min(MJX_SLOTS, self.planned)
+        most = min(_SLOTS_WITH_TRAJECTORIES, self.planned) if self.trajectories else self.planned
+        return min(lanes * self.env.preferred_slots, most)
 
     def episode_list(self) -> Iterator[Episode]:
         seeds, indices = self.episode_seeds, self._indices()

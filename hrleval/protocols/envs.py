@@ -115,7 +115,7 @@ def available_cores() -> int:
 
 def slots_for_mujoco() -> int:
     """Enough for each core's share of a step to outweigh the step's fixed cost in Python."""
-    return min(max(256, 64 * available_cores()), 2048)
+    return min(max(512, 64 * available_cores()), 2048)
 
 
 @dataclass(frozen=True)

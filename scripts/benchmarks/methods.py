@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from statistics import median
 
 import numpy as np
 
 from benchmarks import plain_meta_dt
-from benchmarks.timing import Timer, heading, medians, rate, row, through_hrleval
+from benchmarks.timing import Timer, heading, in_turns, rate, ratio, row, through_hrleval
 from hrleval.agents.autopilot import Autopilot
 from hrleval.agents.unreal import Unreal
 from hrleval.devices import torch_threads
@@ -27,10 +28,11 @@ from hrleval.trees import Array, Tree, zeros_for
 def table(repeats: int) -> Iterator[str]:
     yield heading("steps/s", "against", "its rate", "hrleval", "ratio", texts=2)
     for title, timers in _contests():
-        found = medians(timers, repeats, title)
+        found = in_turns(timers, repeats, title)
         ours = found.pop("hrleval")
         for name, theirs in found.items():
-            yield row(title, name, rate(theirs), rate(ours), f"{ours / theirs:.2f}")
+            rates = rate(median(theirs)), rate(median(ours))
+            yield row(title, name, *rates, f"{ratio(ours, theirs):.2f}")
 
 
 def _contests() -> Iterator[tuple[str, dict[str, Timer]]]:

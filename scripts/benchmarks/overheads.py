@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from benchmarks import peers
-from benchmarks.timing import RUN, Timer, command_seconds, heading, medians, row
+from benchmarks.timing import RUN, Timer, command_seconds, heading, in_turns, row
 
 _HYDRA_ALONE = """
 import hydra
@@ -28,8 +29,8 @@ def table(repeats: int) -> Iterator[str]:
             command_seconds, "agent=hsd3", "env=walker", "-m"
         ),
     }
-    for name, seconds in medians(starts, repeats, "starts").items():
-        yield row(name, f"{seconds:.1f} s")
+    for name, times in in_turns(starts, repeats, "starts").items():
+        yield row(name, f"{median(times):.1f} s")
     with tempfile.TemporaryDirectory() as scratch:
         peers.fresh_model("Hopper-v5").save(path := Path(scratch) / "Hopper.zip")
         yield from _sweep(f"agent.checkpoint={path}", "env.id=Hopper-v5", "logger=none")

@@ -5,11 +5,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks import peers
 from benchmarks.physics import bare_physics
-from benchmarks.timing import Timer, heading, medians, rate, row, through_hrleval
+from benchmarks.timing import Timer, heading, in_turns, rate, ratio, row, through_hrleval
 from hrleval.agents.hsd3 import Hsd3
 from hrleval.agents.sb3 import Sb3
 from hrleval.envs.bipedal import Bipedal
@@ -48,11 +49,11 @@ def table(repeats: int, only: list[str] | None = None) -> Iterator[str]:
     )
     for name in only or EPISODES:
         with tempfile.TemporaryDirectory() as scratch:
-            found = medians(dict(_timers(name, Path(scratch))), repeats, name)
+            found = in_turns(dict(_timers(name, Path(scratch))), repeats, name)
         yield row(
             f"Walker {name}" if name in WALKER else name,
             f"{EPISODES[name]:,}",
-            *(rate(found[key]) if key in found else "" for key in rates),
+            *(rate(median(found[key])) if key in found else "" for key in rates),
             _ratio(found, "hrleval", "bare physics", ".0%"),
             _ratio(found, "perturbed", "perturbed physics", ".0%"),
             _ratio(found, "hrleval", "EnvPool", ".2f"),
@@ -88,5 +89,5 @@ def _timers(name: str, scratch: Path) -> Iterator[tuple[str, Timer]]:
         yield "perturbed physics", bare_physics(disturbed(job))
 
 
-def _ratio(found: Mapping[str, float], ours: str, theirs: str, form: str) -> str:
-    return format(found[ours] / found[theirs], form) if theirs in found else ""
+def _ratio(found: Mapping[str, list[float]], ours: str, theirs: str, form: str) -> str:
+    return format(ratio(found[ours], found[theirs]), form) if theirs in found else ""

@@ -1,12 +1,12 @@
 """What every section times with."""
 
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from statistics import median
 from typing import TypeAlias
 
 import hrleval
@@ -18,14 +18,19 @@ Timer: TypeAlias = Callable[[], float]
 RUN = Path(__file__).parents[2] / "run.py"
 
 
-def medians(timers: Mapping[str, Timer], repeats: int, title: str) -> dict[str, float]:
+def in_turns(timers: Mapping[str, Timer], repeats: int, title: str) -> dict[str, list[float]]:
     """The timers take turns, so that a busy spell of the machine falls on all of them."""
     samples: dict[str, list[float]] = {name: [] for name in timers}
     with progress_bar(repeats * len(timers), "timing", desc=title) as bar:
         for name, timer in [*timers.items()] * repeats:
             samples[name].append(timer())
             bar.update()
-    return {name: statistics.median(values) for name, values in samples.items()}
+    return samples
+
+
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """Turn by turn, for the same reason."""
+    return median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
 def through_hrleval(job: Evaluation) -> float:
