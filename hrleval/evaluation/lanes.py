@@ -23,8 +23,6 @@ from hrleval.protocols import Episode
 from hrleval.protocols.families import Round
 from hrleval.turns import taking_turns
 
-_FEWEST_SLOTS = 24
-"""In a smaller lane, the fixed cost of a second set of calls outweighs the overlap."""
 _PATIENCE = 0.1
 """Seconds for which finished rows gather: a third thread that woke for each would slow both."""
 
@@ -69,12 +67,11 @@ def _split(evaluation: Evaluation) -> list[int]:
     """The slots of each lane. On a GPU they follow from `num_envs` alone, since rows may too."""
     overlap = (
         (evaluation.cores > 1 or resolve_device(evaluation.device) != "cpu")
-        and evaluation.env.overlaps
         and evaluation.agent.batch_independent
         and evaluation.physics == "cpu"
     )
-    slots = evaluation.slots(lanes=2)
-    if overlap and slots >= 2 * _FEWEST_SLOTS:
+    slots, smallest = evaluation.slots(lanes=2), evaluation.env.smallest_lane
+    if overlap and smallest and slots >= 2 * smallest:
         return [slots - slots // 2, slots // 2]
     return [evaluation.slots()]
 

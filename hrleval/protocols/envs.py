@@ -153,9 +153,9 @@ class EnvSettings(Part, ABC):
         return 256
 
     @property
-    def overlaps(self) -> bool:
-        """Whether two batches may step in two threads, and spend little of a step in Python."""
-        return False
+    def smallest_lane(self) -> int | None:
+        """If two batches may step in two threads: the fewest slots in each at which that pays."""
+        return None
 
     @property
     def runs_on_mjx(self) -> bool:

@@ -39,7 +39,8 @@ class Sb3Agent(Agent):
 
         with reading(archive.path, "checkpoint"):
             policy = rebuild(archive, context.device)
-            self._memory = policy.lstm and policy.lstm.memory(context.num_slots, context.device)
+            lstm = policy.lstm
+            self._memory = lstm.memory(context.num_slots, context.device) if lstm else None
             self._network = partial(policy, memory=self._memory, sampling=not deterministic)
             self._choose = actions_for(archive, policy, streams, context.num_slots)
             # Weights that do not fit each other show here, rather than in the first episode.

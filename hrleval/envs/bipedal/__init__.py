@@ -76,8 +76,8 @@ class Bipedal(EnvSettings):
         return slots_for_mujoco()
 
     @property
-    def overlaps(self) -> bool:
-        return True
+    def smallest_lane(self) -> int:
+        return 24
 
     @property
     def runs_on_mjx(self) -> bool:

@@ -88,9 +88,12 @@ class Gym(SuiteSettings):
         return self._profile.preferred_slots
 
     @property
-    def overlaps(self) -> bool:
-        own = self._own_settings()
-        return own.overlaps if own else self._native_path() is not None
+    def smallest_lane(self) -> int | None:
+        if own := self._own_settings():
+            return own.smallest_lane
+        if path := self._native_path():
+            return _CLASSIC_SLOTS // 2 if path is classic else 24
+        return None
 
     @property
     def runs_on_mjx(self) -> bool:

@@ -40,8 +40,8 @@ class Running(Family, ABC):
     robot: ClassVar[str]
 
     @property
-    def overlaps(self) -> bool:
-        return True
+    def smallest_lane(self) -> int:
+        return 24
 
     def pay(self, task: Array, velocity: Array) -> Array:
         """The reward for a velocity over the ground, before the robot's own bonus and costs."""

@@ -28,8 +28,8 @@ class Maze(EnvSettings):
         return "Maze"
 
     @property
-    def overlaps(self) -> bool:
-        return True
+    def smallest_lane(self) -> int:
+        return 24
 
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.navigation.maze import MazeBatch
