@@ -1,6 +1,5 @@
 """What a job costs besides its steps: starting, sweeping and remembering."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,12 @@ from benchmarks.timing import RUN, Timer, command_seconds, heading, in_turns, ro
 _HYDRA_ALONE = """
 import hydra
 hydra.main(None, version_base="1.3")(lambda config: None)()
+"""
+# From a small parent, as a child's peak starts at that of the process which forked it.
+_PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
@@ -79,7 +84,7 @@ def _sweep(*job: str) -> Iterator[str]:
 def _footprint(*arguments: str) -> tuple[float, float]:
     """Wall seconds, and the most memory that the process held."""
     with tempfile.TemporaryDirectory() as folder:
-        line, began = [sys.executable, str(RUN), *arguments, "logger=none"], time.perf_counter()
-        with subprocess.Popen(line, cwd=folder, stdout=subprocess.DEVNULL) as job:
-            usage = os.wait4(job.pid, 0)[2]
-        return time.perf_counter() - began, usage.ru_maxrss / 1024
+        job = [sys.executable, str(RUN), *arguments, "logger=none"]
+        line, began = [sys.executable, "-c", _PEAK_MEMORY, *job], time.perf_counter()
+        kilobytes = int(subprocess.check_output(line, cwd=folder))
+        return time.perf_counter() - began, kilobytes / 1024
