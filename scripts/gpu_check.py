@@ -104,7 +104,7 @@ class Check:
         log, folder = self.scratch / f"{name}.xml", self.scratch / name
         options = f"--junitxml={log}", "-ojunit_family=legacy", f"--basetemp={folder}", "--tb=short"
         _, failure = self.python(*PYTEST, *options, *chosen, part="tests")
-        cases = ElementTree.parse(log).iter("testcase") if log.exists() else ()
+        cases = ElementTree.parse(log).iterfind(".//testcase[@name]") if log.exists() else ()
         found: dict[str, Any] = {case.attrib["name"]: _outcome(case) for case in cases}
         return found | ({"failure": failure} if failure else {})
 
