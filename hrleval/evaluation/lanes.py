@@ -54,7 +54,7 @@ def open_lanes(evaluation: Evaluation) -> Iterator[Lanes]:
     with ExitStack() as stack:
         sessions, device = [], evaluation.device
         shares = _split(evaluation)
-        # A lane leaves a core to the other's Python: being pushed aside costs that its caches.
+        # Each lane leaves a core free, or its physics would keep interrupting the other's Python.
         threads = max(1, evaluation.cores - len(shares) + 1)
         for slots in shares:
             part = dataclasses.replace(evaluation, num_envs=slots, device=device, threads=threads)
