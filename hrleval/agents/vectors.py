@@ -33,16 +33,28 @@ def unbounded(size: int) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
 
+class Bounds:
+    """Rows of actions between a box's bounds, and in the [-1, 1] that networks work in."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        low, high = space.low.ravel(), space.high.ravel()
+        self.centre, self.reach = (high + low) / 2, (high - low) / 2
+
+    def from_unit(self, rows: Array) -> Array:
+        return self.centre + self.reach * rows
+
+    def to_unit(self, rows: Array) -> Array:
+        return (rows - self.centre) / self.reach
+
+
 def action_scaler(space: Space[Any]) -> Callable[[Array], Array]:
     """A function from rows in [-1, 1] to actions between the space's bounds."""
     if not (isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f"):
         raise UserError(f"this agent needs continuous actions with bounds, but they are {space}")
-    centre, reach = (space.high + space.low) / 2, (space.high - space.low) / 2
-    if len(space.shape) == 1 and (reach == 1).all() and not centre.any():
+    bounds = Bounds(space)
+    if len(space.shape) == 1 and (bounds.reach == 1).all() and not bounds.centre.any():
         return lambda action: action
-    return lambda action: (centre + reach * action.reshape(-1, *space.shape)).clip(
-        space.low, space.high
-    )
+    return lambda rows: bounds.from_unit(rows).reshape(-1, *space.shape).clip(space.low, space.high)
 
 
 class Translated(EnvBatch):

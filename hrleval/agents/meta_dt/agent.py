@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 from hrleval.agents.meta_dt import MetaDt
-from hrleval.agents.meta_dt.bounds import Bounds
+from hrleval.agents.meta_dt.bounds import bounds_of
 from hrleval.agents.meta_dt.cache import Contexts, Windows
 from hrleval.agents.meta_dt.experience import Experience, prompt_scores
 from hrleval.agents.meta_dt.layers import for_acting
@@ -29,7 +29,7 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
         self._settings, self._targets, self._device = settings, model.targets, context.device
         self._shape, self._horizon = model.transformer.shape, model.world.shape.horizon
         self._has_context = model.context and settings.context
-        self._bounds = Bounds(context.action_space)
+        self._bounds = bounds_of(context.action_space)
         self._world = for_acting(model.world, context.device)
         self._transformer = for_acting(model.transformer, context.device)
         self.observation_scale = model.transformer.scaler.std.numpy()

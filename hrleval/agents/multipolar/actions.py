@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from hrleval.agents.vectors import Bounds
 from hrleval.errors import UserError
 from hrleval.trees import Array
 
@@ -21,21 +22,18 @@ class Actions:
         self._space: Any = space
         self.discrete, self.size = isinstance(space, spaces.Discrete), spaces.flatdim(space)
         if isinstance(space, spaces.Box):
-            low, high = space.low.ravel(), space.high.ravel()
-            self._centre, self._half = (high + low) / 2, (high - low) / 2
+            self._bounds = Bounds(space)
 
     def encode(self, action: Array) -> Array:
         rows = action.reshape(len(action), -1)
         if self.discrete:
             return rows - self._space.start == np.arange(self.size)
-        return np.clip((rows - self._centre) / self._half, -1, 1)
+        return self._bounds.to_unit(rows).clip(-1, 1)
 
     def decode(self, chosen: Array) -> Array:
         """From the index of a discrete action, or a continuous one that may lie out of bounds."""
         space = self._space
         action = (
-            chosen + space.start
-            if self.discrete
-            else self._centre + self._half * chosen.clip(-1, 1)
+            chosen + space.start if self.discrete else self._bounds.from_unit(chosen.clip(-1, 1))
         )
         return action.reshape(len(chosen), *space.shape).astype(space.dtype)

@@ -8,7 +8,7 @@ from gymnasium.spaces import flatdim
 
 from hrleval import checkpoints
 from hrleval.agents.meta_dt import MetaDt
-from hrleval.agents.meta_dt.bounds import Bounds
+from hrleval.agents.meta_dt.bounds import bounds_of
 from hrleval.agents.meta_dt.model import Model
 from hrleval.agents.meta_dt.recipe import WorldRecipe
 from hrleval.agents.meta_dt.train import original
@@ -17,6 +17,7 @@ from hrleval.agents.meta_dt.train.datasets import Dataset, Sizes, read_dataset
 from hrleval.agents.meta_dt.train.imitation import train_transformer
 from hrleval.agents.meta_dt.train.world import train_world
 from hrleval.agents.meta_dt.world import WorldModel
+from hrleval.agents.vectors import Bounds
 from hrleval.errors import UserError
 from hrleval.files import require_file
 from hrleval.learning import TrainingJob
@@ -57,7 +58,7 @@ def prepare(settings: MetaDt, env: EnvSettings) -> Start:
             "nor horizon and prompt_steps together"
         )
     data = read_dataset(recipe.data.folder, env, sizes) if recipe.data.folder else None
-    return Start(env, sizes, Bounds(batch.action_space), data, world)
+    return Start(env, sizes, bounds_of(batch.action_space), data, world)
 
 
 def train(settings: MetaDt, job: TrainingJob) -> Path:

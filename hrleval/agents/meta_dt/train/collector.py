@@ -9,7 +9,7 @@ import torch
 from gymnasium.spaces import flatdim
 
 from hrleval import checkpoints
-from hrleval.agents.meta_dt.bounds import Bounds
+from hrleval.agents.meta_dt.bounds import bounds_of
 from hrleval.errors import UserError
 from hrleval.networks import LOG_STD_RANGE, Architecture, Network, for_acting, infer, restore
 from hrleval.protocols import Agent, AgentContext, AgentSettings, Columns, Episode, Provenance
@@ -79,7 +79,7 @@ class CollectorAgent(Agent, Remarking):
         count = context.num_slots
         self._noise, self._probe, self._device = settings.noise, settings.probe, context.device
         self._longest_detour = int(settings.detour * (context.max_steps or 0))
-        self._bounds, self._streams = Bounds(context.action_space), Streams("policy", count)
+        self._bounds, self._streams = bounds_of(context.action_space), Streams("policy", count)
         self._own, self._decoy = np.zeros((2, count, self._tasks.shape[1]))
         self._time, self._detour = np.zeros((2, count), np.int64)
 

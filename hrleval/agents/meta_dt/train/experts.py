@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 from gymnasium import spaces
 
-from hrleval.agents.meta_dt.bounds import Bounds
+from hrleval.agents.meta_dt.bounds import bounds_of
 from hrleval.agents.meta_dt.recipe import Recipe
 from hrleval.learning import TrainingJob
 from hrleval.networks import Architecture, Input, Network
@@ -24,7 +24,7 @@ class Told(EnvBatch):
 
     def __init__(self, world: EnvBatch, family: TaskFamily, task_size: int) -> None:
         self._shaping = family.shaping
-        self._world, self._bounds = world, Bounds(world.action_space)
+        self._world, self._bounds = world, bounds_of(world.action_space)
         self.num_slots, self.max_steps, self.fps = world.num_slots, world.max_steps, world.fps
         size = spaces.flatdim(world.observation_space) + task_size
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,))

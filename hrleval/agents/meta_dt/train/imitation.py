@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from hrleval.agents.meta_dt import METHOD, MetaDt
-from hrleval.agents.meta_dt.bounds import Bounds
 from hrleval.agents.meta_dt.experience import Experience, prompt_scores
 from hrleval.agents.meta_dt.model import Model
 from hrleval.agents.meta_dt.recipe import Recipe, TransformerRecipe
@@ -16,6 +15,7 @@ from hrleval.agents.meta_dt.train.datasets import Dataset, Peers
 from hrleval.agents.meta_dt.train.fitting import fit
 from hrleval.agents.meta_dt.transformer import Steps, Transformer, TransformerShape
 from hrleval.agents.meta_dt.world import WorldModel
+from hrleval.agents.vectors import Bounds
 from hrleval.checkpoints import SUFFIX
 from hrleval.learning import TrainingJob
 from hrleval.protocols.families import TaskFamily
