@@ -38,10 +38,9 @@ class Sb3Agent(Agent):
         streams = None if deterministic else self._streams
 
         with reading(archive.path, "checkpoint"):
-            policy = rebuild(archive, context.device)
-            lstm = policy.lstm
-            self._memory = lstm.memory(context.num_slots, context.device) if lstm else None
-            self._network = partial(policy, memory=self._memory, sampling=not deterministic)
+            policy = rebuild(archive, context.device, context.num_slots)
+            self._memory = policy.lstm.memory if policy.lstm else None
+            self._network = partial(policy, sampling=not deterministic)
             self._choose = actions_for(archive, policy, streams, context.num_slots)
             # Weights that do not fit each other show here, rather than in the first episode.
             self._decide(np.arange(1), zeros_for(archive.observation_space, 1))

@@ -38,14 +38,14 @@ class Weights:
 
     def __init__(self, tensors: Mapping[str, Tensor], device: str) -> None:
         self.unused = dict(tensors)
-        self._device = device
+        self.device = device
 
     def has(self, name: str) -> bool:
         """Whether there is a tensor with this name, or a module."""
         return any(key == name or key.startswith(f"{name}.") for key in self.unused)
 
     def take(self, name: str) -> Tensor:
-        return self.unused.pop(name).to(self._device)
+        return self.unused.pop(name).to(self.device)
 
     def affine(self, module: str, suffix: str = "") -> tuple[Tensor, Tensor | None]:
         """A layer's weight, and its bias if it has one."""
@@ -105,24 +105,24 @@ def _nature_cnn(weights: Weights, module: str) -> list[Layer]:
 
 
 class Lstm:
-    """One step of `nn.LSTM`. Its memory is (rows, layers, 2, width): hidden and cell states."""
+    """One step of `nn.LSTM`. A slot's memory is (layers, 2, width): hidden and cell states."""
 
-    def __init__(self, weights: Weights, module: str) -> None:
-        self._width = weights.unused[f"{module}.weight_hh_l0"].shape[1]
+    def __init__(self, weights: Weights, module: str, num_slots: int) -> None:
+        recurrent = weights.unused[f"{module}.weight_hh_l0"]
         self._layers: list[tuple[Layer, Layer]] = []
         while weights.has(f"{module}.weight_ih_l{(i := len(self._layers))}"):
             pair = weights.linear(module, f"_ih_l{i}"), weights.linear(module, f"_hh_l{i}")
             self._layers.append(pair)
+        blank = torch.zeros(len(self._layers), 2, recurrent.shape[1], device=weights.device)
+        self.memory = SlotMemory(num_slots, blank)
 
-    def memory(self, num_slots: int, device: str) -> SlotMemory:
-        return SlotMemory(num_slots, torch.zeros(len(self._layers), 2, self._width, device=device))
-
-    def __call__(self, value: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        states = []
-        for (from_input, from_hidden), state in zip(self._layers, memory.unbind(1), strict=True):
+    def __call__(self, value: Tensor, keys: Tensor) -> Tensor:
+        before, states = self.memory[keys].unbind(1), []
+        for (from_input, from_hidden), state in zip(self._layers, before, strict=True):
             hidden, cell = state.unbind(1)
             enter, keep, candidate, show = (from_input(value) + from_hidden(hidden)).chunk(4, dim=1)
             cell = keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh()
             value = show.sigmoid() * cell.tanh()
             states.append(torch.stack([value, cell], dim=1))
-        return value, torch.stack(states, dim=1)
+        self.memory[keys] = torch.stack(states, dim=1)
+        return value

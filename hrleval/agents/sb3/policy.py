@@ -10,7 +10,6 @@ from torch import Tensor
 
 from hrleval.agents.sb3.archive import Archive
 from hrleval.agents.sb3.layers import ACTIVATIONS, Layer, Lstm, Weights, chain, extractor, linear
-from hrleval.memory import SlotMemory
 
 SAC_LOG_STD_RANGE = (-20, 2)
 
@@ -44,13 +43,11 @@ class Policy:
     sde_std: Tensor | None = None
     """Of the entries of gSDE's exploration matrix: (last hidden layer, actions or 1)."""
 
-    def __call__(
-        self, inputs: dict[str, Any], memory: SlotMemory | None, sampling: bool
-    ) -> dict[str, Tensor]:
+    def __call__(self, inputs: dict[str, Any], sampling: bool) -> dict[str, Tensor]:
         outputs = {}
         value = self.features(inputs["observation"])
-        if self.lstm and memory is not None:
-            value, memory[inputs["keys"]] = self.lstm(value, memory[inputs["keys"]])
+        if self.lstm:
+            value = self.lstm(value, inputs["keys"])
         latent = self.hidden(value)
         outputs["head"] = self.head(latent)
         if sampling and self.log_std:
@@ -60,9 +57,9 @@ class Policy:
         return outputs
 
 
-def rebuild(archive: Archive, device: str) -> Policy:
+def rebuild(archive: Archive, device: str, num_slots: int) -> Policy:
     """The archive's policy. Any weight that has no known part in it is a reason to refuse."""
-    builder = _Builder(archive, device)
+    builder = _Builder(archive, device, num_slots)
     policy: Policy = getattr(builder, archive.family)()
     for name in builder.weights.unused:
         if not name.startswith(_NOT_FOR_ACTING):
@@ -73,13 +70,13 @@ def rebuild(archive: Archive, device: str) -> Policy:
 class _Builder:
     """Has a method for each `Family`."""
 
-    def __init__(self, archive: Archive, device: str) -> None:
+    def __init__(self, archive: Archive, device: str, num_slots: int) -> None:
         self._archive, self._options = archive, archive.policy_kwargs
         self._named("features_extractor_class", "stable_baselines3.common", _EXTRACTORS)
         activation = self._named("activation_fn", "torch.nn", tuple(ACTIVATIONS))
         default = "Tanh" if archive.family == "actor_critic" else "ReLU"
         self._activation = ACTIVATIONS[activation or default]
-        self.weights = Weights(archive.weights(), device)
+        self.weights, self._num_slots = Weights(archive.weights(), device), num_slots
 
     def actor_critic(self) -> Policy:
         weights = self.weights
@@ -164,7 +161,7 @@ class _Builder:
         for key, value in (self._options.get("lstm_kwargs") or {}).items():
             if value and key not in ("bias", "dropout"):
                 raise self._archive.refusal(f"its LSTM has {key}={value}")
-        return Lstm(self.weights, "lstm_actor")
+        return Lstm(self.weights, "lstm_actor", self._num_slots)
 
     def _noise(self, name: str) -> dict[str, Any]:
         """The `Policy` field for a log standard deviation: a layer, a vector or gSDE's matrix."""

@@ -81,12 +81,10 @@ class UnrealAgent(Agent):
 
     def _pixel_control(self, slots: Array) -> Array:
         """Q of the chosen action."""
-        features = infer(self._control_features, self._state.keys(slots), self._device)
-        q = self._convolve(self._network.control_q, features)
+        network, keys = self._network, self._state.keys(slots)
+        features = infer(lambda x: network.control_features(self._state[x]), keys, self._device)
+        q = self._convolve(network.control_q, features)
         return q[np.arange(len(slots)), self._action[slots]]
-
-    def _control_features(self, keys: Tensor) -> Tensor:
-        return self._network.control_features(self._state[keys])
 
     def _reward_prediction(self, slots: Array) -> Array:
         """Of the chosen action's reward; NaN until the episode has three frames."""
@@ -98,15 +96,13 @@ class UnrealAgent(Agent):
 
     def _segmentation(self, slots: Array) -> Array:
         """Of the frame that the action was chosen on."""
-        latest = self._steps[slots] % REWARD_FRAMES
-        inputs = {"features": self._features[slots, latest], "keys": self._state.keys(slots)}
-        return self._convolve(self._classify, infer(self._decoder_features, inputs, self._device))
-
-    def _decoder_features(self, inputs: dict[str, Tensor]) -> Tensor:
-        return self._network.decoder_features(inputs["features"], self._state[inputs["keys"]])
-
-    def _classify(self, features: Tensor) -> Tensor:
-        return _likeliest(self._network.class_logits(features))
+        network, latest = self._network, self._steps[slots] % REWARD_FRAMES
+        features = infer(
+            lambda x: network.decoder_features(x["features"], self._state[x["keys"]]),
+            {"features": self._features[slots, latest], "keys": self._state.keys(slots)},
+            self._device,
+        )
+        return self._convolve(lambda x: _likeliest(network.class_logits(x)), features)
 
     @torch.inference_mode()
     def _convolve(self, function: Callable[[Tensor], Tensor], rows: Array) -> Array:
