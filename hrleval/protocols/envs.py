@@ -16,6 +16,9 @@ from hrleval.trees import Array, Tree
 
 Physics: TypeAlias = Literal["cpu", "mjx"]
 
+SMALL_LANE = 24
+"""`smallest_lane` where most of a step is spent outside Python."""
+
 
 @dataclass(frozen=True, slots=True)
 class Step:

@@ -10,7 +10,7 @@ from hrleval.envs.bipedal import goal_lists
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
-from hrleval.protocols.envs import slots_for_mujoco
+from hrleval.protocols.envs import SMALL_LANE, slots_for_mujoco
 from hrleval.settings import NonNegative, settings
 
 RobotName = Literal["walker", "humanoid", "humanoid_pc"]
@@ -77,7 +77,7 @@ class Bipedal(EnvSettings):
 
     @property
     def smallest_lane(self) -> int:
-        return 24
+        return SMALL_LANE
 
     @property
     def runs_on_mjx(self) -> bool:

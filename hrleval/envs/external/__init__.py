@@ -17,7 +17,7 @@ from hrleval.envs.physics.instance import instance_of
 from hrleval.envs.suites import SuiteSettings
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
-from hrleval.protocols.envs import slots_for_mujoco
+from hrleval.protocols.envs import SMALL_LANE, slots_for_mujoco
 from hrleval.settings import describe_invalid, from_config, settings
 from hrleval.trust import reaching_outside
 
@@ -92,7 +92,7 @@ class Gym(SuiteSettings):
         if own := self._own_settings():
             return own.smallest_lane
         if path := self._native_path():
-            return _CLASSIC_SLOTS // 2 if path is classic else 24
+            return _CLASSIC_SLOTS // 2 if path is classic else SMALL_LANE
         return None
 
     @property

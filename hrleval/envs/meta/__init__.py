@@ -11,6 +11,7 @@ from hrleval.envs.meta.family import Family, Tasks
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import EnvBatch, EnvContext
+from hrleval.protocols.envs import SMALL_LANE
 from hrleval.settings import Count, settings
 from hrleval.streams import hash_text
 from hrleval.trees import Array
@@ -41,7 +42,7 @@ class Running(Family, ABC):
 
     @property
     def smallest_lane(self) -> int:
-        return 24
+        return SMALL_LANE
 
     def pay(self, task: Array, velocity: Array) -> Array:
         """The reward for a velocity over the ground, before the robot's own bonus and costs."""

@@ -11,6 +11,7 @@ from hrleval.envs.navigation.scenarios import SCENARIOS, Scenario, TaskName
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError, missing_extra
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings, available_cores
+from hrleval.protocols.envs import SMALL_LANE
 from hrleval.settings import Count, settings
 
 
@@ -29,7 +30,7 @@ class Maze(EnvSettings):
 
     @property
     def smallest_lane(self) -> int:
-        return 24
+        return SMALL_LANE
 
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.navigation.maze import MazeBatch
