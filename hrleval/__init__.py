@@ -8,11 +8,11 @@ from hrleval.errors import UserError
 
 if TYPE_CHECKING:
     from hrleval.api import evaluate
-    from hrleval.training.periodic import PeriodicEvaluator
+    from hrleval.api.periodic import PeriodicEvaluator
 
 __all__ = ["PeriodicEvaluator", "UserError", "evaluate"]
 
-_LATE = {"evaluate": "hrleval.api", "PeriodicEvaluator": "hrleval.training.periodic"}
+_LATE = {"evaluate": "hrleval.api", "PeriodicEvaluator": "hrleval.api.periodic"}
 
 bipedal.register()
 driving.register()

@@ -14,8 +14,8 @@ import pydantic
 import safetensors
 
 from hrleval.errors import UserError
-from hrleval.files import check_size, require_file, write_whole
-from hrleval.pickles import check_archive, reading
+from hrleval.io.files import check_size, require_file, write_whole
+from hrleval.io.pickles import check_archive, reading
 from hrleval.protocols import AgentSettings, Provenance
 from hrleval.settings import Index, Settings, describe_invalid, settings
 

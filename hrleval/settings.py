@@ -156,6 +156,11 @@ class Part(Settings):
     connects: ClassVar[bool] = False
     """Whether it talks to a server, so that a stored config may name it only under trust."""
 
+    @property
+    def runs_foreign_code(self) -> bool:
+        """Whether it runs code from outside hrleval, whose episodes may not be independent."""
+        return not type(self).__module__.startswith("hrleval.")
+
 
 def describe_invalid(error: pydantic.ValidationError) -> str:
     """One line on the first bad value, under its dotted key."""

@@ -24,7 +24,7 @@ from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.envs.bipedal import Bipedal
 from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
-from hrleval.networks import Network
+from hrleval.nn.networks import Network
 from hrleval.protocols import available_cores
 
 ORIGINAL_SKILL = (1024,) * 4

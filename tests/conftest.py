@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -21,9 +22,21 @@ def private_home(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def notices_on_stderr(monkeypatch):
+    """Pytest adds handlers to the root logger, which would otherwise take the notices."""
+    monkeypatch.setattr(logging.getLogger("hrleval"), "propagate", False)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Finds a recording of the original HSD-3 and Bipedal Skills code, such as `hsd3/Walker`."""
+    return Path(__file__).with_name("fixtures").joinpath("reference").joinpath
+
+
 @pytest.fixture(scope="session")
 def outside():
-    """Finds a file of outside data, such as `reference/bipedal` or `zoo`, or skips the test."""
+    """Finds other people's files, such as `zoo` or `robots/g1`, or skips the test."""
 
     def find(name):
         if not (SHARED / name).exists():

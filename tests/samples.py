@@ -13,7 +13,7 @@ from stable_baselines3 import PPO
 
 from hrleval import checkpoints
 from hrleval.agents.sac.agent import Policy
-from hrleval.networks import Architecture, Network
+from hrleval.nn.networks import Architecture, Network
 from tests.agents.meta_dt import models
 from tests.agents.unreal import small
 

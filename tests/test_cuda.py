@@ -18,19 +18,19 @@ from hrleval.agents.random import Random
 from hrleval.agents.sac import Sac
 from hrleval.agents.sb3 import Sb3
 from hrleval.agents.unreal import Unreal
-from hrleval.devices import torch_seeded, torch_threads
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.external import Gym
 from hrleval.envs.meta import PointRobot
 from hrleval.envs.navigation import Maze
 from hrleval.evaluation import placement
-from hrleval.evaluation.lanes import open_lanes
 from hrleval.evaluation.observers import Observer
+from hrleval.evaluation.parallel import open_lanes
 from hrleval.evaluation.session import open_session, resolve
 from hrleval.evaluation.settings import Evaluation
-from hrleval.learning import TrainingJob
-from hrleval.memory import SlotMemory
-from hrleval.networks import GPU_ROWS, Architecture, Network, for_acting, infer
+from hrleval.nn.devices import torch_seeded, torch_threads
+from hrleval.nn.networks import GPU_ROWS, Architecture, Network, for_acting, infer
+from hrleval.nn.recurrent import SlotMemory
+from hrleval.protocols.training import TrainingJob
 from tests.gpu import stand_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*CUDA is not available")

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hrleval.analysis.tables import Table, cell_text
-from hrleval.intervals import Estimate
+from hrleval.evaluation.intervals import Estimate
 
 T = TypeVar("T")
 

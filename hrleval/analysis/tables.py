@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from hrleval.evaluation.folder import Result
-from hrleval.intervals import Estimate, rate_interval
+from hrleval.evaluation.intervals import Estimate, rate_interval
 
 MISSING = "n/a"
 

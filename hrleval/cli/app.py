@@ -33,9 +33,9 @@ from hrleval.cli.plan import Plan, plan_jobs
 from hrleval.commands import Command, Outcome
 from hrleval.errors import UserError, explain, missing_extra, unknown
 from hrleval.evaluation.manifest import NAME
-from hrleval.files import LOCK, refuse_links, require_room
+from hrleval.io.files import LOCK, refuse_links, require_room
+from hrleval.io.secrets import without_secrets
 from hrleval.settings import CONF, locate
-from hrleval.trust.secrets import without_secrets
 
 _INTERRUPTED = 130
 _LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}

@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import LABELS
-from hrleval.spreadsheets import Sheet, read_sheet, simplified
+from hrleval.io.spreadsheets import Sheet, read_sheet, simplified
 
 _WHOLE_NUMBERS = ("train_seed", "train_step")
 _SUFFIXES = (".safetensors", ".zip", ".onnx", ".pt2", ".pt")

@@ -23,8 +23,8 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from hrleval.cli.arguments import USER_CONFIGS, key_of
 from hrleval.commands import Command, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError, explain
+from hrleval.io.secrets import without_secrets
 from hrleval.settings import from_config
-from hrleval.trust.secrets import without_secrets
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from hrleval.cli.job import Crew, command_of, run_job
 from hrleval.cli.plan import Plan
 from hrleval.commands import Outcome
 from hrleval.errors import UserError
-from hrleval.files import locked
-from hrleval.progress import progress_bar
+from hrleval.io.console import progress_bar
+from hrleval.io.files import locked
 from hrleval.protocols import available_cores
 from hrleval.settings import GROUPS
 

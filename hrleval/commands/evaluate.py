@@ -26,10 +26,12 @@ class Evaluate(Evaluation, Command):
     """Continue the run or sweep in the output folder, playing only what is missing."""
 
     def run(self, launch: Launch) -> Path:
-        from hrleval.evaluation import runner, session
+        from hrleval.evaluation import identity, runner, session
 
         job, provenance = session.resolve(launch.with_its_share(self))
-        manifest = runner.describe(job, provenance, launch.choices, launch.overrides, launch.sweep)
+        manifest = identity.describe(
+            job, provenance, launch.choices, launch.overrides, launch.sweep
+        )
         # Jobs that differ only in how they are run, such as num_envs=1,16, share a fingerprint.
         how = {k: v for k, v in launch.swept.items() if k in NOT_EVALUATED}
         how |= {"shard": self.shard.replace("/", "of")} if self.shard else {}

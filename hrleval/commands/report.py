@@ -8,7 +8,7 @@ from typing import ClassVar
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import Command, Launch
 from hrleval.errors import UserError
-from hrleval.files import require_room
+from hrleval.io.files import require_room
 from hrleval.settings import settings
 
 
@@ -26,7 +26,7 @@ class Report(Command):
     """What to compare, and how."""
 
     def run(self, launch: Launch) -> None:
-        from hrleval.analysis.wandb.downloads import download, is_wandb
+        from hrleval.loggers.wandb.downloads import download, is_wandb
 
         sources = self._sources()
         addresses = [source for source in sources if is_wandb(source)]

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from hrleval.commands import Command, Launch
 from hrleval.errors import UserError
-from hrleval.files import require_file
+from hrleval.io.files import require_file
 from hrleval.settings import Index, Positive, Settings, settings
 
 
@@ -41,8 +41,8 @@ class Reproduce(Command):
             raise UserError("video records one episode; add episode=N")
 
     def run(self, launch: Launch) -> None:
-        from hrleval.analysis.reproduction.verdicts import Request, reproduce_all
-        from hrleval.analysis.wandb.downloads import is_wandb
+        from hrleval.loggers.wandb.downloads import is_wandb
+        from hrleval.workflows.reproduce.verdicts import Request, reproduce_all
 
         checkpoint = self.agent.checkpoint and require_file(self.agent.checkpoint)
         request = Request(
@@ -53,8 +53,8 @@ class Reproduce(Command):
 
     def _folders(self) -> list[Path]:
         from hrleval.analysis.study.runs import find_runs
-        from hrleval.analysis.wandb import downloads
         from hrleval.evaluation.folder import is_evaluation
+        from hrleval.loggers.wandb import downloads
 
         if downloads.is_wandb(self.runs):
             folders = downloads.download(self.runs, Path("outputs", "downloaded"))

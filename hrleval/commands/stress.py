@@ -8,14 +8,14 @@ from pathlib import Path
 from pydantic import Field
 
 from hrleval.analysis.command_lines import command_line
-from hrleval.analysis.stress.settings import Breaking
 from hrleval.commands import AnyLogger, Command, Launch, Outcome
 from hrleval.commands.evaluate import log_saved_run
 from hrleval.errors import UserError
 from hrleval.evaluation.manifest import Manifest, fingerprint
 from hrleval.evaluation.settings import Evaluation
-from hrleval.files import read_json
+from hrleval.io.files import read_json
 from hrleval.settings import settings, to_config
+from hrleval.workflows.stress.settings import Breaking
 
 MOST_EPISODES = 100_000
 
@@ -44,11 +44,13 @@ class Stress(Evaluation, Command):
         self.stress.plan(self.perturbations())
 
     def run(self, launch: Launch) -> Path:
-        from hrleval.analysis.stress.running import run_stress
-        from hrleval.evaluation import runner, session
+        from hrleval.evaluation import identity, session
+        from hrleval.workflows.stress.running import run_stress
 
         job, provenance = session.resolve(launch.with_its_share(self))
-        manifest = runner.describe(job, provenance, launch.choices, launch.overrides, launch.sweep)
+        manifest = identity.describe(
+            job, provenance, launch.choices, launch.overrides, launch.sweep
+        )
         own = {"stress": to_config(self.stress)}
         manifest = dataclasses.replace(
             manifest,
@@ -63,9 +65,9 @@ class Stress(Evaluation, Command):
         return folder
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
-        from hrleval.analysis.stress.result import Stressed
-        from hrleval.analysis.stress.text import print_stressed, title_of
         from hrleval.evaluation.folder import SUMMARY
+        from hrleval.workflows.stress.result import Stressed
+        from hrleval.workflows.stress.text import print_stressed, title_of
 
         swept = {outcome.folder: outcome.launch.swept for outcome in outcomes if outcome.folder}
         failed = 0

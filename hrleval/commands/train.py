@@ -16,8 +16,8 @@ from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
 from hrleval.evaluation.settings import AnyAgent, AnyEnv, Device, Threads, cores_for
-from hrleval.files import require_file
-from hrleval.learning import SNAPSHOTS, Trainable, TrainingJob, merged
+from hrleval.io.files import require_file
+from hrleval.protocols.training import SNAPSHOTS, Trainable, TrainingJob, merged
 from hrleval.settings import Index, settings, to_config
 
 
@@ -65,7 +65,7 @@ class Train(Command):
         return ArgsKwargs(given.args, fields)
 
     def run(self, launch: Launch) -> Path:
-        from hrleval.devices import resolve_device
+        from hrleval.nn.devices import resolve_device
 
         self._check(launch)
         share = launch.with_its_share(self)
@@ -105,8 +105,8 @@ class Train(Command):
         self.agent.check_trainable(self.env)
 
     def _train(self, folder: Path, manifest: Manifest, resume: bool, keep_all: bool) -> Path:
-        from hrleval.devices import resolve_device, torch_threads
         from hrleval.evaluation.folder import claim
+        from hrleval.nn.devices import resolve_device, torch_threads
         from hrleval.training.curves import Curves
 
         def log(stage: str, step: int, figures: Mapping[str, float]) -> None:

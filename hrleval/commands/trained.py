@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from hrleval import checkpoints
 from hrleval.commands import Launch
 from hrleval.evaluation.settings import Evaluation
-from hrleval.files import replacing
-from hrleval.learning import TrainingJob
+from hrleval.io.files import replacing
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import Count, Index, Settings, settings
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Scoring(Settings):
 
     def run(self, job: "Train", launch: Launch, folder: Path, best: Path) -> None:
         """Evaluate the training run in `folder`, playing only what has not been played yet."""
-        from hrleval.evaluation import runner, session
+        from hrleval.evaluation import identity, runner, session
 
         agent: Any = job.agent
         for checkpoint in self._spaced(folder) or [best]:
@@ -51,7 +51,7 @@ class Scoring(Settings):
             )
             evaluation, provenance = session.resolve(asked)
             names = {"perturbation": "none", **launch.choices}
-            manifest = runner.describe(evaluation, provenance, names, sweep=launch.sweep)
+            manifest = identity.describe(evaluation, provenance, names, sweep=launch.sweep)
             place = evaluations_of(folder) / f"{checkpoint.stem}-{manifest.fingerprint[:10]}"
             runner.run_in_folder(evaluation, manifest, place, resume=True)
 

@@ -68,8 +68,8 @@ class Transfer(Command):
                 raise UserError(f"ranges.{name} should be [low,high]; env.dynamics fixes a value")
 
     def run(self, launch: Launch) -> Path:
-        from hrleval.analysis.transfer import summarise
         from hrleval.training import curves
+        from hrleval.workflows.transfer import summarise
 
         if launch.swept:
             raise UserError(f"a study is a sweep of its own; give {min(launch.swept)} one value")

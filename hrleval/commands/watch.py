@@ -2,9 +2,9 @@
 
 from hrleval.commands import Command, Launch
 from hrleval.errors import UserError
-from hrleval.evaluation.display.settings import Viewing
 from hrleval.evaluation.settings import Evaluation
 from hrleval.settings import settings
+from hrleval.viewer.settings import Viewing
 
 _EVALUATE_ONLY = ("precision", "shard", "video", "trajectories")
 
@@ -25,7 +25,7 @@ class Watch(Evaluation, Command):
                 raise UserError(f"watch takes no {name}; to record it, add watch.mp4=FILE.mp4")
 
     def run(self, launch: Launch) -> None:
-        from hrleval.evaluation.display.watching import watch
+        from hrleval.viewer.watching import watch
 
         rows = watch(self, self.watch)
         for path in filter(None, [self.watch.mp4, self.watch.frames, self.watch.picture]):

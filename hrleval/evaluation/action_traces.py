@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hrleval.evaluation.loop import Transition
 from hrleval.evaluation.observers import Observer
-from hrleval.files import as_cell
+from hrleval.evaluation.rollout import Transition
+from hrleval.io.files import as_cell
 from hrleval.protocols import Columns
 from hrleval.trees import Array
 

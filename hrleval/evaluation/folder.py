@@ -15,7 +15,7 @@ from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.journal import Journal, read_rows
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.summary import Labels, scored, summarise
-from hrleval.files import locked, read_json
+from hrleval.io.files import locked, read_json
 from hrleval.protocols.families import ROUND
 
 EPISODES = "episodes.csv"

@@ -12,8 +12,8 @@ import pandas as pd
 from hrleval.errors import UserError
 from hrleval.evaluation.observers import COLUMNS, Row
 from hrleval.evaluation.summary import with_failures
-from hrleval.files import as_cell, write_whole
-from hrleval.pickles import reading
+from hrleval.io.files import as_cell, write_whole
+from hrleval.io.pickles import reading
 
 
 class Journal:

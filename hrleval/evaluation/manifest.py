@@ -18,9 +18,9 @@ import pydantic
 from pydantic import Field
 
 from hrleval.errors import UserError
-from hrleval.files import read_json, sha256, write_json
+from hrleval.io.files import read_json, sha256, write_json
+from hrleval.io.secrets import without_secrets
 from hrleval.settings import Settings, describe_invalid, settings
-from hrleval.trust.secrets import without_secrets
 
 FORMAT_VERSION = 1
 NAME = "manifest.json"

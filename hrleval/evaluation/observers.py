@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from tqdm import tqdm
 
-from hrleval.evaluation.loop import Transition
+from hrleval.evaluation.rollout import Transition
 from hrleval.protocols import Columns, Perturbation, Reduction
 from hrleval.trees import Array
 

@@ -8,8 +8,8 @@ import time
 
 import numpy as np
 
-from hrleval.devices import resolve_device
 from hrleval.evaluation.settings import Evaluation
+from hrleval.nn.devices import resolve_device
 from hrleval.protocols import AgentContext
 from hrleval.trees import zeros_for
 

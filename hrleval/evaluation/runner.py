@@ -6,67 +6,26 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
 from hrleval.errors import UserError
-from hrleval.evaluation import precision, video
+from hrleval.evaluation import precision
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
-from hrleval.evaluation.lanes import Lanes, open_lanes
-from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint, installed_versions
+from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.observers import Observer, Row
+from hrleval.evaluation.parallel import Lanes, open_lanes
 from hrleval.evaluation.session import Session
-from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
+from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import Labels, summarise_run
 from hrleval.evaluation.trajectories import Trajectories
-from hrleval.files import write_json
-from hrleval.learning import Trainable
-from hrleval.progress import progress_bar
-from hrleval.protocols import Case, Provenance
+from hrleval.io.console import progress_bar
+from hrleval.io.files import write_json
+from hrleval.io.secrets import without_secrets
 from hrleval.settings import to_config
-from hrleval.trust.secrets import without_secrets
-
-
-def describe(
-    evaluation: Evaluation,
-    provenance: Provenance,
-    names: Mapping[str, str],
-    overrides: Sequence[str] = (),
-    sweep: str | None = None,
-) -> Manifest:
-    """The manifest of a resolved evaluation that has not started."""
-    fields = dataclasses.fields(Evaluation)
-    config = {field.name: to_config(getattr(evaluation, field.name)) for field in fields}
-    if isinstance(evaluation.agent, Trainable):
-        config["agent"].pop("training", None)  # The checkpoint says how it was really trained.
-    files = describe_files(provenance.files)
-    # An agent's files count by their content, wherever they lie.
-    identity = {key: value for key, value in config.items() if key not in NOT_EVALUATED}
-    identity["agent"] = {key: value for key, value in config["agent"].items() if key not in files}
-    identity["env"] = evaluation.env.identity()
-    identity["files"] = {role: file["sha256"] for role, file in files.items()}
-    return Manifest(
-        command="evaluate",
-        config=config,
-        fingerprint=fingerprint(identity),
-        overrides=tuple(overrides),
-        sweep=sweep,
-        names={**names, "env": evaluation.env.name},
-        files=files,
-        details=dict(provenance.details),
-        labels=_label_kinds(evaluation.env.cases()),
-        groups=evaluation.env.groups,
-        planned=evaluation.planned,
-        versions=installed_versions(*["jax", "mujoco-mjx"] * (evaluation.physics == "mjx")),
-    )
-
-
-def _label_kinds(cases: Sequence[Case]) -> dict[str, Literal["text", "number"]]:
-    labels = [label for case in cases for label in case.labels.items()]
-    text = {name for name, value in labels if isinstance(value, str)}
-    return {name: "text" if name in text else "number" for name, _ in labels}
+from hrleval.viewer import video
 
 
 def run_in_memory(evaluation: Evaluation, manifest: Manifest, progress: bool = True) -> Result:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from hrleval.errors import UserError
-from hrleval.evaluation.loop import Transition
 from hrleval.evaluation.observers import Observer
+from hrleval.evaluation.rollout import Transition
 from hrleval.protocols import Agent, Columns
 from hrleval.trees import Array
 

@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from hrleval.devices import exact_convolutions, resolve_device, torch_threads
 from hrleval.errors import UserError, missing_extra, unknown
-from hrleval.evaluation import hierarchy, navigation, observers, rounds
+from hrleval.evaluation import few_shot, hierarchy, navigation, observers
 from hrleval.evaluation.episodes import check_count
-from hrleval.evaluation.loop import play
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.placement import choose_device
+from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.settings import LABELS, Evaluation
+from hrleval.nn.devices import exact_convolutions, resolve_device, torch_threads
 from hrleval.protocols import (
     Agent,
     AgentContext,
@@ -28,7 +28,7 @@ from hrleval.protocols import (
     Provenance,
     Reduction,
 )
-from hrleval.protocols.families import Adaptive, Remarking
+from hrleval.protocols.families import Adaptive, ReportsEpisodeMetrics
 from hrleval.trees import Array
 
 E = TypeVar("E", bound=Evaluation)
@@ -82,8 +82,8 @@ class Session:
     ) -> Iterator[list[Row]]:
         """Play `episodes`, yielding after each step the rows of those that it finished."""
         if isinstance(self.agent, Adaptive):
-            episodes = (rounds.relinked(episode, self.listed) for episode in episodes)
-            return rounds.rows(self._rows, self.agent, episodes, extra, self.env.num_slots)
+            episodes = (few_shot.relinked(episode, self.listed) for episode in episodes)
+            return few_shot.rows(self._rows, self.agent, episodes, extra, self.env.num_slots)
         return self._rows(episodes, extra)
 
     def _rows(self, episodes: Iterable[Episode], extra: Sequence[Observer]) -> Iterator[list[Row]]:
@@ -92,22 +92,22 @@ class Session:
             observers.Returns(slots),
             observers.Metrics({**self.env.metrics, **self.metrics}, slots),
             *map(observers.DrawnValues, self.perturbations),
-            *([_Remarks(self.agent)] if isinstance(self.agent, Remarking) else []),
+            *([_Remarks(self.agent)] if isinstance(self.agent, ReportsEpisodeMetrics) else []),
             *hierarchy.observers(self.env, self.agent),
             *navigation.observers(self.env, self.agent),
             *extra,
         ]
         how = self.max_steps, self.perturbations, self.retries, self.staggered
-        transitions = play(self.env, self.agent, episodes, *how)
+        transitions = rollout(self.env, self.agent, episodes, *how)
         return observers.finished_rows(transitions, watching)
 
 
 class _Remarks(Observer):
-    def __init__(self, agent: Remarking) -> None:
+    def __init__(self, agent: ReportsEpisodeMetrics) -> None:
         self._agent = agent
 
     def finish(self, slots: Array) -> Columns:
-        return self._agent.remarks(slots)
+        return self._agent.episode_metrics(slots)
 
 
 @contextmanager

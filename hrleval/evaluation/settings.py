@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, InstanceOf
 
 from hrleval.errors import UserError
-from hrleval.evaluation import rounds
+from hrleval.evaluation import few_shot
 from hrleval.evaluation.episodes import Purpose, seeded_episodes, with_cases
 from hrleval.evaluation.observers import COLUMNS
 from hrleval.protocols import (
@@ -22,6 +22,7 @@ from hrleval.protocols import (
 )
 from hrleval.protocols.envs import Physics
 from hrleval.protocols.families import ROUND
+from hrleval.protocols.tuning import tuning_of
 from hrleval.settings import Count, Index, Positive, Settings, Slots, Target, settings
 
 LABELS = ("method", "train_seed", "train_step")
@@ -173,7 +174,7 @@ class Evaluation(Settings):
         if self.physics == "mjx":
             return min(MJX_SLOTS, self.planned)
         most = min(_SLOTS_WITH_TRAJECTORIES, self.planned) if self.trajectories else self.planned
-        return min(lanes * self.env.preferred_slots, most)
+        return min(lanes * tuning_of(self.env).preferred_slots, most)
 
     def episode_list(self) -> Iterator[Episode]:
         seeds, indices = self.episode_seeds, self._indices()
@@ -181,7 +182,7 @@ class Evaluation(Settings):
         whole = listed if seeds else seeded_episodes(self.seed, self.purpose)
         whole = with_cases(whole, self.env.cases())
         if ROUND in self.env.groups:
-            whole = rounds.linked(whole)
+            whole = few_shot.linked(whole)
         return itertools.islice(whole, indices.start, indices.stop, indices.step)
 
     def _indices(self) -> range:

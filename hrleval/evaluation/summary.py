@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from hrleval.evaluation.intervals import Estimate, mean_interval, rate_interval
 from hrleval.evaluation.observers import COLUMNS, OPTION_PREFIX
 from hrleval.evaluation.segmentation import summarise_masks
-from hrleval.intervals import Estimate, mean_interval, rate_interval
 from hrleval.protocols import EnvSettings
 
 MAX_GROUPS = 1000

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hrleval.evaluation.loop import Transition
 from hrleval.evaluation.observers import Observer
-from hrleval.files import write_whole
+from hrleval.evaluation.rollout import Transition
+from hrleval.io.files import write_whole
 from hrleval.trees import Array, Tree, leaves, put, take, tree_map
 
 _FIRST_CAPACITY = 64

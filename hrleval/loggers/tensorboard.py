@@ -11,7 +11,7 @@ from typing import Any
 
 from hrleval.errors import missing_extra
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.wandb_layout import contents, flat_config, flat_summary, group_tables
+from hrleval.loggers.layout import contents, flat_config, flat_summary, group_tables
 from hrleval.protocols import Logger, LoggerSettings
 from hrleval.settings import settings
 

@@ -14,6 +14,7 @@ from hrleval.perturbations.channels import Channel, require_continuous
 from hrleval.perturbations.signals import Effect, OnAction, OnObservation, OnReward, Signal
 from hrleval.perturbations.strengths import Amount, Signed
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Perturbation, PerturbationContext
+from hrleval.protocols.tuning import tuning_of
 from hrleval.settings import Count, NonNegative, settings
 from hrleval.streams import Streams
 from hrleval.trees import Array, leaves
@@ -53,7 +54,7 @@ class _AddedToObservation(OnObservation, ABC):
     def for_env(self, env: EnvSettings) -> Self:
         if not self._unmeasured:
             return self
-        context = EnvContext(min(reference.EPISODES, env.preferred_slots))
+        context = EnvContext(min(reference.EPISODES, tuning_of(env).preferred_slots))
         with closing(env.build(context)) as batch:
             return self._measured(batch)
 

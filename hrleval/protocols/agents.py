@@ -57,6 +57,15 @@ class AgentContext:
     device: str = "cpu"
     trust: bool = False
     """Whether files that can run code may be loaded."""
+    isolated: bool = False
+    """Whether to keep episodes apart at any cost, because they were found to share state."""
+
+
+class NeedsOneSlot(Exception):
+    """Raised by `AgentSettings.build` if the agent cannot keep the memories of several slots apart.
+
+    The job is then built again with one slot, and plays one episode at a time.
+    """
 
 
 class Taps:

@@ -16,9 +16,6 @@ from hrleval.trees import Array, Tree
 
 Physics: TypeAlias = Literal["cpu", "mjx"]
 
-SMALL_LANE = 24
-"""`smallest_lane` where most of a step is spent outside Python."""
-
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -90,10 +87,10 @@ class EnvBatch(ABC):
         """Release processes and graphics contexts."""
 
 
-class StaggeredBatch(EnvBatch):
+class AsyncEnvBatch(EnvBatch):
     """A batch whose slots come in teams, each of which can go on while the others are at work."""
 
-    teams: Sequence[Array]
+    worker_slots: Sequence[Array]
     """The slots of each, larger teams first. Slots that would not make it faster are in none."""
 
     @abstractmethod
@@ -116,11 +113,6 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
-def slots_for_mujoco() -> int:
-    """Enough for each core's share of a step to outweigh the step's fixed cost in Python."""
-    return min(max(512, 64 * available_cores()), 2048)
-
-
 @dataclass(frozen=True)
 class EnvContext:
     """What a job asks of its environment."""
@@ -140,6 +132,8 @@ class EnvContext:
     """`mjx` is only asked of settings that say `runs_on_mjx`."""
     device: str = "auto"
     """The job's own setting. MJX takes the GPU that `cuda:N` names, or else the first."""
+    isolated: bool = False
+    """Whether to keep episodes apart at any cost, because they were found to share state."""
 
 
 class EnvSettings(Part, ABC):
@@ -149,16 +143,6 @@ class EnvSettings(Part, ABC):
     @abstractmethod
     def name(self) -> str:
         """Names the task in tables and finds shipped checkpoints: `WalkerHurdles`, `Hopper-v5`."""
-
-    @property
-    def preferred_slots(self) -> int:
-        """The batch size past which this environment gets no faster: `num_envs=auto`."""
-        return 256
-
-    @property
-    def smallest_lane(self) -> int | None:
-        """If two batches may step in two threads: the fewest slots in each at which that pays."""
-        return None
 
     @property
     def runs_on_mjx(self) -> bool:

@@ -56,9 +56,9 @@ class Adaptive(ABC):
         """What to keep of the episode that this slot has just finished."""
 
 
-class Remarking(ABC):
+class ReportsEpisodeMetrics(ABC):
     """An agent with something to say of each episode, such as what it was aiming for."""
 
     @abstractmethod
-    def remarks(self, slots: Array) -> Columns:
+    def episode_metrics(self, slots: Array) -> Columns:
         """Columns for the rows of the episodes that these slots have just finished."""

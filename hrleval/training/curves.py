@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping
 from pathlib import Path
 
-from hrleval.files import write_whole
+from hrleval.io.files import write_whole
 from hrleval.protocols import Logger
 
 NAME = "curves.csv"

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from hrleval.devices import torch_seeded
 from hrleval.evaluation.episodes import seeded_episodes, with_cases
-from hrleval.evaluation.loop import Transition, play
 from hrleval.evaluation.observers import Metrics, Returns, Row, finished_rows
-from hrleval.learning import TrainingJob
-from hrleval.progress import progress_bar
+from hrleval.evaluation.rollout import Transition, rollout
+from hrleval.io.console import progress_bar
+from hrleval.nn.devices import torch_seeded
 from hrleval.protocols import Agent, Case, EnvBatch, Episode
+from hrleval.protocols.training import TrainingJob
 from hrleval.streams import hash_text
 from hrleval.training.snapshot import Snapshot
 
@@ -84,7 +84,7 @@ def _learning(
     learner: Learner, env: EnvBatch, episodes: Iterator[Episode], done: dict[str, int], total: int
 ) -> Iterator[Transition]:
     assert env.max_steps is not None
-    transitions = play(env, learner, episodes, env.max_steps)
+    transitions = rollout(env, learner, episodes, env.max_steps)
     for batch, transition in zip(range(done["batches"], total), transitions, strict=False):
         learner.learn(transition, batch / total)
         done["batches"] += 1

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hrleval.evaluation.loop import Transition
-from hrleval.learning import PpoSettings
+from hrleval.evaluation.rollout import Transition
+from hrleval.protocols.training import PpoSettings
 from hrleval.training.learner import Learner, anneal
 from hrleval.training.recording import recorded
 from hrleval.training.replay import stored_fields

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hrleval.evaluation.loop import Transition
+from hrleval.evaluation.rollout import Transition
 
 
 class Sample(NamedTuple):

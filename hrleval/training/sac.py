@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from hrleval.evaluation.loop import Transition
-from hrleval.learning import SacSettings
-from hrleval.networks import LOG_STD_RANGE, Architecture, Network
+from hrleval.evaluation.rollout import Transition
+from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network
+from hrleval.protocols.training import SacSettings
 from hrleval.training.learner import Learner, anneal
 from hrleval.training.recording import recorded
 from hrleval.training.replay import Replay, Sample

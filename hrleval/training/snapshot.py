@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hrleval.checkpoints import read_torch_file
-from hrleval.files import replacing
+from hrleval.io.files import replacing
 
 
 class Snapshot:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hrleval.api.periodic import PeriodicEvaluator
 from hrleval.evaluation.summary import scored, split
-from hrleval.files import replacing
-from hrleval.learning import TrainingJob
-from hrleval.training.periodic import PeriodicEvaluator
+from hrleval.io.files import replacing
+from hrleval.protocols.training import TrainingJob
 
 
 class BestCheckpoint:

@@ -11,9 +11,9 @@ import hrleval
 from benchmarks.timing import heading, rate, row, seconds_of
 from hrleval.agents.multipolar import Multipolar
 from hrleval.agents.multipolar.recipe import Recipe, TransferPpo, TransferSac
-from hrleval.devices import torch_threads
 from hrleval.envs.external import Gym
-from hrleval.learning import TrainingJob
+from hrleval.nn.devices import torch_threads
+from hrleval.protocols.training import TrainingJob
 
 PPO = TransferPpo(steps=98_304)
 SAC = TransferSac(steps=6000, learning_rate=1e-3)

@@ -15,12 +15,12 @@ from benchmarks import plain_meta_dt
 from benchmarks.timing import Timer, heading, in_turns, rate, ratio, row, through_hrleval
 from hrleval.agents.autopilot import Autopilot
 from hrleval.agents.unreal import Unreal
-from hrleval.devices import torch_threads
 from hrleval.envs.driving.town import Town
 from hrleval.envs.navigation import Maze, Vizdoom
-from hrleval.evaluation.loop import play
+from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
+from hrleval.nn.devices import torch_threads
 from hrleval.protocols import Agent, EnvContext, Episode
 from hrleval.trees import Array, Tree, zeros_for
 
@@ -78,14 +78,14 @@ class _Replay(Agent):
 def _simulator_alone(job: Evaluation) -> Timer:
     actions: dict[int, list[int]] = defaultdict(list)
     with open_session(job) as session:
-        for step in play(session.env, session.agent, job.episode_list(), session.max_steps):
+        for step in rollout(session.env, session.agent, job.episode_list(), session.max_steps):
             for episode, action in zip(step.episodes, step.action.tolist(), strict=True):
                 actions[episode.index].append(action)
 
     def timer() -> float:
         with closing(job.env.build(EnvContext(job.slots(), job.cores))) as env:
             began, episodes = time.perf_counter(), job.episode_list()
-            steps = play(env, _Replay(actions), episodes, session.max_steps, staggered=True)
+            steps = rollout(env, _Replay(actions), episodes, session.max_steps, staggered=True)
             return sum(len(step.slots) for step in steps) / (time.perf_counter() - began)
 
     return timer

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hrleval.devices import torch_threads
+from hrleval.nn.devices import torch_threads
 from hrleval.protocols import available_cores
 
 VECTORS = ((16, False), (64, False), (256, False), (2, True), (8, True))

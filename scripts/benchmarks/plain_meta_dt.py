@@ -16,11 +16,11 @@ from torch import Tensor, nn
 import hrleval
 from hrleval import checkpoints
 from hrleval.agents.meta_dt import MetaDt
-from hrleval.devices import torch_threads
 from hrleval.envs.meta import CheetahVel, PointRobot
 from hrleval.envs.meta.family import Family
 from hrleval.envs.views import SingleEnv
 from hrleval.evaluation.settings import Evaluation
+from hrleval.nn.devices import torch_threads
 from hrleval.protocols import Episode
 from hrleval.settings import to_config
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import hrleval
 from hrleval.evaluation.settings import Evaluation
-from hrleval.progress import progress_bar
+from hrleval.io.console import progress_bar
 
 Timer: TypeAlias = Callable[[], float]
 

@@ -11,7 +11,7 @@ from hrleval.analysis.study.settings import ReportSettings
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.summary import summarise
-from hrleval.files import write_json
+from hrleval.io.files import write_json
 
 
 def run(returns, *, agent="ppo", env="Hopper", noise=None, seeds=None, columns=None, **config):

@@ -14,7 +14,7 @@ from hrleval.analysis.study.breakdown import breakdowns
 from hrleval.analysis.tables import cell_text
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.summary import Labels, in_natural_order, summarise_run
-from hrleval.evaluation.wandb_layout import flat_summary, group_tables
+from hrleval.loggers.layout import flat_summary, group_tables
 from tests.analysis.synthetic import run, study_of
 from tests.envs.suites import roads
 from tests.loggers.runs import TOYS

@@ -10,7 +10,7 @@ from hrleval.analysis.statistics.bootstrap import Resampled
 from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.settings import ReportSettings
-from hrleval.intervals import mean_interval, rate_interval
+from hrleval.evaluation.intervals import mean_interval, rate_interval
 
 
 def methods(rng, runs, favour):

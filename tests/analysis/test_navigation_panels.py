@@ -3,7 +3,7 @@ import pytest
 
 from hrleval.analysis.canvas import Palette
 from hrleval.analysis.report.panels import navigation
-from hrleval.intervals import mean_interval, rate_interval
+from hrleval.evaluation.intervals import mean_interval, rate_interval
 from tests.analysis.synthetic import run, study_of
 
 WALKED = {"success": [True, False, True], "spl": [1, 0, 0.5], "path_length": [5, 9, 10]}

@@ -16,7 +16,7 @@ from hrleval.analysis.report import exports, page
 from hrleval.analysis.report.writing import write_report
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import Table
-from hrleval.intervals import Estimate
+from hrleval.evaluation.intervals import Estimate
 from tests.analysis.synthetic import run, save, study_of
 from tests.wandb_server import server as server
 

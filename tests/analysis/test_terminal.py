@@ -5,7 +5,7 @@ import pytest
 
 from hrleval.analysis.tables import cell_text
 from hrleval.analysis.terminal import print_results
-from hrleval.intervals import Estimate
+from hrleval.evaluation.intervals import Estimate
 from tests.analysis.synthetic import run
 
 

@@ -14,7 +14,7 @@ import stable_baselines3
 from hrleval import checkpoints
 from hrleval.commands import Launch
 from hrleval.evaluation.settings import Evaluation
-from hrleval.files import locked
+from hrleval.io.files import locked
 from tests.toys import Constant, Countdown
 
 ROOT = Path(__file__).parents[2]

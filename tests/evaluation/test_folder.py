@@ -12,7 +12,7 @@ from hrleval.agents.random import Random
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.journal import Journal, read_rows
 from hrleval.evaluation.manifest import Manifest
-from hrleval.files import locked
+from hrleval.io.files import locked
 from tests.toys import Constant, Countdown, CountdownBatch
 
 

@@ -3,8 +3,8 @@ import pytest
 
 import hrleval
 from hrleval.agents.random import Random
+from hrleval.evaluation.intervals import mean_interval, rate_interval
 from hrleval.evaluation.precision import FIRST_ROUND, next_round
-from hrleval.intervals import mean_interval, rate_interval
 from tests.toys import Countdown
 
 LAWS = {

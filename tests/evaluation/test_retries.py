@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 from hrleval.agents.random import Random
 from hrleval.evaluation.journal import Journal, MemoryJournal
-from hrleval.evaluation.loop import play
 from hrleval.evaluation.observers import Metrics, Returns, finished_rows
+from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.settings import Evaluation
 from hrleval.perturbations.delays import ActionDelay
 from hrleval.protocols import AgentContext, Episode, PerturbationContext
-from hrleval.protocols.envs import StaggeredBatch
+from hrleval.protocols.envs import AsyncEnvBatch
 from hrleval.training.replay import Replay
 from tests.toys import ConstantAgent, Countdown, CountdownBatch
 
@@ -32,7 +32,7 @@ transient_faults = st.dictionaries(
 )
 
 
-class Crashing(CountdownBatch, StaggeredBatch):
+class Crashing(CountdownBatch, AsyncEnvBatch):
     """`faults` lists, by seed, the step at which each attempt fails; its team goes down with it.
 
     Teams answer in a random order.
@@ -40,7 +40,7 @@ class Crashing(CountdownBatch, StaggeredBatch):
 
     def __init__(self, slots, faults, teams=1):
         super().__init__(Countdown(), slots)
-        self.teams = [np.arange(first, slots, teams) for first in range(min(teams, slots))]
+        self.worker_slots = [np.arange(first, slots, teams) for first in range(min(teams, slots))]
         self.starts = Counter()
         self._faults = {seed: list(steps) for seed, steps in faults.items()}
         self._random = random.Random(0)
@@ -53,8 +53,8 @@ class Crashing(CountdownBatch, StaggeredBatch):
     def step(self, slots, action):
         step = super().step(slots, action)
         guilty = {slot for slot in slots.tolist() if self._strikes(slot)}
-        down = {slot % len(self.teams) for slot in guilty}
-        lost = {slot: "crash" for slot in slots.tolist() if slot % len(self.teams) in down}
+        down = {slot % len(self.worker_slots) for slot in guilty}
+        lost = {slot: "crash" for slot in slots.tolist() if slot % len(self.worker_slots) in down}
         return dataclasses.replace(step, errors=lost, bystanders=lost.keys() - guilty)
 
     def begin_reset(self, slots, episodes):
@@ -84,7 +84,7 @@ def play_into(journal, slots, faults, teams=1, staggered=False, shard=None):
         for episode in job.episode_list()
         if episode.index not in played
     ]
-    transitions = play(env, agent, missing, 6, [delay], RETRIES, staggered)
+    transitions = rollout(env, agent, missing, 6, [delay], RETRIES, staggered)
     for rows in finished_rows(transitions, [Returns(slots), Metrics(env.metrics, slots)]):
         journal.append(rows)
     return journal
@@ -122,7 +122,7 @@ def test_a_journal_cut_at_any_byte_again_and_again_resumes_to_the_same_file(runs
 
 def test_an_episode_is_tried_up_to_the_limit_and_then_tells_the_cause_and_the_attempts(capsys):
     env = Crashing(1, {3: [2, 2, 2, 2], 4: [1, 5]})
-    transitions = play(env, ConstantAgent(1, (1,)), [Episode(0, 3), Episode(1, 4)], 9, retries=2)
+    transitions = rollout(env, ConstantAgent(1, (1,)), [Episode(0, 3), Episode(1, 4)], 9, retries=2)
     failed, saved = itertools.chain.from_iterable(finished_rows(transitions, [Returns(1)]))
     assert env.starts == {3: 3, 4: 3}
     assert (failed["outcome"], failed["error"]) == ("error", "crash, after 3 attempts")
@@ -132,7 +132,7 @@ def test_an_episode_is_tried_up_to_the_limit_and_then_tells_the_cause_and_the_at
 
 def test_a_failed_step_gives_a_learner_no_reward_no_ending_and_no_new_state():
     env = Crashing(2, {1: [2]}, teams=2)
-    _, last = play(env, ConstantAgent(1, (1,)), [Episode(0, 1), Episode(1, 8)], 9)
+    _, last = rollout(env, ConstantAgent(1, (1,)), [Episode(0, 1), Episode(1, 8)], 9)
     assert last.failed.tolist() == [True, False]
     assert last.reward.tolist() == [0, 1]
     assert (last.done.tolist(), last.terminated.tolist()) == ([True, True], [False, True])
@@ -142,7 +142,7 @@ def test_a_failed_step_gives_a_learner_no_reward_no_ending_and_no_new_state():
 def test_a_replay_holds_only_real_steps():
     replay = Replay(capacity=9, n_step=2, discount=0.5, device="cpu")
     episodes = [Episode(0, 6), Episode(1, 0)]
-    for transition in play(Crashing(1, {6: [3]}), ConstantAgent(1, (1,)), episodes, 9):
+    for transition in rollout(Crashing(1, {6: [3]}), ConstantAgent(1, (1,)), episodes, 9):
         replay.add(transition)
     batch = replay.sample(50, torch.Generator().manual_seed(0))
     drawn = torch.stack([batch.observation[:, 0], batch.reward, batch.next_observation[:, 0]], 1)
@@ -151,5 +151,5 @@ def test_a_replay_holds_only_real_steps():
 
 def test_teams_start_with_equal_shares_of_a_list_that_takes_two_suites_in_turn():
     episodes = [Episode(i, 6, labels={"suite": i % 2}) for i in range(8)]
-    steps = play(Crashing(8, {}, teams=2), ConstantAgent(8, (1,)), episodes, 1, staggered=True)
+    steps = rollout(Crashing(8, {}, teams=2), ConstantAgent(8, (1,)), episodes, 1, staggered=True)
     assert [[e.labels["suite"] for e in step.episodes] for step in steps] == [[0, 1, 0, 1]] * 2

@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 
 from hrleval.errors import UserError
-from hrleval.evaluation import wandb_client as client
-from hrleval.evaluation import wandb_layout as layout
 from hrleval.evaluation.manifest import Manifest, describe_files
-from hrleval.loggers.wandb import Wandb
+from hrleval.loggers import layout
+from hrleval.loggers.wandb import Wandb, client
 from tests.loggers.runs import (
     TOYS,
     WEIGHTS,

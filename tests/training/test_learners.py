@@ -7,10 +7,10 @@ import torch
 from gymnasium import spaces
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from hrleval.devices import torch_threads
-from hrleval.learning import PpoSettings, SacSettings, TrainingJob
-from hrleval.networks import Architecture, Network
+from hrleval.nn.devices import torch_threads
+from hrleval.nn.networks import Architecture, Network
 from hrleval.protocols import EnvBatch, Step
+from hrleval.protocols.training import PpoSettings, SacSettings, TrainingJob
 from hrleval.training import learner, recording
 from hrleval.training.ppo import ActorCritic, Ppo, Rollout, advantages
 from hrleval.training.replay import Replay, Sample

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 from hrleval.agents.external import formats, sources
 from hrleval.agents.external.formats import recognises
 from hrleval.errors import UserError
-from hrleval.files import require_file
+from hrleval.io.files import require_file
 from hrleval.protocols import Agent, AgentContext, AgentSettings, Provenance
 from hrleval.settings import Index, Slots, settings
 

@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from hrleval.agents.external.formats import format_of
-from hrleval.devices import torch_seeded
 from hrleval.errors import UserError, missing_extra
-from hrleval.networks import ROW_MULTIPLE
+from hrleval.nn.devices import torch_seeded
+from hrleval.nn.networks import ROW_MULTIPLE
 from hrleval.protocols import AgentContext
 from hrleval.trees import Tree, tree_map, zeros_for
 

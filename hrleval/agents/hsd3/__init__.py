@@ -13,9 +13,9 @@ from hrleval.agents.hsd3.goal_file import from_file
 from hrleval.agents.hsd3.goal_space import GoalSpace
 from hrleval.agents.hsd3.recipe import Recipe
 from hrleval.errors import UserError
-from hrleval.files import require_file
-from hrleval.learning import Trainable, TrainingJob, with_presets
+from hrleval.io.files import require_file
 from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
+from hrleval.protocols.training import Trainable, TrainingJob, with_presets
 from hrleval.settings import Count, Index, Share, settings
 
 if TYPE_CHECKING:

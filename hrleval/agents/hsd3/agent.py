@@ -10,7 +10,7 @@ import numpy as np
 from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.agents.hsd3.subsets import feature_ids
 from hrleval.errors import UserError
-from hrleval.networks import LOG_STD_RANGE, for_acting, infer
+from hrleval.nn.networks import LOG_STD_RANGE, for_acting, infer
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.protocols.agents import Tap, Taps
 from hrleval.streams import Streams

@@ -9,7 +9,7 @@ import yaml
 
 from hrleval.agents.hsd3.goal_space import BUILT_IN, GoalSpace
 from hrleval.errors import UserError
-from hrleval.files import read_limited
+from hrleval.io.files import read_limited
 from hrleval.settings import describe_invalid
 
 

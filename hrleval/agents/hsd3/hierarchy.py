@@ -13,7 +13,7 @@ from hrleval.agents.hsd3 import METHOD, METHODS
 from hrleval.agents.hsd3.goal_space import GoalSpace
 from hrleval.agents.hsd3.interface import Interface
 from hrleval.errors import UserError
-from hrleval.networks import Architecture, Input, Network, restore
+from hrleval.nn.networks import Architecture, Input, Network, restore
 from hrleval.settings import Count, Index, Settings, settings, to_config
 from hrleval.trees import Array
 

@@ -15,11 +15,11 @@ from hrleval.agents.hsd3.original import Sidecar
 from hrleval.agents.hsd3.view import View
 from hrleval.agents.vectors import action_scaler, part_sizes, unbounded
 from hrleval.errors import UserError
-from hrleval.networks import Network
+from hrleval.io.trust import refuse_foreign_code
+from hrleval.nn.networks import Network
 from hrleval.protocols import AgentContext
 from hrleval.settings import to_config
 from hrleval.trees import zeros_for
-from hrleval.trust import refuse_foreign_code
 
 
 class Spaces(NamedTuple):

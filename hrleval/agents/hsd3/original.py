@@ -10,9 +10,9 @@ from torch import Tensor
 from hrleval import checkpoints
 from hrleval.agents.hsd3.hierarchy import fixed_choice
 from hrleval.errors import UserError
-from hrleval.files import read_json
-from hrleval.networks import Architecture, Network, restore
-from hrleval.pickles import StandIn
+from hrleval.io.files import read_json
+from hrleval.io.pickles import StandIn
+from hrleval.nn.networks import Architecture, Network, restore
 
 _GAUSSIAN = ("mu", "log_std")
 

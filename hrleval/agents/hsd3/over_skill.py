@@ -11,13 +11,14 @@ from pydantic import Field, InstanceOf
 
 from hrleval.agents.hsd3 import Hsd3
 from hrleval.errors import UserError
-from hrleval.files import require_file, sha256
+from hrleval.io.files import require_file, sha256
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
+from hrleval.protocols.tuning import BatchTuning, tuning_of
 from hrleval.settings import Target, settings, to_config
 
 
 @settings
-class OverSkill(EnvSettings):
+class OverSkill(BatchTuning, EnvSettings):
     """A step is a decision. The action is a score for each subset, then the goal, all in [-1, 1].
 
     The subset with the highest score is taken. With a single subset, there are no scores.
@@ -40,7 +41,7 @@ class OverSkill(EnvSettings):
 
     @property
     def preferred_slots(self) -> int:
-        return self.world.preferred_slots
+        return tuning_of(self.world).preferred_slots
 
     @property
     def groups(self) -> tuple[str, ...]:

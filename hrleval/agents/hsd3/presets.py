@@ -5,7 +5,7 @@ Steps are environment steps. In its rounds, `updates` follow `update_interval * 
 
 from typing import Any
 
-from hrleval.learning import merged
+from hrleval.protocols.training import merged
 
 _SAC = {
     "actor_interval": 1,

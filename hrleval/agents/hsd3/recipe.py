@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hrleval.errors import UserError
-from hrleval.learning import PpoSettings, SacSettings
+from hrleval.protocols.training import PpoSettings, SacSettings
 from hrleval.settings import (
     BatchSize,
     Count,

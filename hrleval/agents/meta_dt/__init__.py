@@ -5,8 +5,8 @@ from typing import Literal
 
 from hrleval import checkpoints
 from hrleval.agents.meta_dt.recipe import Recipe
-from hrleval.learning import Trainable, TrainingJob
 from hrleval.protocols import Agent, AgentContext, EnvSettings, Provenance
+from hrleval.protocols.training import Trainable, TrainingJob
 from hrleval.settings import Count, settings
 
 METHOD = "meta_dt"

@@ -14,14 +14,14 @@ from hrleval.agents.meta_dt.layers import for_acting
 from hrleval.agents.meta_dt.model import Model
 from hrleval.agents.meta_dt.transformer import Steps
 from hrleval.errors import UserError
-from hrleval.networks import on_device
+from hrleval.nn.networks import on_device
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
-from hrleval.protocols.families import TASK, Adaptive, Remarking, Round
+from hrleval.protocols.families import TASK, Adaptive, ReportsEpisodeMetrics, Round
 from hrleval.streams import Streams
 from hrleval.trees import Array
 
 
-class MetaDtAgent(Agent, Adaptive, Remarking):
+class MetaDtAgent(Agent, Adaptive, ReportsEpisodeMetrics):
     """It records the action that was executed and the reward that it was told."""
 
     def __init__(self, model: Model, settings: MetaDt, context: AgentContext) -> None:
@@ -83,7 +83,7 @@ class MetaDtAgent(Agent, Adaptive, Remarking):
         next_states = np.vstack([steps[1:, : self._shape.states], last_observation])
         return Experience(steps, next_states.astype(np.float32))
 
-    def remarks(self, slots: Array) -> Columns:
+    def episode_metrics(self, slots: Array) -> Columns:
         source = self._settings.target if isinstance(self._settings.target, str) else "given"
         return {"target": self._target[slots], "target_from": np.full(len(slots), source)}
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from hrleval.agents.meta_dt.transformer import Transformer, causal
 from hrleval.agents.meta_dt.world import WorldModel
-from hrleval.memory import SlotMemory
-from hrleval.networks import infer, on_device
+from hrleval.nn.networks import infer, on_device
+from hrleval.nn.recurrent import SlotMemory
 from hrleval.trees import Array
 
 

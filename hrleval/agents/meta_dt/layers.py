@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from hrleval.networks import ROW_MULTIPLE, linear
+from hrleval.nn.networks import ROW_MULTIPLE, linear
 from hrleval.trees import Array
 
 M = TypeVar("M", bound=nn.Module)

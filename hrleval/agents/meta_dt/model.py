@@ -12,8 +12,8 @@ from hrleval.agents.meta_dt import METHOD
 from hrleval.agents.meta_dt.transformer import Transformer, TransformerShape
 from hrleval.agents.meta_dt.world import WorldModel, WorldShape
 from hrleval.errors import UserError
-from hrleval.networks import with_weights
-from hrleval.pickles import reading
+from hrleval.io.pickles import reading
+from hrleval.nn.networks import with_weights
 from hrleval.settings import Settings, settings, to_config
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hrleval.errors import UserError
-from hrleval.learning import SacSettings
+from hrleval.protocols.training import SacSettings
 from hrleval.settings import (
     BatchSize,
     Count,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from hrleval.agents.meta_dt.experience import Experience
 from hrleval.agents.meta_dt.layers import Scaler
 from hrleval.agents.meta_dt.recipe import Horizon
-from hrleval.networks import infer
+from hrleval.nn.networks import infer
 from hrleval.settings import Count, Settings, settings
 from hrleval.trees import Array
 

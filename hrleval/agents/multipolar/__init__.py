@@ -10,9 +10,9 @@ from hrleval.agents.multipolar.design import MAX_SOURCES, METHOD, Design
 from hrleval.agents.multipolar.recipe import Recipe
 from hrleval.agents.recognise import reader_of
 from hrleval.errors import UserError
-from hrleval.files import require_file
-from hrleval.learning import Trainable, TrainingJob
+from hrleval.io.files import require_file
 from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
+from hrleval.protocols.training import Trainable, TrainingJob
 from hrleval.settings import Target, settings
 
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from hrleval.agents.multipolar.design import Design
 from hrleval.agents.vectors import flat_parts
-from hrleval.networks import Architecture, Network
+from hrleval.nn.networks import Architecture, Network
 from hrleval.trees import Array, Tree, leaves
 
 _CLIP = 10.0

@@ -14,7 +14,7 @@ from hrleval.agents.multipolar.actor import Actor, flattened, normalised, unflat
 from hrleval.agents.multipolar.design import METHOD, Design
 from hrleval.agents.multipolar.sources import Sources
 from hrleval.errors import UserError
-from hrleval.networks import LOG_STD_RANGE, for_acting, infer, with_weights
+from hrleval.nn.networks import LOG_STD_RANGE, for_acting, infer, with_weights
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.streams import Streams
 from hrleval.trees import Array, Tree, zeros_for

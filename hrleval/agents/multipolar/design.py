@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hrleval.checkpoints import Header
 from hrleval.errors import UserError
-from hrleval.pickles import reading
+from hrleval.io.pickles import reading
 from hrleval.settings import Count, Layers, Settings, describe_invalid, settings
 
 METHOD = "multipolar"

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from hrleval.learning import PpoSettings, SacSettings
+from hrleval.protocols.training import PpoSettings, SacSettings
 from hrleval.settings import (
     BatchSize,
     Count,

@@ -13,11 +13,11 @@ from torch import Tensor
 from hrleval.agents.multipolar.actions import Actions
 from hrleval.agents.multipolar.design import Embedded
 from hrleval.errors import UserError
+from hrleval.io.secrets import without_secrets
+from hrleval.io.trust import refuse_foreign_code
 from hrleval.protocols import Agent, AgentContext, AgentSettings, Episode
 from hrleval.settings import from_config, to_config
 from hrleval.trees import Array, Tree
-from hrleval.trust import refuse_foreign_code
-from hrleval.trust.secrets import without_secrets
 
 Packed = tuple[tuple[Embedded, ...], dict[str, Tensor]]
 

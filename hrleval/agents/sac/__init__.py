@@ -6,8 +6,8 @@ from typing import Annotated
 from hrleval import checkpoints
 from hrleval.agents.hsd3.presets import HUMANOID_SAC, WALKER_SAC
 from hrleval.agents.hsd3.recipe import NetworkKind, Widths
-from hrleval.learning import SacSettings, Trainable, TrainingJob, with_presets
 from hrleval.protocols import Agent, AgentContext, EnvSettings
+from hrleval.protocols.training import SacSettings, Trainable, TrainingJob, with_presets
 from hrleval.settings import BatchSize, Count, ReplaySize, Settings, Share, Slots, settings
 
 METHOD = "sac"

@@ -13,7 +13,7 @@ from hrleval.agents.hsd3 import original
 from hrleval.agents.sac import METHOD
 from hrleval.agents.vectors import WHOLE, action_scaler, flat_parts, part_sizes
 from hrleval.errors import UserError
-from hrleval.networks import LOG_STD_RANGE, Architecture, Network, for_acting, infer, restore
+from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network, for_acting, infer, restore
 from hrleval.protocols import Agent, AgentContext, Episode
 from hrleval.settings import to_config
 from hrleval.streams import Streams

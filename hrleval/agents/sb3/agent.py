@@ -14,8 +14,8 @@ from hrleval.agents.sb3.policy import rebuild
 from hrleval.agents.sb3.preprocessing import Preprocessing, describe
 from hrleval.agents.sb3.wrappers import Wrapper
 from hrleval.errors import UserError
-from hrleval.networks import infer
-from hrleval.pickles import reading
+from hrleval.io.pickles import reading
+from hrleval.nn.networks import infer
 from hrleval.protocols import Agent, AgentContext, Episode
 from hrleval.streams import Streams
 from hrleval.trees import Array, Tree, zeros_for

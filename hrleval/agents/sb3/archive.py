@@ -13,8 +13,8 @@ from gymnasium import Space, spaces
 
 from hrleval.agents.sb3.reading import class_name, to_space
 from hrleval.errors import UserError
-from hrleval.files import check_size, require_file
-from hrleval.pickles import check_archive, load_inert, reading, to_array
+from hrleval.io.files import check_size, require_file
+from hrleval.io.pickles import check_archive, load_inert, reading, to_array
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from hrleval.agents.sb3.stages import is_image
-from hrleval.memory import SlotMemory
-from hrleval.networks import linear
+from hrleval.nn.networks import linear
+from hrleval.nn.recurrent import SlotMemory
 
 Layer: TypeAlias = Callable[[Any], Tensor]
 

@@ -11,8 +11,8 @@ import numpy as np
 from hrleval.agents.sb3.archive import Archive
 from hrleval.agents.sb3.zoo import ZooRun, is_snapshot
 from hrleval.errors import UserError
-from hrleval.files import read_limited
-from hrleval.pickles import load_inert, reading, to_array
+from hrleval.io.files import read_limited
+from hrleval.io.pickles import load_inert, reading, to_array
 from hrleval.trees import Array
 
 MAX_MEGABYTES = 256

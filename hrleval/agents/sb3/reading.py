@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from hrleval.pickles import StandIn, to_array
+from hrleval.io.pickles import StandIn, to_array
 
 
 def class_name(pickled: bytes) -> str:

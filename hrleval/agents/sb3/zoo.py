@@ -10,8 +10,8 @@ import yaml
 from pydantic import Field
 
 from hrleval.errors import UserError
-from hrleval.files import read_limited
-from hrleval.pickles import reading
+from hrleval.io.files import read_limited
+from hrleval.io.pickles import reading
 from hrleval.settings import Index, Settings, settings
 
 MAX_MEGABYTES = 1

@@ -5,8 +5,8 @@ from pathlib import Path
 from hrleval import checkpoints
 from hrleval.agents.unreal.recipe import Recipe
 from hrleval.errors import UserError
-from hrleval.learning import Trainable, TrainingJob
 from hrleval.protocols import Agent, AgentContext, EnvSettings, Provenance
+from hrleval.protocols.training import Trainable, TrainingJob
 from hrleval.settings import settings
 
 METHOD = "unreal"

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from hrleval.agents.unreal.network import REWARD_FRAMES, UnrealNetwork
 from hrleval.agents.unreal.senses import Senses
-from hrleval.memory import SlotMemory
-from hrleval.networks import infer, linear
+from hrleval.nn.networks import infer, linear
+from hrleval.nn.recurrent import SlotMemory
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.streams import Streams
 from hrleval.trees import Array, Tree

@@ -11,7 +11,7 @@ from hrleval.agents.unreal import METHOD, Unreal
 from hrleval.agents.unreal.network import Architecture, UnrealNetwork
 from hrleval.agents.unreal.senses import sizes_of
 from hrleval.errors import UserError
-from hrleval.networks import with_weights
+from hrleval.nn.networks import with_weights
 from hrleval.protocols import AgentContext
 from hrleval.settings import to_config
 

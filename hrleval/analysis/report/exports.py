@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from hrleval.analysis.tables import Table, cell_parts, cell_text
-from hrleval.files import as_cell
-from hrleval.intervals import Estimate
+from hrleval.evaluation.intervals import Estimate
+from hrleval.io.files import as_cell
 
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}

@@ -16,7 +16,7 @@ from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.tables import Table
-from hrleval.intervals import Estimate
+from hrleval.evaluation.intervals import Estimate
 from hrleval.trees import Array
 
 _MAX_BARS = 15

@@ -18,7 +18,7 @@ from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Entry, Group, Study, on_shared_episodes
 from hrleval.analysis.tables import Table, counted, mean_of, rates_of
 from hrleval.evaluation.folder import Result
-from hrleval.intervals import Estimate
+from hrleval.evaluation.intervals import Estimate
 
 _ANY_EPISODES = "on any episodes"
 _CLEARLY_WIDER = 1.25

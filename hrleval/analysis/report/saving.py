@@ -6,7 +6,7 @@ from pathlib import Path
 from hrleval.analysis.canvas import Chart, rendered
 from hrleval.analysis.report import exports
 from hrleval.analysis.tables import Table
-from hrleval.files import write_whole
+from hrleval.io.files import write_whole
 
 
 def save(

@@ -21,7 +21,7 @@ from hrleval.analysis.tables import Table, counted, shortfall
 from hrleval.analysis.terminal import print_results
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
-from hrleval.files import refuse_links, write_whole
+from hrleval.io.files import refuse_links, write_whole
 
 PAGE = "report.html"
 EXPORTS = "report"
@@ -149,7 +149,7 @@ def _facts(study: Study, results: Sequence[Result]) -> list[str]:
 def _publish(
     loaded: Sequence[Result], results: Sequence[Result], title: str, verdicts: Verdicts
 ) -> str:
-    from hrleval.analysis.wandb.reports import publish
+    from hrleval.loggers.wandb.reports import publish
 
     shown = {folder for result in results for folder in folders_of(result)}
     jobs = [result for result in loaded if result.folder in shown]

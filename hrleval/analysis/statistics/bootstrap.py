@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from hrleval.intervals import CONFIDENCE, Estimate, rate_interval
+from hrleval.evaluation.intervals import CONFIDENCE, Estimate, rate_interval
 from hrleval.trees import Array
 
 RESAMPLES = 2000

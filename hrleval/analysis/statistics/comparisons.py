@@ -15,7 +15,7 @@ from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Group, Study, on_shared_episodes
 from hrleval.analysis.tables import cell_text, counted
 from hrleval.errors import UserError, unknown
-from hrleval.intervals import CONFIDENCE
+from hrleval.evaluation.intervals import CONFIDENCE
 
 T = TypeVar("T")
 

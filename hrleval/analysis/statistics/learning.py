@@ -4,7 +4,7 @@ import numpy as np
 
 from hrleval.analysis.study.arrangement import Group
 from hrleval.analysis.study.factors import grouped
-from hrleval.intervals import Estimate, mean_interval
+from hrleval.evaluation.intervals import Estimate, mean_interval
 
 
 def learning_curve(group: Group) -> dict[int, Estimate]:

@@ -11,7 +11,7 @@ from hrleval.analysis.statistics.samples import paired_ratio
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped, neutral, values
-from hrleval.intervals import Estimate, mean_interval
+from hrleval.evaluation.intervals import Estimate, mean_interval
 from hrleval.trees import Array
 
 _UNDEFINED = Estimate(math.nan, math.nan, math.nan, 0, "Fieller")

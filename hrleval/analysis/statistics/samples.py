@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy import special
 
-from hrleval.intervals import CONFIDENCE, Estimate
+from hrleval.evaluation.intervals import CONFIDENCE, Estimate
 from hrleval.trees import Array
 
 Unit: TypeAlias = Literal["episode", "training run"]

@@ -19,7 +19,7 @@ from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import counted
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result
-from hrleval.intervals import Estimate, mean_interval, rate_interval
+from hrleval.evaluation.intervals import Estimate, mean_interval, rate_interval
 from hrleval.trees import Array
 
 

@@ -11,8 +11,8 @@ from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Entry, Group, Study
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.tables import Table, number_text
+from hrleval.evaluation.intervals import Estimate, mean_interval
 from hrleval.evaluation.summary import Labels, estimate, in_natural_order, split
-from hrleval.intervals import Estimate, mean_interval
 
 _SEED, _TRAINING, _REPEAT = "evaluation seed", "training run", "use of its seed"
 

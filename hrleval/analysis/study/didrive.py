@@ -12,7 +12,7 @@ from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest, fingerprint
 from hrleval.evaluation.summary import Labels, summarise
-from hrleval.spreadsheets import Sheet, read_sheet, simplified
+from hrleval.io.spreadsheets import Sheet, read_sheet, simplified
 from hrleval.streams import hash_text
 
 ENV = "DI-drive"

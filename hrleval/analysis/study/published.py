@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hrleval.errors import UserError
-from hrleval.spreadsheets import Sheet, is_blank, read_sheet, simplified
+from hrleval.io.spreadsheets import Sheet, is_blank, read_sheet, simplified
 
 _ENV = ("env", "environment", "env_id", "env_name", "task", "game")
 _METHOD = ("method", "algorithm", "algo", "agent", "model")

@@ -14,7 +14,7 @@ from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.folder import EPISODES, Result, is_evaluation
 from hrleval.evaluation.settings import NOT_EVALUATED
 from hrleval.evaluation.summary import Labels, summarise
-from hrleval.progress import progress_bar
+from hrleval.io.console import progress_bar
 
 _LIST_KEYS = ("seed", "episode_seeds")
 _MOST_NAMED = 20

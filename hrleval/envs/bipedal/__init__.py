@@ -10,7 +10,7 @@ from hrleval.envs.bipedal import goal_lists
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
-from hrleval.protocols.envs import SMALL_LANE, slots_for_mujoco
+from hrleval.protocols.tuning import MIN_MUJOCO_ENVS_PER_THREAD, BatchTuning, slots_for_mujoco
 from hrleval.settings import NonNegative, settings
 
 RobotName = Literal["walker", "humanoid", "humanoid_pc"]
@@ -33,7 +33,7 @@ _TASKS_OF_OPTION = {
 
 
 @settings
-class Bipedal(EnvSettings):
+class Bipedal(BatchTuning, EnvSettings):
     """A robot on a task."""
 
     robot: RobotName = "walker"
@@ -76,8 +76,8 @@ class Bipedal(EnvSettings):
         return slots_for_mujoco()
 
     @property
-    def smallest_lane(self) -> int:
-        return SMALL_LANE
+    def min_envs_per_thread(self) -> int:
+        return MIN_MUJOCO_ENVS_PER_THREAD
 
     @property
     def runs_on_mjx(self) -> bool:

@@ -11,15 +11,21 @@ from pydantic import AfterValidator, Field, PlainValidator
 
 from hrleval.envs import classic, locomotion
 from hrleval.envs.external.atari import Atari
-from hrleval.envs.external.ids import RETIRED, Function, find_spec, source_hash
+from hrleval.envs.external.ids import Function, find_spec, source_hash
 from hrleval.envs.external.recipe import Recipe, say
+from hrleval.envs.external.retired import RETIRED
 from hrleval.envs.physics.instance import instance_of
 from hrleval.envs.suites import SuiteSettings
 from hrleval.errors import UserError, unknown
+from hrleval.io.trust import reaching_outside
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
-from hrleval.protocols.envs import SMALL_LANE, slots_for_mujoco
+from hrleval.protocols.tuning import (
+    MIN_MUJOCO_ENVS_PER_THREAD,
+    BatchTuning,
+    slots_for_mujoco,
+    tuning_of,
+)
 from hrleval.settings import describe_invalid, from_config, settings
-from hrleval.trust import reaching_outside
 
 if TYPE_CHECKING:
     from hrleval.envs.external.probe import Profile
@@ -43,7 +49,7 @@ def _plain(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 @settings
-class Gym(SuiteSettings):
+class Gym(BatchTuning, SuiteSettings):
     """A Gymnasium environment, by its id or from a function."""
 
     id: str | None = None
@@ -82,17 +88,17 @@ class Gym(SuiteSettings):
     @property
     def preferred_slots(self) -> int:
         if own := self._own_settings():
-            return own.preferred_slots
+            return tuning_of(own).preferred_slots
         if path := self._native_path():
             return _CLASSIC_SLOTS if path is classic else slots_for_mujoco()
         return self._profile.preferred_slots
 
     @property
-    def smallest_lane(self) -> int | None:
+    def min_envs_per_thread(self) -> int | None:
         if own := self._own_settings():
-            return own.smallest_lane
+            return tuning_of(own).min_envs_per_thread
         if path := self._native_path():
-            return _CLASSIC_SLOTS // 2 if path is classic else SMALL_LANE
+            return _CLASSIC_SLOTS // 2 if path is classic else MIN_MUJOCO_ENVS_PER_THREAD
         return None
 
     @property

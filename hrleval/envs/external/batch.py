@@ -14,14 +14,14 @@ from hrleval.envs.external.watch import NOBODY
 from hrleval.envs.external.workers import Local, Worker, WorkerDied, ready
 from hrleval.errors import UserError
 from hrleval.protocols import Columns, Episode, Reduction, Step
-from hrleval.protocols.envs import StaggeredBatch
+from hrleval.protocols.envs import AsyncEnvBatch
 from hrleval.trees import Array, Tree, put, zeros_for
 
 Shares: TypeAlias = dict[int, Array]
 """The rows of a call that each host was given."""
 
 
-class GymBatch(StaggeredBatch):
+class GymBatch(AsyncEnvBatch):
     """Slot i belongs to host i % hosts, and the slots of a worker make a team."""
 
     def __init__(
@@ -36,7 +36,7 @@ class GymBatch(StaggeredBatch):
         self.max_steps, self.fps = profile.max_steps, profile.fps
         self.num_slots, self.workers, self.metrics = num_slots, workers, metrics
         used = int(min(num_slots, profile.most_slots(workers)))
-        self.teams = [np.arange(first, used, workers) for first in range(workers)]
+        self.worker_slots = [np.arange(first, used, workers) for first in range(workers)]
         self._recipe = recipe
         self._dynamics: dict[int, tuple[dict[str, float], dict[str, float]]] = {}
         self._rehearsed: set[str] = set()
@@ -107,9 +107,9 @@ class GymBatch(StaggeredBatch):
             self._ask(index, "ping")
         if self._recipe.render:
             self._blank_picture = np.zeros_like(self._rehearse(0, "drawn", "render"))
-        for index, team in enumerate(self.teams):
+        for index, team in enumerate(self.worker_slots):
             self._send(index, "prepare", team.tolist())
-        for index in range(len(self.teams)):
+        for index in range(len(self.worker_slots)):
             self._receive(index)
 
     def _first_observations(self, slots: Array, shares: Shares) -> Tree:

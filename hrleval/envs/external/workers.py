@@ -22,7 +22,7 @@ from typing import Any, NoReturn, TypeAlias
 import cloudpickle
 import gymnasium
 
-from hrleval.envs.external import keeper
+from hrleval.envs.external import process_reaper
 from hrleval.envs.external.watch import MARKER_BYTES, NOBODY, Marker, Watch, marker_in
 from hrleval.errors import UserError
 from hrleval.protocols import Step
@@ -31,7 +31,7 @@ Create: TypeAlias = Callable[[Marker], Any]
 
 _ENTRY = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_CLOSING_SECONDS = 5 * keeper.GRACE_SECONDS
+_CLOSING_SECONDS = 5 * process_reaper.GRACE_SECONDS
 
 
 class WorkerDied(Exception):
@@ -88,7 +88,7 @@ class Worker:
             files = [theirs.fileno(), shared.fileno()]
             worker = [sys.executable, "-c", _ENTRY, *map(str, files), *sys.path]
             self._keeper = subprocess.Popen(
-                [sys.executable, "-P", keeper.__file__, *worker],
+                [sys.executable, "-P", process_reaper.__file__, *worker],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 pass_fds=files,
@@ -173,8 +173,8 @@ def _answered(workers: list[Worker], seconds: float) -> set[int]:
 
 
 def _ending(code: int) -> str:
-    number = abs(code) % keeper.SIGNALLED
-    if 0 <= code <= keeper.SIGNALLED or number not in signal.valid_signals():
+    number = abs(code) % process_reaper.SIGNALLED
+    if 0 <= code <= process_reaper.SIGNALLED or number not in signal.valid_signals():
         return f"exit code {code}"
     return f"signal {number}: {signal.strsignal(number)}"
 

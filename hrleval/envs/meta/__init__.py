@@ -11,7 +11,7 @@ from hrleval.envs.meta.family import Family, Tasks
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import EnvBatch, EnvContext
-from hrleval.protocols.envs import SMALL_LANE
+from hrleval.protocols.tuning import MIN_MUJOCO_ENVS_PER_THREAD, BatchTuning
 from hrleval.settings import Count, settings
 from hrleval.streams import hash_text
 from hrleval.trees import Array
@@ -35,14 +35,14 @@ class PointRobot(Family):
 
 
 @settings
-class Running(Family, ABC):
+class Running(BatchTuning, Family, ABC):
     """A robot of Gymnasium's that is paid for its velocity, and never stopped for falling."""
 
     robot: ClassVar[str]
 
     @property
-    def smallest_lane(self) -> int:
-        return SMALL_LANE
+    def min_envs_per_thread(self) -> int:
+        return MIN_MUJOCO_ENVS_PER_THREAD
 
     def pay(self, task: Array, velocity: Array) -> Array:
         """The reward for a velocity over the ground, before the robot's own bonus and costs."""

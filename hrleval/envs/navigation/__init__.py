@@ -11,12 +11,12 @@ from hrleval.envs.navigation.scenarios import SCENARIOS, Scenario, TaskName
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError, missing_extra
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings, available_cores
-from hrleval.protocols.envs import SMALL_LANE
+from hrleval.protocols.tuning import MIN_MUJOCO_ENVS_PER_THREAD, BatchTuning
 from hrleval.settings import Count, settings
 
 
 @settings
-class Maze(EnvSettings):
+class Maze(BatchTuning, EnvSettings):
     """The 7 by 7 maze that comes with UNREAL, seen from above. Its goal is not shown."""
 
     random_start: bool = False
@@ -29,8 +29,8 @@ class Maze(EnvSettings):
         return "Maze"
 
     @property
-    def smallest_lane(self) -> int:
-        return SMALL_LANE
+    def min_envs_per_thread(self) -> int:
+        return MIN_MUJOCO_ENVS_PER_THREAD
 
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.navigation.maze import MazeBatch
@@ -39,7 +39,7 @@ class Maze(EnvSettings):
 
 
 @settings
-class Vizdoom(EnvSettings):
+class Vizdoom(BatchTuning, EnvSettings):
     """A ViZDoom scenario (Kempka et al., 2016), or a goal to find on the map of MyWayHome."""
 
     task: TaskName = "point_goal"

@@ -12,7 +12,6 @@ from hrleval.envs.physics.dynamics import Dynamics
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Columns
 from hrleval.trees import Array
-from hrleval.turns import aside
 
 
 class CpuPhysics:
@@ -103,11 +102,10 @@ class CpuPhysics:
         return forces
 
     def _noting_failures(self, call: Callable[..., object], *args: Any, **kwargs: Any) -> None:
-        with aside():
-            try:
-                call(*args, **kwargs)
-            except SimulationError as error:
-                self._raised |= {slot: self.batch.error(slot) for slot in error.ids.tolist()}
+        try:
+            call(*args, **kwargs)
+        except SimulationError as error:
+            self._raised |= {slot: self.batch.error(slot) for slot in error.ids.tolist()}
 
     @cached_property
     def _dynamics(self) -> Dynamics:

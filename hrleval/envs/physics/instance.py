@@ -7,13 +7,13 @@ from typing import Any, cast
 import numpy as np
 
 from hrleval.protocols import Columns, EnvBatch, Episode
-from hrleval.protocols.envs import StaggeredBatch
+from hrleval.protocols.envs import AsyncEnvBatch
 from hrleval.trees import Array, Tree
 
 
 def instance_of(batch: EnvBatch, parameters: Mapping[str, float]) -> EnvBatch:
     """`batch` with these values in every episode. A perturbation scales them, or replaces them."""
-    kind = _StaggeredInstance if isinstance(batch, StaggeredBatch) else _Instance
+    kind = _AsyncInstance if isinstance(batch, AsyncEnvBatch) else _Instance
     try:
         return cast(EnvBatch, kind(batch, parameters))
     except BaseException:
@@ -53,11 +53,11 @@ class _Instance:
         self._is_set[slots] = False
 
 
-@StaggeredBatch.register
-class _StaggeredInstance(_Instance):
+@AsyncEnvBatch.register
+class _AsyncInstance(_Instance):
     def begin_reset(self, slots: Array, episodes: Sequence[Episode]) -> Callable[[], Tree]:
         self._prepare(slots)
-        return cast(StaggeredBatch, self._batch).begin_reset(slots, episodes)
+        return cast(AsyncEnvBatch, self._batch).begin_reset(slots, episodes)
 
 
 def _bearing_on(name: str, changes: Columns) -> list[Array]:

@@ -17,10 +17,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hrleval.devices import resolve_device
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.mjx import FAULTS, STATE, MjxPhysics, Stepped, Worlds
 from hrleval.errors import UserError
+from hrleval.nn.devices import resolve_device
 from hrleval.protocols import Episode, Step
 from hrleval.trees import Array, Tree, take, tree_map, zeros_for
 

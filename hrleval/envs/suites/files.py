@@ -9,7 +9,7 @@ from typing import Any
 
 from hrleval.envs.suites.suite import Options, Suite
 from hrleval.errors import UserError
-from hrleval.spreadsheets import Sheet, read_records, read_text
+from hrleval.io.spreadsheets import Sheet, read_records, read_text
 
 _OWN_COLUMNS = ("suite", "route", "start", "end", "weather", "seed")
 _TOTALS = ("Total", "TOTAL", "Totals")

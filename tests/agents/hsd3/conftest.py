@@ -6,9 +6,9 @@ from hrleval.agents.hsd3 import goal_space
 
 
 @pytest.fixture(scope="session")
-def recorded(outside):
+def recorded(reference):
     """What the original's code gave for goal spaces, subsets and the interface."""
-    return json.loads(outside("reference/hsd3/goal_spaces.json").read_text())
+    return json.loads(reference("hsd3/goal_spaces.json").read_text())
 
 
 @pytest.fixture(scope="session")

@@ -26,8 +26,8 @@ def play(agent, env=None, **settings):
 
 
 @pytest.mark.parametrize("robot", ["Walker", "HumanoidPC"])
-def test_the_originals_files_replay_its_trace(outside, robot):
-    folder = outside(f"reference/hsd3/{robot}")
+def test_the_originals_files_replay_its_trace(reference, robot):
+    folder = reference(f"hsd3/{robot}")
     trace = json.loads(gzip.decompress((folder / "trace.json.gz").read_bytes()))
     steps = list(zip(*(env["steps"] for env in trace["envs"]), strict=True))
 
@@ -53,8 +53,8 @@ def test_the_originals_files_replay_its_trace(outside, robot):
         assert np.isfinite(seen["goal"]).tolist() == (column(step, "task") > 0).tolist()
 
 
-def test_the_originals_checkpoint_finds_its_sidecar_or_asks_for_the_subsets(outside, tmp_path):
-    beside = outside("reference/hsd3/Walker/checkpoint.pt")
+def test_the_originals_checkpoint_finds_its_sidecar_or_asks_for_the_subsets(reference, tmp_path):
+    beside = reference("hsd3/Walker/checkpoint.pt")
     alone = shutil.copy(beside, tmp_path)
     with pytest.raises(UserError, match="do not list their subsets"):
         play(Hsd3(checkpoint=alone))

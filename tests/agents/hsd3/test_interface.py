@@ -10,9 +10,9 @@ WALKER = goal_space.walker()
 FIRST = np.zeros(1, int)
 
 
-def test_goals_and_their_updates_match_the_original(recorded, space_of, outside):
+def test_goals_and_their_updates_match_the_original(recorded, space_of, reference):
     for case in recorded["interface"]:
-        sidecar = read_sidecar(outside(f"reference/hsd3/{case['robot']}/checkpoint-lo_abs.json"))
+        sidecar = read_sidecar(reference(f"hsd3/{case['robot']}/checkpoint-lo_abs.json"))
         interface = Interface(
             space_of[case["robot"]],
             subsets.from_scores(sidecar.scores, eps=1),

@@ -16,10 +16,10 @@ from hrleval.agents.hsd3.goal_space import Feature, GoalSpace
 from hrleval.agents.hsd3.over_skill import OverSkill
 from hrleval.agents.hsd3.view import View
 from hrleval.cli import main
-from hrleval.devices import torch_threads
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.batch import BipedalBatch
 from hrleval.envs.external import Gym
+from hrleval.nn.devices import torch_threads
 from hrleval.protocols import AgentContext, EnvContext, Episode
 
 GOALS = Path(__file__).with_name("puck.yaml")

@@ -11,11 +11,11 @@ from hrleval.agents.hsd3.recipe import BanditRecipe, HighLevelSac
 from hrleval.agents.hsd3.train.bandit import Bandit, WithArms
 from hrleval.agents.hsd3.train.critic import SubsetCritic
 from hrleval.agents.hsd3.train.subset_sac import SubsetSac
-from hrleval.devices import torch_threads
-from hrleval.evaluation.loop import play
-from hrleval.learning import TrainingJob
-from hrleval.networks import Architecture, Network
+from hrleval.evaluation.rollout import rollout
+from hrleval.nn.devices import torch_threads
+from hrleval.nn.networks import Architecture, Network
 from hrleval.protocols import EnvBatch, Episode, Step
+from hrleval.protocols.training import TrainingJob
 from hrleval.training import learner
 from hrleval.training.replay import Sample, StepConditionedReplay
 
@@ -202,7 +202,7 @@ def test_an_arm_lasts_an_episode_and_is_credited_with_its_return(generator):
     bandit = Bandit(2, BanditRecipe())
     sac = SubsetSac(TRUNK, MASK, 2, False, HighLevelSac(num_envs=16), generator)
     episodes = [Episode(i, i) for i in range(32)]
-    first, second, *_ = play(WithArms(SecondEntry(), bandit), sac, episodes, 2)
+    first, second, *_ = rollout(WithArms(SecondEntry(), bandit), sac, episodes, 2)
     assert bandit.state["arms"] == first.action[:, 0].tolist() == second.observation[:, 2].tolist()
     assert bandit.state["returns"] == pytest.approx(first.reward + second.reward)
 

@@ -23,9 +23,9 @@ def test_specs_give_the_originals_subsets_in_its_order(recorded, space_of):
         assert subsets.task_map(found) == {int(k): v for k, v in case["task_map"].items()}
 
 
-def test_from_lo_gives_the_originals_subsets_in_its_order(recorded, outside):
+def test_from_lo_gives_the_originals_subsets_in_its_order(recorded, reference):
     for case in recorded["from_lo"]:
-        sidecar = read_sidecar(outside(f"reference/hsd3/{case['robot']}/checkpoint-lo_abs.json"))
+        sidecar = read_sidecar(reference(f"hsd3/{case['robot']}/checkpoint-lo_abs.json"))
         bounds = case["rank_min"], case["rank_max"]
         assert subsets.from_scores(sidecar.scores, case["from_lo_eps"], *bounds) == case["subsets"]
 

@@ -13,7 +13,7 @@ from hrleval.agents.hsd3.train import inputs
 from hrleval.agents.hsd3.train.goals import ChainedGoals, DenseReward, GoalReaching
 from hrleval.agents.hsd3.train.policy import HighLevelPolicy
 from hrleval.envs.bipedal import Bipedal
-from hrleval.networks import Architecture
+from hrleval.nn.networks import Architecture
 from hrleval.protocols import EnvContext, Episode
 
 WALKER = goal_space.walker()

@@ -17,11 +17,11 @@ from hrleval.agents.meta_dt.recipe import Recipe, TransformerRecipe
 from hrleval.agents.meta_dt.train import original, prepare
 from hrleval.agents.meta_dt.train.datasets import Sizes, read_dataset
 from hrleval.agents.meta_dt.train.imitation import Imitation
-from hrleval.devices import torch_threads
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.meta import HopperParams, PointRobot
 from hrleval.errors import UserError
-from hrleval.learning import TrainingJob
+from hrleval.nn.devices import torch_threads
+from hrleval.protocols.training import TrainingJob
 from tests.agents.meta_dt.models import random_model
 
 FAMILY, SIZES = PointRobot(train_tasks=3, test_tasks=2), Sizes(20, 2, 2)

@@ -19,13 +19,13 @@ from hrleval.agents.multipolar.design import Design, Embedded
 from hrleval.agents.multipolar.sources import Sources, pack
 from hrleval.agents.multipolar.train.advised import Moments
 from hrleval.agents.sb3 import Sb3
-from hrleval.analysis.transfer import returns_so_far
 from hrleval.commands.transfer import Transfer
 from hrleval.envs.external import Gym
 from hrleval.errors import UserError
 from hrleval.loggers import NoLogger
 from hrleval.perturbations.dynamics import Dynamics
 from hrleval.protocols import AgentContext, Episode
+from hrleval.workflows.transfer import returns_so_far
 from tests.agents.sb3.models import normalised
 
 T = "agent.training"

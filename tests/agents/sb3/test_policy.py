@@ -12,7 +12,7 @@ from torch import nn
 from hrleval import UserError
 from hrleval.agents.sb3 import Sb3
 from hrleval.agents.sb3.layers import ACTIVATIONS
-from hrleval.devices import torch_threads
+from hrleval.nn.devices import torch_threads
 from hrleval.protocols import Episode
 from hrleval.trees import take, tree_map
 from tests.agents.sb3.models import (

@@ -10,8 +10,8 @@ from hrleval import UserError, checkpoints
 from hrleval.agents.unreal import Unreal, loading
 from hrleval.agents.unreal.agent import UnrealAgent
 from hrleval.agents.unreal.senses import Senses
-from hrleval.devices import torch_threads
 from hrleval.envs.navigation import Maze
+from hrleval.nn.devices import torch_threads
 from hrleval.protocols import AgentContext, Episode
 from tests.agents.unreal.small import network
 

@@ -8,10 +8,10 @@ from hrleval.agents.unreal.recipe import Recipe
 from hrleval.agents.unreal.train.actors import Actors
 from hrleval.agents.unreal.train.history import History, Steps
 from hrleval.agents.unreal.train.unrolling import Unrolled
-from hrleval.devices import torch_threads
 from hrleval.envs.navigation import Maze
 from hrleval.evaluation.episodes import seeded_episodes
-from hrleval.evaluation.loop import play
+from hrleval.evaluation.rollout import rollout
+from hrleval.nn.devices import torch_threads
 from hrleval.protocols import EnvContext
 from hrleval.training.curves import Curves
 from tests.agents.unreal.small import network
@@ -103,7 +103,7 @@ def test_an_update_has_the_chosen_losses_and_moves_every_weight(design):
     before = {name: weight.clone() for name, weight in made.named_parameters()}
     env = Maze().build(EnvContext(2))
     actors = Actors(made, recipe, env.classes, torch.Generator().manual_seed(0))
-    for _, transition in zip(range(4), play(env, actors, seeded_episodes(0), 9), strict=False):
+    for _, transition in zip(range(4), rollout(env, actors, seeded_episodes(0), 9), strict=False):
         actors.learn(transition, 0)
     chosen = {"policy", "value", *filter(lambda task: design.get(task, True), TASKS)}
     chosen |= design.keys() & {"segmentation"}
@@ -115,7 +115,9 @@ def test_a_tasks_weight_multiplies_its_loss():
     def first_losses(**weights):
         env, recipe = Maze().build(EnvContext(2)), Recipe(**SMALL, **weights, replay_size=8)
         actors = Actors(network(), recipe, env.classes, torch.Generator().manual_seed(0))
-        for _, transition in zip(range(4), play(env, actors, seeded_episodes(0), 9), strict=False):
+        for _, transition in zip(
+            range(4), rollout(env, actors, seeded_episodes(0), 9), strict=False
+        ):
             actors.learn(transition, 0)
         return actors.losses
 

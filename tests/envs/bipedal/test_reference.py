@@ -12,9 +12,9 @@ from tests.envs.bipedal.staging import CORRIDORS, SLOT, TASKS, only, place, rest
 
 
 @pytest.fixture(scope="module")
-def recorded(outside):
+def recorded(reference):
     def read(name):
-        path = outside(f"reference/bipedal/{name}.json.gz")
+        path = reference(f"bipedal/{name}.json.gz")
         return json.loads(gzip.decompress(path.read_bytes()))
 
     return read

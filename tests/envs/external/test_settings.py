@@ -9,7 +9,7 @@ from hrleval import UserError
 from hrleval.envs.bipedal.batch import BipedalBatch
 from hrleval.envs.external import Gym
 from hrleval.envs.external.batch import GymBatch
-from hrleval.envs.external.ids import RETIRED
+from hrleval.envs.external.retired import RETIRED
 from hrleval.protocols import Provenance
 from hrleval.settings import from_config, to_config
 from tests.envs.external.toy_envs import MODULE, Walk, context, rows
@@ -54,8 +54,8 @@ def test_mistakes_are_named(settings, message):
 def test_the_native_path_is_taken_unless_it_is_turned_off(env_id):
     assert not isinstance(Gym(id=env_id).build(context(1)), GymBatch)
     assert isinstance(Gym(id=env_id, native=False).build(context(1)), GymBatch)
-    assert Gym(id=env_id).smallest_lane
-    assert not Gym(id=env_id, native=False).smallest_lane
+    assert Gym(id=env_id).min_envs_per_thread
+    assert not Gym(id=env_id, native=False).min_envs_per_thread
     native, general = (rows(Gym(id=env_id, native=n, workers=0), range(3)) for n in (True, False))
     pd.testing.assert_frame_equal(native[general.columns], general, rtol=1e-5)
 

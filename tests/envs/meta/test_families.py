@@ -10,8 +10,8 @@ from hrleval.envs import meta
 from hrleval.envs.meta import AntDir, CheetahDir, CheetahVel, HopperParams, PointRobot, WalkerParams
 from hrleval.envs.views import SingleEnv
 from hrleval.errors import UserError
-from hrleval.learning import TrainingJob
 from hrleval.protocols import EnvContext, Episode
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import from_config, to_config
 
 ONE = np.zeros(1, np.int64)

@@ -7,7 +7,7 @@ import hrleval
 from hrleval.envs.external import Gym
 from hrleval.perturbations.dynamics import Dynamics
 from hrleval.protocols import EnvContext
-from hrleval.protocols.envs import StaggeredBatch
+from hrleval.protocols.envs import AsyncEnvBatch
 
 
 def returns(dynamics, **perturbation):
@@ -27,7 +27,7 @@ def test_a_change_of_all_masses_reaches_one_that_the_instance_has_set():
 def test_an_instance_is_staggered_where_its_environment_is(native):
     env = Gym(id="CartPole-v1", dynamics={"length": 2}, native=native, workers=0)
     with closing(env.build(EnvContext(1, threads=1))) as batch:
-        assert isinstance(batch, StaggeredBatch) != native
+        assert isinstance(batch, AsyncEnvBatch) != native
 
 
 def test_workers_that_run_ahead_play_the_instance():

@@ -17,15 +17,15 @@ from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.external import Gym
 from hrleval.envs.meta import CheetahVel
 from hrleval.envs.physics.dynamics import KINDS
+from hrleval.evaluation.intervals import mean_interval
 from hrleval.evaluation.session import Session
 from hrleval.evaluation.settings import Evaluation
-from hrleval.evaluation.video import check_can_record
-from hrleval.intervals import mean_interval
 from hrleval.perturbations.dynamics import Dynamics
 from hrleval.perturbations.noise import ActionNoise
 from hrleval.perturbations.push import Push
 from hrleval.protocols import Agent, AgentContext, EnvContext, Episode
 from hrleval.trees import leaves
+from hrleval.viewer.video import check_can_record
 
 jax = pytest.importorskip("jax")
 pytestmark = pytest.mark.xdist_group("mjx")  # One worker compiles for all.

@@ -13,8 +13,8 @@ from hrleval.agents.hsd3.train.skill import pretrain_skill
 from hrleval.agents.hsd3.view import View
 from hrleval.agents.vectors import require_step_limit
 from hrleval.errors import UserError
-from hrleval.learning import TrainingJob
 from hrleval.protocols import EnvContext, EnvSettings
+from hrleval.protocols.training import TrainingJob
 
 
 def prepare(settings: Hsd3, env: EnvSettings) -> tuple[Hierarchy, dict[str, int]]:

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from hrleval.networks import Architecture
+from hrleval.nn.networks import Architecture
 
 GoalWeights = Literal["own", "shared", "both"]
 

@@ -17,9 +17,9 @@ from hrleval.agents.hsd3.train.bandit import Bandit, WithArms
 from hrleval.agents.hsd3.train.policy import HighLevelPolicy
 from hrleval.agents.hsd3.train.subset_sac import SubsetSac
 from hrleval.checkpoints import Header
-from hrleval.learning import TrainingJob
-from hrleval.networks import Architecture
+from hrleval.nn.networks import Architecture
 from hrleval.protocols import EnvBatch, EnvContext, Step
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.training import learner
 from hrleval.training.ppo import Ppo

@@ -7,7 +7,7 @@ import numpy as np
 
 from hrleval.agents.hsd3.goal_space import GoalSpace, humanoid, walker
 from hrleval.agents.hsd3.interface import Interface
-from hrleval.networks import Input
+from hrleval.nn.networks import Input
 from hrleval.trees import Array
 
 _NEAR_GAIN = 4.0

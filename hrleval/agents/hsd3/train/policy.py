@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
 from hrleval.agents.hsd3.interface import Interface
-from hrleval.networks import LOG_STD_RANGE, Architecture, Network, restore
+from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network, restore
 from hrleval.training.ppo import ActorCritic
 
 _OWN_HEAD_WEIGHT = 0.3

@@ -15,9 +15,9 @@ from hrleval.agents.hsd3.recipe import Recipe
 from hrleval.agents.hsd3.train import inputs
 from hrleval.agents.hsd3.train.goals import ChainedGoals, GoalReaching
 from hrleval.agents.hsd3.view import viewed
-from hrleval.learning import TrainingJob
-from hrleval.networks import Architecture, Network
+from hrleval.nn.networks import Architecture, Network
 from hrleval.protocols import EnvContext
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.training import learner
 from hrleval.training.replay import Sample

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hrleval.agents.hsd3.recipe import HighLevelSac
 from hrleval.agents.hsd3.train.critic import SubsetCritic
-from hrleval.networks import Architecture, Network
+from hrleval.nn.networks import Architecture, Network
 from hrleval.training.replay import Sample, StepConditionedReplay
 from hrleval.training.sac import SoftLearner, squashed
 from hrleval.trees import Array

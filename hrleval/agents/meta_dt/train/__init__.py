@@ -19,10 +19,10 @@ from hrleval.agents.meta_dt.train.world import train_world
 from hrleval.agents.meta_dt.world import WorldModel
 from hrleval.agents.vectors import Bounds
 from hrleval.errors import UserError
-from hrleval.files import require_file
-from hrleval.learning import TrainingJob
+from hrleval.io.files import require_file
 from hrleval.protocols import EnvContext, EnvSettings
 from hrleval.protocols.families import TaskFamily
+from hrleval.protocols.training import TrainingJob
 
 
 class Start(NamedTuple):

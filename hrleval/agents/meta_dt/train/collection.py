@@ -10,8 +10,8 @@ from hrleval.agents.meta_dt.train import collector
 from hrleval.agents.meta_dt.train.experts import train_expert
 from hrleval.api import evaluate
 from hrleval.checkpoints import SUFFIX
-from hrleval.learning import TrainingJob
 from hrleval.protocols.families import TASK, Split, TaskFamily
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.streams import hash_text
 

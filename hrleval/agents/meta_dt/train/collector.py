@@ -11,9 +11,9 @@ from gymnasium.spaces import flatdim
 from hrleval import checkpoints
 from hrleval.agents.meta_dt.bounds import bounds_of
 from hrleval.errors import UserError
-from hrleval.networks import LOG_STD_RANGE, Architecture, Network, for_acting, infer, restore
+from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network, for_acting, infer, restore
 from hrleval.protocols import Agent, AgentContext, AgentSettings, Columns, Episode, Provenance
-from hrleval.protocols.families import TASK, Remarking
+from hrleval.protocols.families import TASK, ReportsEpisodeMetrics
 from hrleval.settings import Index, NonNegative, Share, settings, to_config
 from hrleval.streams import Streams
 from hrleval.trees import Array
@@ -58,7 +58,7 @@ def save(
     checkpoints.save(path, header, networks.state_dict() | {"tasks": torch.tensor(tasks)})
 
 
-class CollectorAgent(Agent, Remarking):
+class CollectorAgent(Agent, ReportsEpisodeMetrics):
     """Samples its actions."""
 
     def __init__(self, settings: Collector, context: AgentContext) -> None:
@@ -101,7 +101,7 @@ class CollectorAgent(Agent, Remarking):
         sample = np.where(time < self._probe, square, sample)
         return self._bounds.from_unit(np.clip(sample + self._noise * added, -1, 1))
 
-    def remarks(self, slots: Array) -> Columns:
+    def episode_metrics(self, slots: Array) -> Columns:
         return {DETOUR: self._detour[slots]}
 
     def _output(self, inputs: Array, task: Array) -> Array:

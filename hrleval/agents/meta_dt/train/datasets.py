@@ -14,7 +14,7 @@ from hrleval.agents.meta_dt.model import Targets
 from hrleval.agents.meta_dt.train import original
 from hrleval.agents.meta_dt.train.collector import DETOUR
 from hrleval.errors import UserError
-from hrleval.pickles import check_archive, reading
+from hrleval.io.pickles import check_archive, reading
 from hrleval.protocols.families import TASK, TaskFamily
 from hrleval.trees import Array
 

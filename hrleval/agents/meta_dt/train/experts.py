@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 from hrleval.agents.meta_dt.bounds import bounds_of
 from hrleval.agents.meta_dt.recipe import Recipe
-from hrleval.learning import TrainingJob
-from hrleval.networks import Architecture, Input, Network
+from hrleval.nn.networks import Architecture, Input, Network
 from hrleval.protocols import Case, EnvBatch, EnvContext, Episode, Step
 from hrleval.protocols.families import TASK, TaskFamily
+from hrleval.protocols.training import TrainingJob
 from hrleval.training import learner
 from hrleval.training.sac import Sac
 from hrleval.trees import Array

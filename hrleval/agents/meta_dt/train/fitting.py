@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from hrleval.agents.meta_dt.recipe import Fitting
-from hrleval.learning import TrainingJob
-from hrleval.progress import progress_bar
+from hrleval.io.console import progress_bar
+from hrleval.protocols.training import TrainingJob
 from hrleval.training.learner import anneal, seeded_weights
 from hrleval.training.snapshot import Snapshot
 

@@ -17,8 +17,8 @@ from hrleval.agents.meta_dt.transformer import Steps, Transformer, TransformerSh
 from hrleval.agents.meta_dt.world import WorldModel
 from hrleval.agents.vectors import Bounds
 from hrleval.checkpoints import SUFFIX
-from hrleval.learning import TrainingJob
 from hrleval.protocols.families import TaskFamily
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.training.learner import seeded_weights
 from hrleval.training.validation import BestCheckpoint

@@ -10,9 +10,9 @@ from hrleval import checkpoints
 from hrleval.agents.meta_dt.layers import Scaler
 from hrleval.agents.meta_dt.world import WorldModel, WorldShape
 from hrleval.errors import UserError
-from hrleval.files import read_json, read_limited
-from hrleval.networks import with_weights
-from hrleval.pickles import load_inert, reading, to_array
+from hrleval.io.files import read_json, read_limited
+from hrleval.io.pickles import load_inert, reading, to_array
+from hrleval.nn.networks import with_weights
 from hrleval.trees import Array
 
 KEYS = ("observations", "actions", "rewards", "next_observations")

@@ -12,8 +12,8 @@ from hrleval.agents.meta_dt.recipe import Recipe, WorldRecipe
 from hrleval.agents.meta_dt.train.datasets import Dataset, Peers
 from hrleval.agents.meta_dt.train.fitting import fit
 from hrleval.agents.meta_dt.world import WorldModel, WorldShape
-from hrleval.learning import TrainingJob
 from hrleval.protocols.families import TaskFamily
+from hrleval.protocols.training import TrainingJob
 from hrleval.training.learner import seeded_weights
 from hrleval.trees import Array
 

@@ -18,15 +18,15 @@ from hrleval.agents.multipolar.sources import Packed, Sources, pack
 from hrleval.agents.multipolar.train.advised import Advised
 from hrleval.agents.multipolar.train.policies import PpoPolicy, SacActor
 from hrleval.errors import UserError
-from hrleval.learning import TrainingJob
+from hrleval.io.secrets import without_secrets
 from hrleval.protocols import AgentContext, EnvBatch, EnvContext, EnvSettings
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.training import learner
 from hrleval.training.ppo import Ppo
 from hrleval.training.sac import Sac
 from hrleval.training.validation import BestCheckpoint
 from hrleval.trees import zeros_for
-from hrleval.trust.secrets import without_secrets
 
 
 def check(settings: Multipolar, env: EnvSettings, trust: bool = True) -> tuple[Design, Packed]:

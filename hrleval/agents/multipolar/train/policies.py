@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 
 from hrleval.agents.multipolar.actor import Actor
-from hrleval.networks import LOG_STD_RANGE, Architecture, Network
+from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network
 from hrleval.training.ppo import ActorCritic
 
 

@@ -21,9 +21,9 @@ from hrleval.agents.vectors import (
     unbounded,
 )
 from hrleval.errors import UserError
-from hrleval.learning import TrainingJob
-from hrleval.networks import Architecture, Input, Network
+from hrleval.nn.networks import Architecture, Input, Network
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.training import learner
 from hrleval.training.sac import Sac

@@ -14,7 +14,7 @@ from hrleval.agents.unreal.train import losses
 from hrleval.agents.unreal.train.history import History, Steps
 from hrleval.agents.unreal.train.rmsprop import RmsProp
 from hrleval.agents.unreal.train.unrolling import Unrolled
-from hrleval.evaluation.loop import Transition
+from hrleval.evaluation.rollout import Transition
 from hrleval.protocols import Episode
 from hrleval.training.learner import Learner, anneal
 from hrleval.trees import Array, Tree

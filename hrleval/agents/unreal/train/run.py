@@ -13,8 +13,8 @@ from hrleval.agents.unreal.recipe import Design
 from hrleval.agents.unreal.senses import sizes_of
 from hrleval.agents.unreal.train.actors import Actors
 from hrleval.errors import UserError, unknown
-from hrleval.learning import TrainingJob
 from hrleval.protocols import EnvContext, EnvSettings
+from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.training import learner
 from hrleval.training.validation import BestCheckpoint

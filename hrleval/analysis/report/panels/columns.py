@@ -5,7 +5,7 @@ import dataclasses
 import pandas as pd
 
 from hrleval.analysis.study.arrangement import Entry, Group
-from hrleval.intervals import Estimate, mean_interval
+from hrleval.evaluation.intervals import Estimate, mean_interval
 
 
 def ranked_rows(entry: Entry) -> pd.DataFrame:

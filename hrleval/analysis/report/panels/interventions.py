@@ -14,7 +14,7 @@ from hrleval.analysis.statistics import samples
 from hrleval.analysis.statistics.comparisons import Verdicts
 from hrleval.analysis.study.arrangement import Group, Study, on_shared_episodes
 from hrleval.analysis.tables import Table, counted
-from hrleval.intervals import Estimate
+from hrleval.evaluation.intervals import Estimate
 from hrleval.trees import Array
 
 _NO_BASE = "Cannot tell: add a run without it (a strength of 0, or null)."

@@ -16,6 +16,7 @@ from hrleval.envs.suites import Suite, named
 from hrleval.envs.suites.settings import OneOrMore
 from hrleval.errors import UserError, missing_extra
 from hrleval.protocols import EnvBatch, EnvContext
+from hrleval.protocols.tuning import BatchTuning
 from hrleval.settings import Positive, settings
 
 Camera: TypeAlias = Literal["rgb", "segmentation"]
@@ -61,7 +62,7 @@ class CarlaTrip(Trip):
 
 
 @settings
-class Carla(Driving):
+class Carla(BatchTuning, Driving):
     """Each server plays one episode at a time."""
 
     connects = True

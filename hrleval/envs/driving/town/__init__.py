@@ -14,6 +14,7 @@ from hrleval.envs.driving.trips import Trip
 from hrleval.envs.suites import Suite, named
 from hrleval.errors import UserError, missing_extra
 from hrleval.protocols import EnvBatch, EnvContext, available_cores
+from hrleval.protocols.tuning import BatchTuning
 from hrleval.settings import settings
 
 MOST_VEHICLES = 60
@@ -36,7 +37,7 @@ class TownTrip(Trip):
 
 
 @settings
-class Town(Driving):
+class Town(BatchTuning, Driving):
     """Without a suite, each episode draws its route."""
 
     trip_type = TownTrip

@@ -1,1 +1,0 @@
-"""Runs read back from W&B, and Reports built there."""

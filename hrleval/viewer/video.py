@@ -1,0 +1,102 @@
+"""Videos of scored episodes, made by playing them again and checked against their rows.
+
+An agent with diagnostics is filmed with the panels of `command=watch`; any other, without.
+"""
+
+import dataclasses
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from hrleval.evaluation.episodes import with_cases
+from hrleval.evaluation.observers import Row
+from hrleval.evaluation.session import Session, open_session
+from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.summary import scored
+from hrleval.io.console import progress_bar
+from hrleval.protocols import Episode
+from hrleval.viewer.compositor import Compositor, title_of
+from hrleval.viewer.recording import check_encoder, movie
+
+_MOST_FPS = 50
+_UNREPEATABLE = (
+    "it gave another result, so the agent or the environment depends on more than its seed"
+)
+
+
+def check_can_record(evaluation: Evaluation) -> None:
+    """Find out before the run, not after it, that an encoder or a renderer is missing."""
+    check_encoder()
+    trial = dataclasses.replace(evaluation, num_envs=1, device="cpu", physics="cpu")
+    with open_session(trial, render=True) as session:
+        session.env.reset(np.zeros(1, np.int64), [next(evaluation.episode_list())])
+        session.env.render(0)
+
+
+def record_videos(evaluation: Evaluation, rows: pd.DataFrame, folder: Path, progress: bool) -> None:
+    """Write `episode-N.mp4` for each chosen episode that has none yet."""
+    chosen: dict[Path, Any] = {
+        folder / f"episode-{row['episode']}.mp4": row
+        for row in _choose(evaluation, scored(rows)).to_dict("records")
+    }
+    missing = {path: row for path, row in chosen.items() if not path.exists()}
+    if not missing:
+        return
+    folder.mkdir(exist_ok=True)
+    steps = sum(row["length"] for row in missing.values())
+    # MJX's last bits follow the size of its batch, however few of the slots are in use.
+    slots = evaluation.num_envs if evaluation.physics == "mjx" else 1
+    with (
+        open_session(dataclasses.replace(evaluation, num_envs=slots), render=True) as session,
+        progress_bar(steps, "step", desc="video", disable=not progress) as bar,
+    ):
+        for path, row in missing.items():
+            _replay(evaluation, session, row, path, bar)
+
+
+def _choose(evaluation: Evaluation, rows: pd.DataFrame) -> pd.DataFrame:
+    if isinstance(evaluation.video, int) or rows.empty:
+        return rows.head(evaluation.video if isinstance(evaluation.video, int) else 0)
+    ascending = evaluation.video == "worst"
+    return rows.sort_values([evaluation.metric, "return"], ascending=ascending).head(1)
+
+
+def _replay(
+    evaluation: Evaluation, session: Session, row: Row, path: Path, bar: "tqdm[Any]"
+) -> None:
+    """Keep the film of one whole attempt at the episode, if that gives the row's result."""
+    unchecked = path.with_name(f".{path.name}")
+    for _ in range(1 + evaluation.retries):
+        if again := _film(evaluation, session, row, unchecked, bar):
+            break
+    if again and (again["return"], again["length"]) == (row["return"], row["length"]):
+        unchecked.replace(path)
+        return
+    unchecked.unlink()
+    cause = _UNREPEATABLE if again else "it ended in an error"
+    tqdm.write(f"no video of episode {row['episode']}: played again, {cause}", sys.stderr)
+
+
+def _film(
+    evaluation: Evaluation, session: Session, row: Row, path: Path, bar: "tqdm[Any]"
+) -> Row | None:
+    """Film the first `video_seconds`, in real time, and play on. A fault ends it, with no row."""
+    env, finished = session.env, list[Row]()
+    stride, last_step = math.ceil(env.fps / _MOST_FPS), max(evaluation.video_seconds * env.fps, 1)
+    compositor = Compositor(env, session.agent, title_of(evaluation))
+    episodes = with_cases([Episode(row["episode"], row["seed"])], evaluation.env.cases())
+    with movie(path, env.fps / stride) as write:
+        for finished in session.rows(episodes, [compositor]):  # noqa: B007
+            moment = compositor.moment
+            if moment.step <= last_step and (moment.ending or (moment.step - 1) % stride == 0):
+                write(compositor.frame() if compositor.shows_diagnostics else moment["scene"])
+            if moment.ending == "error":
+                bar.update(1 - moment.step)
+                return None
+            bar.update()
+    return finished[0]

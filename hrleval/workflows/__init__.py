@@ -1,0 +1,1 @@
+"""Studies that run simulators on top of an evaluation: stress, reproduce and transfer."""

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hrleval import checkpoints
+from hrleval.workflows.reproduce.agreement import compare_rows
+
+SHIPPED = checkpoints.PRETRAINED / "hsd3-WalkerHurdles.safetensors"
+QUICK = "episodes=3 max_steps=15 logger=none agent.deterministic=false perturbation=obs_noise"
+
+
+@pytest.fixture
+def project(cli, tmp_path):
+    """A project folder with a checkpoint, and a run of it."""
+    (tmp_path / "project/models").mkdir(parents=True)
+    shutil.copy(SHIPPED, tmp_path / "project/models/mine.safetensors")
+    cli(f"{QUICK} agent.checkpoint=project/models/mine.safetensors hydra.run.dir=project/run")
+    return tmp_path / "project"
+
+
+def edit_manifest(folder, change):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def swap(path):
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))
+
+
+def test_a_sweep_is_identical_and_is_left_as_it_was(cli, tmp_path):
+    cli(f"{QUICK} agent=hsd3,random -m hydra.run.dir=sweep")
+    before = sorted(tmp_path.rglob("*"))
+    code, output, _ = cli("command=reproduce runs=sweep -m")
+    assert (code, output) == (0, "Verdict: identical (runs: 2 identical)\n")
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("source", "run"), [("project", "elsewhere/run"), ("project/run", "elsewhere")]
+)
+def test_a_moved_run_or_project_reproduces(cli, project, tmp_path, source, run):
+    shutil.move(tmp_path / source, tmp_path / "elsewhere")
+    assert cli(f"command=reproduce runs={run}")[0] == 0
+
+
+def test_a_swapped_checkpoint_is_different_and_named(cli, project):
+    swap(project / "models/mine.safetensors")
+    code, output, _ = cli("command=reproduce runs=project")
+    assert code == 1
+    assert "Verdict: different" in output
+    assert "mine.safetensors' is not the file that was evaluated" in output
+
+
+def test_a_lost_checkpoint_can_be_given_and_is_checked(cli, project, tmp_path):
+    (project / "models/mine.safetensors").rename(tmp_path / "found.safetensors")
+    code, output, _ = cli("command=reproduce runs=project")
+    assert code == 1
+    assert "Verdict: cannot tell" in output
+    assert cli("command=reproduce runs=project agent.checkpoint=found.safetensors")[0] == 0
+    swap(tmp_path / "found.safetensors")
+    assert (
+        "different" in cli("command=reproduce runs=project agent.checkpoint=found.safetensors")[1]
+    )
+
+
+def test_an_unfinished_run_or_an_edited_summary_is_not_vouched_for(cli, project):
+    summary = json.loads((project / "run/summary.json").read_text())
+    (project / "run/summary.json").write_text(json.dumps(summary | {"return_mean": 99}))
+    assert "not the summary of" in cli("command=reproduce runs=project")[1]
+    pd.read_csv(project / "run/episodes.csv").head(2).to_csv(
+        project / "run/episodes.csv", index=False
+    )
+    code, output, _ = cli("command=reproduce runs=project")
+    assert code == 1
+    assert "2 of its 3 episodes" in output
+
+
+def test_the_first_differing_episode_and_the_changed_package_are_named(cli, project):
+    rows = pd.read_csv(project / "run/episodes.csv")
+    rows.loc[1:, "return"] += 5
+    rows.to_csv(project / "run/episodes.csv", index=False)
+    edit_manifest(project / "run", lambda manifest: manifest["versions"].update(torch="1.0"))
+    code, output, _ = cli("command=reproduce runs=project")
+    assert code == 1
+    assert "episode 1 is the first to differ: return" in output
+    assert "torch was 1.0" in output
+    assert cli("command=reproduce runs=project/run episode=0")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"agent": {"_target_": "planted.Agent"}},
+        {
+            "agent": {
+                "_target_": "hrleval.agents.external.External",
+                "policy": {"_target_": "planted.f"},
+            }
+        },
+        {"env": {"_target_": "hrleval.envs.external.Gym", "id": "planted:Env-v0"}},
+        {"env": {"_target_": "hrleval.envs.external.Gym", "make": "planted:make"}},
+    ],
+)
+def test_a_strangers_manifest_runs_no_code(cli, project, tmp_path, part):
+    (tmp_path / "planted.py").write_text("open('marker', 'w')")
+    edit_manifest(project / "run", lambda manifest: manifest["config"].update(part, trust=True))
+    code, output, _ = cli("command=reproduce runs=project")
+    assert code == 1
+    assert "add trust=true" in output
+    assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.parametrize(
+    ("n", "shift", "spread", "verdict"),
+    [
+        (100, 0, 0, "identical"),
+        (100, 0, 10, "equivalent"),
+        (100, 20, 10, "different"),
+        (100, 5, 10, "cannot tell"),
+        (12, 0, 30, "cannot tell"),
+        (3, 0, 0.01, "cannot tell"),
+    ],
+)
+def test_verdicts_follow_the_paired_interval_and_the_margin(n, shift, spread, verdict):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"episode": range(n), "seed": range(n), "outcome": "truncated"})
+    recorded = rows.assign(**{"return": random.normal(100, 10, n)})
+    again = rows.assign(**{"return": recorded["return"] + random.normal(shift, spread, n)})
+    assert compare_rows(recorded, again, "return", margin=0.05).verdict == verdict
