@@ -1,8 +1,6 @@
 """The command line's job, from Python."""
 
-import re
 import shutil
-from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -16,13 +14,13 @@ from hrleval.agents.recognise import reader_of, usual_env
 from hrleval.agents.sb3 import live
 from hrleval.envs.external import Gym
 from hrleval.errors import UserError
-from hrleval.evaluation import identity, runner
 from hrleval.evaluation.folder import Result
-from hrleval.evaluation.session import resolve
+from hrleval.evaluation.runner import short_name
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io.files import refuse_links, require_room
 from hrleval.protocols import AgentSettings, EnvSettings, PerturbationSettings
 from hrleval.settings import choices, chosen, describe_invalid
+from hrleval.workflows.evaluate import run_evaluation
 
 
 def evaluate(
@@ -54,15 +52,13 @@ def evaluate(
         evaluation = Evaluation(agent=acting, env=env, perturbation=perturbation, **settings)
     except pydantic.ValidationError as error:
         raise UserError(describe_invalid(error)) from None
-    evaluation, provenance = resolve(evaluation)
-    manifest = identity.describe(evaluation, provenance, _names(evaluation))
     if folder is None:
-        return runner.run_in_memory(evaluation, manifest, progress)
+        return run_evaluation(evaluation, progress=progress)
     folder = Path(folder).expanduser()
     require_room(folder, "folder")
     if resume:
         refuse_links(folder)
-    result = runner.run_in_folder(evaluation, manifest, folder, resume, progress)
+    result = run_evaluation(evaluation, folder, resume=resume, progress=progress)
     if live.is_model(agent):  # Kept with the run, so that it can be reproduced.
         shutil.copytree(given.checkpoint.parent, folder / given.checkpoint.parent.name)
     return result
@@ -84,7 +80,7 @@ def _env_settings(env: Any, agent: AgentSettings) -> EnvSettings:
     if isinstance(env, EnvSettings):
         return env
     if env is None:
-        return chosen("env", usual_env(_name(agent)))
+        return chosen("env", usual_env(short_name(agent)))
     if isinstance(env, str):
         return chosen("env", env) if env in choices("env") else Gym(id=env)
     if isinstance(env, gymnasium.Env) or not callable(env):
@@ -93,14 +89,3 @@ def _env_settings(env: Any, agent: AgentSettings) -> EnvSettings:
             "give its id, or a function that makes one"
         )
     return Gym(make=env)
-
-
-def _names(evaluation: Evaluation) -> Mapping[str, str]:
-    parts = {"agent": evaluation.agent, **evaluation.perturbations()}
-    return {"perturbation": "none"} | {key: _name(part) for key, part in parts.items()}
-
-
-def _name(part: object) -> str:
-    """The name that the command line would have given it."""
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(part).__name__).lower()
-    return name.replace("observation_", "obs_").replace("unperturbed", "none")

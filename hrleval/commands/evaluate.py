@@ -26,21 +26,29 @@ class Evaluate(Evaluation, Command):
     """Continue the run or sweep in the output folder, playing only what is missing."""
 
     def run(self, launch: Launch) -> Path:
-        from hrleval.evaluation import identity, runner, session
+        """Evaluate into the job's run folder, and return that folder."""
+        from hrleval.workflows.evaluate import run_evaluation
 
-        job, provenance = session.resolve(launch.with_its_share(self))
-        manifest = identity.describe(
-            job, provenance, launch.choices, launch.overrides, launch.sweep
+        result = run_evaluation(
+            launch.with_its_share(self),
+            lambda manifest: self._folder(launch, manifest.fingerprint),
+            # A used sweep folder has been refused already, so whatever is there is this job's own.
+            resume=self.resume or launch.in_sweep,
+            names=launch.choices,
+            overrides=launch.overrides,
+            sweep=launch.sweep,
         )
+        assert result.folder is not None
+        log_saved_run(self.logger, result.folder)
+        return result.folder
+
+    def _folder(self, launch: Launch, fingerprint: str) -> Path:
         # Jobs that differ only in how they are run, such as num_envs=1,16, share a fingerprint.
-        how = {k: v for k, v in launch.swept.items() if k in NOT_EVALUATED}
-        how |= {"shard": self.shard.replace("/", "of")} if self.shard else {}
-        suffixes = [re.sub(r"\W", "", key + value) for key, value in sorted(how.items())]
-        folder = launch.folder(launch.choices["agent"], manifest.fingerprint[:10], *suffixes)
-        # A used sweep folder has been refused already, so whatever is there is this job's own.
-        runner.run_in_folder(job, manifest, folder, resume=self.resume or launch.in_sweep)
-        log_saved_run(self.logger, folder)
-        return folder
+        differences = {key: value for key, value in launch.swept.items() if key in NOT_EVALUATED}
+        if self.shard:
+            differences["shard"] = self.shard.replace("/", "of")
+        suffixes = [re.sub(r"\W", "", key + value) for key, value in sorted(differences.items())]
+        return launch.folder(launch.choices["agent"], fingerprint[:10], *suffixes)
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
         """A single run gets its table; a sweep, the report too."""

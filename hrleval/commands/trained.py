@@ -1,6 +1,7 @@
 """What a training sweep does with each run: evaluate its checkpoints, for the closing report."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from hrleval.settings import Count, Index, Settings, settings
 
 if TYPE_CHECKING:
     from hrleval.commands.train import Train
+    from hrleval.evaluation.manifest import Manifest
 
 _KEPT = "checkpoints"
 _RECIPE = "agent.training."
@@ -33,7 +35,7 @@ class Scoring(Settings):
 
     def run(self, job: "Train", launch: Launch, folder: Path, best: Path) -> None:
         """Evaluate the training run in `folder`, playing only what has not been played yet."""
-        from hrleval.evaluation import identity, runner, session
+        from hrleval.workflows.evaluate import run_evaluation
 
         agent: Any = job.agent
         for checkpoint in self._spaced(folder) or [best]:
@@ -49,11 +51,8 @@ class Scoring(Settings):
                 device=job.device,
                 trust=job.trust,
             )
-            evaluation, provenance = session.resolve(asked)
-            names = {"perturbation": "none", **launch.choices}
-            manifest = identity.describe(evaluation, provenance, names, sweep=launch.sweep)
-            place = evaluations_of(folder) / f"{checkpoint.stem}-{manifest.fingerprint[:10]}"
-            runner.run_in_folder(evaluation, manifest, place, resume=True)
+            place = partial(_evaluation_folder, folder, checkpoint)
+            run_evaluation(asked, place, resume=True, names=launch.choices, sweep=launch.sweep)
 
     def _spaced(self, folder: Path) -> list[Path]:
         kept = sorted((folder / _KEPT).glob("step*"), key=lambda path: int(path.stem[4:]))
@@ -66,13 +65,17 @@ def evaluations_of(folder: Path) -> Path:
     return folder.parent / "evaluations" / folder.name
 
 
+def _evaluation_folder(training: Path, checkpoint: Path, manifest: "Manifest") -> Path:
+    return evaluations_of(training) / f"{checkpoint.stem}-{manifest.fingerprint[:10]}"
+
+
 def keep_latest(job: TrainingJob) -> None:
     """Copy the trainer's newest checkpoint, if it has one yet, under its step."""
     if job.latest.exists():
         step = checkpoints.read_header(job.latest).train_step
         (job.folder / _KEPT).mkdir(exist_ok=True)
-        with replacing(job.folder / _KEPT / f"step{step}{checkpoints.SUFFIX}") as partial:
-            shutil.copyfile(job.latest, partial)
+        with replacing(job.folder / _KEPT / f"step{step}{checkpoints.SUFFIX}") as copy:
+            shutil.copyfile(job.latest, copy)
 
 
 def _labels(launch: Launch) -> dict[str, int | float | str]:

@@ -1,14 +1,14 @@
 """Observers turn the loop's transitions into one row per episode."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from tqdm import tqdm
 
 from hrleval.evaluation.rollout import Transition
+from hrleval.io.console import note
+from hrleval.io.secrets import without_secrets
 from hrleval.protocols import Columns, Perturbation, Reduction
 from hrleval.trees import Array
 
@@ -91,11 +91,13 @@ class DrawnValues(Observer):
 
 
 def finished_rows(
-    transitions: Iterable[Transition], observers: Sequence[Observer]
+    transitions: Iterable[Transition], observers: Sequence[Observer], config: Any = None
 ) -> Iterator[list[Row]]:
     """For each step of the loop, the rows of the episodes that it finished: often none."""
     causes: Counter[str] = Counter()
     for transition in transitions:
+        if transition.errors:
+            transition.errors = without_secrets(transition.errors, config)
         for observer in observers:
             observer.watch(transition)
         if transition.retried:
@@ -104,7 +106,7 @@ def finished_rows(
         yield _rows(transition, ended, observers) if len(ended) else []
     if causes:
         (commonest, _), count = causes.most_common(1)[0], causes.total()
-        tqdm.write(f"note: retries after faults: {count}; most often: {commonest}", sys.stderr)
+        note(f"retries after faults: {count}; most often: {commonest}")
 
 
 def _rows(transition: Transition, ended: Array, observers: Sequence[Observer]) -> list[Row]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -11,49 +12,76 @@ from typing import Any
 import pandas as pd
 
 from hrleval.errors import UserError
-from hrleval.evaluation import precision
+from hrleval.evaluation import identity, precision
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.observers import Observer, Row
 from hrleval.evaluation.parallel import Lanes, open_lanes
-from hrleval.evaluation.session import Session
+from hrleval.evaluation.session import Session, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import Labels, summarise_run
 from hrleval.evaluation.trajectories import Trajectories
 from hrleval.io.console import progress_bar
 from hrleval.io.files import write_json
-from hrleval.io.secrets import without_secrets
-from hrleval.settings import to_config
-from hrleval.viewer import video
 
 
-def run_in_memory(evaluation: Evaluation, manifest: Manifest, progress: bool = True) -> Result:
-    if evaluation.video or evaluation.trajectories:
-        raise UserError("video and trajectories are files, so they need a folder")
-    with open_lanes(evaluation) as lanes:
-        rows, summary = _play(evaluation, lanes, MemoryJournal(), lambda _: (), progress)
-    _check_reported(evaluation, rows)
-    return Result(rows, summary, _ended(_placed(manifest, lanes), summary))
-
-
-def run_in_folder(
+def play_evaluation(
     evaluation: Evaluation,
-    manifest: Manifest,
-    folder: Path,
+    folder: Path | None = None,
+    *,
     resume: bool = False,
     progress: bool = True,
 ) -> Result:
-    """Play the episodes that the folder does not have yet, then record the videos."""
-    if evaluation.video:
-        video.check_can_record(evaluation)
-    result = Result.finished(folder, manifest) if resume else None
-    result = result or _play_into(folder, evaluation, manifest, resume, progress)
+    """Evaluate without recording videos. Trainers call this to validate and to collect data."""
+    return play(*prepare(evaluation), folder, resume=resume, progress=progress)
+
+
+def prepare(
+    evaluation: Evaluation,
+    names: Mapping[str, str] | None = None,
+    overrides: Sequence[str] = (),
+    sweep: str | None = None,
+) -> tuple[Evaluation, Manifest]:
+    """Fill in what the settings leave open, and return them with the manifest of their run."""
+    evaluation, provenance = resolve(evaluation)
+    if names is None:
+        parts = {"agent": evaluation.agent, **evaluation.perturbations()}
+        names = {key: short_name(part) for key, part in parts.items()}
+    names = {"perturbation": "none", **names}
+    return evaluation, identity.describe(evaluation, provenance, names, overrides, sweep)
+
+
+def short_name(part: object) -> str:
+    """Return the name that the command line would have given a part, such as `obs_noise`."""
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(part).__name__).lower()
+    return name.replace("observation_", "obs_").replace("unperturbed", "none")
+
+
+def play(
+    evaluation: Evaluation,
+    manifest: Manifest,
+    folder: Path | None = None,
+    *,
+    resume: bool = False,
+    progress: bool = True,
+) -> Result:
+    """Play the episodes of a prepared evaluation that `folder`, if any, does not have yet."""
+    if folder is None:
+        result = _play_in_memory(evaluation, manifest, progress)
+    else:
+        finished = Result.finished(folder, manifest) if resume else None
+        result = finished or _play_into(folder, evaluation, manifest, resume, progress)
     _check_reported(evaluation, result.episodes)
-    if evaluation.video:
-        played = dataclasses.replace(evaluation, device=result.manifest.device or "cpu")
-        video.record_videos(played, result.episodes, folder / "videos", progress)
     return result
+
+
+def _play_in_memory(evaluation: Evaluation, manifest: Manifest, progress: bool) -> Result:
+    if evaluation.trajectories:
+        raise UserError("trajectories are files, so they need a folder")
+    with open_lanes(evaluation) as lanes:
+        rows, summary = _play(evaluation, lanes, MemoryJournal(), lambda _: (), progress)
+    return Result(rows, summary, _ended(_placed(manifest, lanes), summary))
 
 
 def _play_into(
@@ -93,7 +121,7 @@ def _play(
             missing = (episode for episode in wanted if episode.index not in played)
             began = time.perf_counter()
             with closing(lanes.rows(missing, observers)) as finishing:
-                steps += _keep(finishing, journal, bar.update, evaluation)
+                steps += _keep(finishing, journal, bar.update)
             seconds += time.perf_counter() - began
     table = journal.rows()
     summary = summarise_run(table, planned, Labels.of(evaluation.env), seconds, steps / seconds)
@@ -107,14 +135,10 @@ def _keep(
     finishing: Iterator[list[Row]],
     journal: Journal | MemoryJournal,
     advance: Callable[[int], object],
-    evaluation: Evaluation,
 ) -> int:
     """Append rows as they finish, and return the steps of those that were scored."""
     steps = 0
     for rows in finishing:
-        for row in (row for row in rows if row["outcome"] == "error"):
-            parts = to_config([evaluation.agent, evaluation.env])
-            row["error"] = without_secrets(row["error"], parts)
         if rows:
             journal.append(rows)
             steps += sum(row["length"] for row in rows if row["outcome"] != "error")

@@ -29,6 +29,7 @@ from hrleval.protocols import (
     Reduction,
 )
 from hrleval.protocols.families import Adaptive, ReportsEpisodeMetrics
+from hrleval.settings import to_config
 from hrleval.trees import Array
 
 E = TypeVar("E", bound=Evaluation)
@@ -76,6 +77,8 @@ class Session:
     """Gives the evaluation's own episodes."""
     staggered: bool = False
     """Whether workers may run ahead of each other, as the agent acts alike in any batch."""
+    config: Any = None
+    """The parts' settings as plain data, whose secrets are kept out of error messages."""
 
     def rows(
         self, episodes: Iterable[Episode], extra: Sequence[Observer] = ()
@@ -99,7 +102,7 @@ class Session:
         ]
         how = self.max_steps, self.perturbations, self.retries, self.staggered
         transitions = rollout(self.env, self.agent, episodes, *how)
-        return observers.finished_rows(transitions, watching)
+        return observers.finished_rows(transitions, watching, self.config)
 
 
 class _Remarks(Observer):
@@ -139,9 +142,10 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
         agent = evaluation.agent.build(dataclasses.replace(job, device=device))
         perturbations: tuple[Perturbation, ...] = ()
         for key, settings in evaluation.perturbations().items():
-            place = PerturbationContext(key, name, env, agent, perturbations)
+            place = PerturbationContext(key, name, env, agent, perturbations, max_steps)
             perturbations += (settings.build(place),)
         asked = evaluation.metrics, evaluation.retries, evaluation.episode_list
         staggered = evaluation.agent.batch_independent and device == "cpu"
         with exact_convolutions(device):
-            yield Session(env, agent, perturbations, max_steps, device, *asked, staggered=staggered)
+            config = to_config([evaluation.agent, evaluation.env, evaluation.perturbations()])
+            yield Session(env, agent, perturbations, max_steps, device, *asked, staggered, config)

@@ -46,6 +46,8 @@ class PerturbationContext:
     agent: Agent
     earlier: Sequence[Perturbation] = ()
     """Those that apply before it. An environment keeps only its last dynamics or push."""
+    max_steps: int | None = None
+    """The step limit of the job."""
 
 
 class PerturbationSettings(Part, ABC):
