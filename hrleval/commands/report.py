@@ -1,15 +1,19 @@
 """`command=report`."""
 
 import glob
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import Command, Launch
 from hrleval.errors import UserError
 from hrleval.io.files import require_room
 from hrleval.settings import settings
+
+if TYPE_CHECKING:
+    from hrleval.evaluation.folder import Result
 
 
 @settings
@@ -36,7 +40,6 @@ class Report(Command):
         require_room(output, "output")
         roots += [run for address in addresses for run in download(address, output / "runs")]
 
-        from hrleval.analysis.report.writing import write_report
         from hrleval.analysis.study.didrive import find_result_files
         from hrleval.analysis.study.runs import find_runs
 
@@ -46,7 +49,7 @@ class Report(Command):
                 f"no runs in '{', '.join(sources)}'; a run's folder has a manifest.json, "
                 "and DI-drive's results are named SUITE_seedN.csv"
             )
-        write_report(folders, [], self.report, output, files)
+        report_on(folders, [], self.report, output, files)
 
     def _sources(self) -> list[str]:
         """A folder's name may itself have a comma."""
@@ -56,6 +59,22 @@ class Report(Command):
         if sources := [source for part in parts if (source := part.strip(" '\""))]:
             return sources
         raise UserError("runs is empty; name a folder of runs")
+
+
+def report_on(
+    folders: Sequence[Path],
+    failures: Sequence[tuple[str, str]],
+    settings: ReportSettings,
+    output: Path,
+    files: Sequence[Path] = (),
+) -> "list[Result]":
+    """Write the report on these run folders, publish it to W&B if asked, and return their runs.
+
+    `failures` are the label and cause of each job that failed; `files` are DI-drive's results.
+    """
+    from hrleval.analysis.report.writing import write_report
+
+    return write_report(folders, failures, settings, output, files)
 
 
 def _folders(source: str) -> list[Path]:

@@ -1,16 +1,23 @@
-"""`summary.json`: what a run's rows come to."""
+"""Sums up a run's rows as counts, means and rates: the content of `summary.json`."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from hrleval.evaluation.intervals import Estimate, mean_interval, rate_interval
+from hrleval.evaluation.intervals import (
+    Estimate,
+    clustered_interval,
+    mean_interval,
+    rarest_ruled_out,
+    rate_interval,
+)
 from hrleval.evaluation.observers import COLUMNS, OPTION_PREFIX
 from hrleval.evaluation.segmentation import summarise_masks
 from hrleval.protocols import EnvSettings
+from hrleval.protocols.families import ROUND, TASK
 
 MAX_GROUPS = 1000
 """A label with more values than this names episodes rather than groups."""
@@ -22,15 +29,56 @@ class Labels(NamedTuple):
     names: Sequence[str] = ()
     groups: Sequence[str] = ()
     """Those by which results are broken down."""
+    has_every_task: bool = False
+    """Whether the tasks are the whole of their family, so that their choice adds no error."""
 
     @staticmethod
     def of(env: EnvSettings) -> "Labels":
+        """The labels that an environment's cases give to the rows."""
         names = dict.fromkeys(name for case in env.cases() for name in case.labels)
-        return Labels(tuple(dict.fromkeys([*names, *env.groups])), env.groups)
+        has_every_task = getattr(env, "has_every_task", False)
+        return Labels(tuple(dict.fromkeys([*names, *env.groups])), env.groups, has_every_task)
 
     @staticmethod
     def recorded(summary: Mapping[str, Any]) -> "Labels":
-        return Labels(summary.get("labels", ()), summary.get("group_by", ()))
+        """The labels that a run's summary lists."""
+        names, groups = summary.get("labels", ()), summary.get("group_by", ())
+        return Labels(names, groups, summary.get("has_every_task", False))
+
+
+class Clusters(NamedTuple):
+    """Sets of episodes that are not independent, because they share a task or a route."""
+
+    unit: str
+    """What one cluster is: `task`, `route`, or `visit` for the rounds of one visit to a task."""
+    ids: pd.Series
+    """The cluster of each row, as a number that follows from its labels alone."""
+
+
+def clusters_of(rows: pd.DataFrame, labels: Labels) -> Clusters | None:
+    """The clusters among these rows, or `None` if each episode stands alone.
+
+    If all rows have one task or route, the result is a claim about that one, and so is over its
+    episodes.
+    """
+    for unit, keys in _cluster_keys(rows, labels):
+        ids = pd.util.hash_pandas_object(keys.map(_text), index=False)
+        if ids.nunique() > 1:
+            return None if ids.is_unique else Clusters(unit, ids)
+    return None
+
+
+def _cluster_keys(rows: pd.DataFrame, labels: Labels) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each unit that the labels allow, the largest first, with the columns that name one."""
+    known = {name for name in labels.names if name in rows and rows[name].notna().all()}
+    if TASK in known and not labels.has_every_task:
+        yield "task", rows[[TASK]]
+    if {"start", "end"} <= known:  # Suites that differ only in traffic share their routes.
+        yield "route", rows[sorted(known & {"town", "start", "end"})]
+    elif "route" in known:
+        yield "route", rows[sorted(known & {"suite", "route"})]
+    if ROUND in known:
+        yield "visit", (rows["episode"] - rows[ROUND]).to_frame()
 
 
 def scored(rows: pd.DataFrame) -> pd.DataFrame:
@@ -46,17 +94,27 @@ def with_failures(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(success=rows["success"].astype(object).mask(silent, False).infer_objects())
 
 
-def estimate(column: pd.Series) -> Estimate | None:
+def estimate(column: pd.Series, clusters: Clusters | None = None) -> Estimate | None:
     """A flag's rate or a number's mean, over the episodes that have it; `None` for text."""
     values = column.dropna().infer_objects()
-    if pd.api.types.is_bool_dtype(values):
-        return rate_interval(int(values.sum()), len(values))
-    return mean_interval(values) if pd.api.types.is_numeric_dtype(values) else None
+    is_rate = pd.api.types.is_bool_dtype(values)
+    if not pd.api.types.is_numeric_dtype(values):
+        return None
+    if clusters and (ids := clusters.ids[column.notna().to_numpy()]).nunique() > 1:
+        return clustered_interval(values.to_numpy(float), ids, is_rate)
+    return rate_interval(int(values.sum()), len(values)) if is_rate else mean_interval(values)
+
+
+def has_no_spread(mean: Estimate) -> bool:
+    """Whether every score behind a mean was the same, but for rounding."""
+    return mean.high - mean.low <= 1e-12 * abs(mean.value)
 
 
 def summarise(rows: pd.DataFrame, planned: int, labels: Labels = Labels()) -> dict[str, Any]:  # noqa: B008
     """Counts, then a mean or rate with its 95% interval for each column. Undefined is `None`."""
-    good = scored(rows).drop(columns=list(labels.names), errors="ignore")
+    good = scored(rows)
+    clusters = clusters_of(good, labels)
+    good = good.drop(columns=list(labels.names), errors="ignore")
     summary: dict[str, Any] = {
         "episodes": len(good),
         "planned": planned,
@@ -66,16 +124,23 @@ def summarise(rows: pd.DataFrame, planned: int, labels: Labels = Labels()) -> di
         "return_std": _defined(good["return"].std()),
     }
     options = [name for name in good if name.startswith(OPTION_PREFIX)]
-    for name in ["return", "length", *(c for c in good if c not in (*COLUMNS, *options, "error"))]:
-        if found := estimate(good[name]):
+    others = [name for name in good if name not in (*COLUMNS, *options, "error")]
+    if clusters:
+        summary |= {"unit": clusters.unit, "units": clusters.ids.nunique()}
+    for name in ["return", "length", *others]:
+        if found := estimate(good[name], clusters):
             kind = "rate" if found.method == "Wilson" else "mean"
             summary[f"{name}_{kind}"] = _defined(found.value)
             summary[f"{name}_ci"] = [_defined(found.low), _defined(found.high)]
+            if name == "return" and has_no_spread(found):
+                summary["return_rules_out"] = rarest_ruled_out(found.n)
     if options and summary["steps"]:
         shares = good[options].mul(good["length"], axis=0).sum() / summary["steps"]
         summary["option_use"] = {k.removeprefix(OPTION_PREFIX): v for k, v in shares.items()}
     if labels.names:
         summary |= {"labels": list(labels.names), "group_by": list(labels.groups)}
+    if labels.has_every_task:
+        summary["has_every_task"] = True
     return summary | summarise_masks(good)
 
 
@@ -86,7 +151,7 @@ def summarise_run(
 
     def of_group(own: pd.DataFrame) -> dict[str, Any]:
         summary = summarise(own, len(own), labels)
-        for key in ("planned", "labels", "group_by", "segmentation"):
+        for key in ("planned", "labels", "group_by", "has_every_task", "segmentation"):
             summary.pop(key, None)
         if summary["steps"] and steps_per_second:  # Groups share a batch, so they share its time.
             share = summary["steps"] / steps_per_second

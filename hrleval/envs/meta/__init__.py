@@ -90,6 +90,11 @@ class CheetahDir(_Cheetah):
     test_tasks: Tasks = 2
     repeats: Count = 10
 
+    @property
+    def has_every_task(self) -> bool:
+        """Both directions are the whole family, so intervals are over visits and not over tasks."""
+        return set(self.tasks.ravel()) == {1, -1}
+
     def draw(self, random: np.random.Generator, count: int) -> Array:
         return np.resize([1.0, -1.0], (count, 1))
 
