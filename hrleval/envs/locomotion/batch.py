@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
+from hrleval.envs.locomotion import mujoco_py
 from hrleval.envs.locomotion.task import Outcome, State, Task
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.camera import Camera
@@ -28,7 +29,7 @@ class LocomotionBatch(MujocoBatch):
 
     def __init__(self, env_id: str, task: Task, context: EnvContext) -> None:
         self.task, self.num_slots = task, context.num_slots
-        self.max_steps = gymnasium.spec(env_id).max_episode_steps
+        self.max_steps = gymnasium.spec(mujoco_py.SUCCESSORS.get(env_id, env_id)).max_episode_steps
         model = load_model(task)
         self.physics = CpuPhysics(
             model, self.num_slots, context.threads, persistent="cfrc_ext" in task.fields
@@ -104,6 +105,8 @@ def load_model(task: Task, for_show: bool = False) -> mujoco.MjModel:
         warnings.filterwarnings("ignore", "compiler attribute 'settotalmass'")
         spec = mujoco.MjSpec.from_file(str(_ASSETS / task.model_file))
         spec.option.timestep = task.timestep or spec.option.timestep
+        if task.old_robot:
+            mujoco_py.restore_robot(spec)
         if not for_show:
             _strip_looks(spec)
             list_pairs(spec)

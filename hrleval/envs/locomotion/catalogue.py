@@ -1,10 +1,11 @@
-"""The six robots in both versions, with the figures of Gymnasium's own classes."""
+"""The six robots in each version, with the figures of Gymnasium's own classes."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from hrleval.envs.locomotion import mujoco_py
 from hrleval.envs.locomotion.task import Quantity, Task
 from hrleval.envs.physics.stock import is_stock, same_kind
 
@@ -176,14 +177,29 @@ TASKS = {
     ),
 }
 
+_HUMANOID_V3 = replace(
+    TASKS["Humanoid-v4"],
+    keywords=TASKS["Humanoid-v4"].keywords | {"contact_cost_weight", "contact_cost_range"},
+    info={**TASKS["Humanoid-v4"].info, **_terms(reward_impact="contact")},
+    contact_cost_weight=mujoco_py.HUMANOID_CONTACT_COST_WEIGHT,
+)
+_BEFORE_V4 = TASKS | {"Ant-v4": _ANT_V4_WITH_CONTACTS, "Humanoid-v4": _HUMANOID_V3}
+
 
 def find(env_id: str, kwargs: Mapping[str, Any]) -> Task | None:
     """The task that `gymnasium.make(env_id, **kwargs)` would pose, if it is one of these."""
-    if env_id not in TASKS or not is_stock(env_id):
+    current = mujoco_py.SUCCESSORS.get(env_id, env_id)
+    if current not in TASKS or not is_stock(current):
         return None
-    task, kwargs = TASKS[env_id], dict(kwargs)
+    task, kwargs = TASKS[current], dict(kwargs)
+    if env_id != current:
+        task = replace(_BEFORE_V4[current], old_robot=True)
     if env_id == "Ant-v4" and kwargs.pop("use_contact_forces", False):
         task = _ANT_V4_WITH_CONTACTS
-    if all(k in task.keywords and same_kind(v, getattr(task, k)) for k, v in kwargs.items()):
-        return replace(task, **kwargs)
-    return None
+    forces = kwargs.pop("contact_forces", True) if env_id in mujoco_py.WITH_CONTACT_FORCES else True
+    fits = all(k in task.keywords and same_kind(v, getattr(task, k)) for k, v in kwargs.items())
+    if not (fits and isinstance(forces, bool)):
+        return None
+    if not forces:
+        kwargs["contact_force_range"] = (0.0, 0.0)
+    return replace(task, **kwargs)

@@ -55,6 +55,8 @@ class Task:
     observes_torso_position: bool = False
     timestep: float | None = None
     """Seconds of a substep, in place of the model's own."""
+    old_robot: bool = False
+    """Whether the robot is as mujoco-py simulated it, for the retired v2 and v3 ids."""
 
     frame_skip: int
     reset_noise_scale: float
