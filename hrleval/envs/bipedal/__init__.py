@@ -34,7 +34,7 @@ _TASKS_OF_OPTION = {
 
 @settings
 class Bipedal(BatchTuning, EnvSettings):
-    """A robot on a task."""
+    """A robot on a task of the Bipedal Skills benchmark."""
 
     robot: RobotName = "walker"
     """The planar `walker`; the `humanoid`, by torques; or `humanoid_pc`, by joint positions."""
@@ -69,6 +69,7 @@ class Bipedal(BatchTuning, EnvSettings):
 
     @property
     def step_limit(self) -> int:
+        """The most steps that an episode of this task lasts."""
         return _STEP_LIMITS.get(self.task, 1000)
 
     @property

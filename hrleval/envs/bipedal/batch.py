@@ -12,13 +12,19 @@ from gymnasium import spaces
 from numpy.random import RandomState
 
 from hrleval.envs.bipedal import Bipedal
-from hrleval.envs.bipedal.barriers import Hurdles, HurdlesLimbo, Limbo
+from hrleval.envs.bipedal.corridors import Gaps, Hurdles, HurdlesLimbo, Limbo, Stairs
 from hrleval.envs.bipedal.goals import Goals
 from hrleval.envs.bipedal.props import GoalWall, PoleBalance
-from hrleval.envs.bipedal.robots import Body
-from hrleval.envs.bipedal.tasks import FAILURE_REWARD, Courses, Outcome, Scene, Task
-from hrleval.envs.bipedal.terrain import Gaps, Stairs
-from hrleval.envs.bipedal.touches import Touches, watched_entries
+from hrleval.envs.bipedal.robots import BodyState
+from hrleval.envs.bipedal.tasks import (
+    FAILURE_REWARD,
+    Courses,
+    StepState,
+    Task,
+    TaskStep,
+    Touches,
+    touch_sensor_entries,
+)
 from hrleval.envs.physics.batch import MujocoBatch
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
@@ -44,7 +50,11 @@ _STAGE = mujoco.mjtStage.mjSTAGE_VEL
 
 
 class BipedalBatch(MujocoBatch):
-    """Observations are dictionaries: the task's keys, `observation`, then `goal_features`."""
+    """A batch of robots on one task.
+
+    An observation is a dictionary with the task's keys, then `observation` for the robot's own
+    senses, and then `goal_features` if the settings ask for it.
+    """
 
     def __init__(self, settings: Bipedal, context: EnvContext) -> None:
         self.task = task = TASKS[settings.task](settings)
@@ -52,18 +62,18 @@ class BipedalBatch(MujocoBatch):
         self.metrics = {"score": "sum", "fell_over": "last", **task.metrics}
         spec = self._robot.spec()
         robot_bodies = [body.name for body in spec.bodies[1:]]
-        task.furnish(spec)
+        task.add_to_model(spec)
         list_pairs(spec)
         model = spec.compile()
 
         self.num_slots, self.max_steps = context.num_slots, settings.step_limit
-        self._watched = watched_entries(model)
+        self._touch_entries = touch_sensor_entries(model)
         # An `MjData` for each slot would flood the caches.
         self.physics = CpuPhysics(model, self.num_slots, context.threads, persistent=False)
-        self._fields = Body(*map(self.physics.batch.bind, Body._fields))
-        self._robot_part = _Part.of(model, robot_bodies)
-        self._prop_part = _Part.of(model, [task.prop]) if task.prop else None
-        self._untouched = np.zeros((self.num_slots, 1, *self._watched.shape))
+        self._fields = BodyState(*map(self.physics.batch.bind, BodyState._fields))
+        self._robot_part = _ModelPart.of(model, robot_bodies)
+        self._prop_part = _ModelPart.of(model, [task.prop]) if task.prop else None
+        self._untouched = np.zeros((self.num_slots, 1, *self._touch_entries.shape))
         self._obstacle_centres = self.physics.batch.bind("mocap_pos")
         self._obstacle_sizes = (
             self.physics.batch.expand("geom_size")[:, -model.nmocap :] if task.resizes else None
@@ -101,13 +111,15 @@ class BipedalBatch(MujocoBatch):
 
     def step(self, slots: Array, action: Array) -> Step:
         self.physics.ctrl[slots] = action
-        faced = self._faced(Courses(self.courses, slots))
-        scene, outcome = self._judge(slots, self._simulate(slots))
-        return self._step(np, scene, outcome, faced, self.physics.errors(slots))
+        course_info = self._course_info(Courses(self.courses, slots))
+        state, outcome = self._score_and_update(slots, self._simulate(slots))
+        return self._step(np, state, outcome, course_info, self.physics.errors(slots))
 
     def observe(self, slots: Array) -> Tree:
-        """The observation of these slots as they stand, with the obstacles moved to match."""
-        return self._observation(np, *self._judge(slots, Touches(self._untouched[: len(slots)])))
+        """Return the observation of these slots as they stand, and move the obstacles to match."""
+        return self._observation(
+            np, *self._score_and_update(slots, Touches(self._untouched[: len(slots)]))
+        )
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         if self._obstacle_sizes is not None:
@@ -135,7 +147,10 @@ class BipedalBatch(MujocoBatch):
         qvel += self._kicks[slot]
         mujoco.mj_integratePos(model, qpos, qvel, model.opt.timestep)
         self.physics.qpos[slot], self.physics.qvel[slot] = qpos, qvel
-        course = {**self.task.draw_course(self._random), **self.task.asked_for(episode.options)}
+        course = {
+            **self.task.draw_course(self._random),
+            **self.task.course_from_options(episode.options),
+        }
         for name, values in course.items():
             self.courses[name][slot] = values
 
@@ -144,21 +159,21 @@ class BipedalBatch(MujocoBatch):
         return model.qpos0 + random.uniform(-noise, noise, model.nq), noise * random.randn(model.nv)
 
     def _simulate(self, slots: Array) -> Touches:
-        """Take a control step."""
-        if not len(self._watched):
+        """Take one control step, and return what the touch sensors read during it."""
+        if not len(self._touch_entries):
             self.physics.step(slots, self._robot.substeps, _STAGE)
             return Touches(self._untouched[: len(slots)])
         readings = self.physics.step_and_sense(slots, self._robot.substeps)
-        return Touches(readings.take(self._watched, axis=2))
+        return Touches(readings.take(self._touch_entries, axis=2))
 
-    def _judge(self, slots: Array, touches: Touches) -> tuple[Scene, Outcome]:
-        """Show the task these slots, and bring their courses and obstacles up to date."""
+    def _score_and_update(self, slots: Array, touches: Touches) -> tuple[StepState, TaskStep]:
+        """Score these slots' state, and bring their courses and obstacles up to date."""
         courses = Courses(self.courses, slots)
-        scene, outcome = self._assess(np, courses, self._fields, touches)
+        state, outcome = self._score(np, courses, self._fields, touches)
         for name, values in outcome.achieved.items():
             self.courses[name][slots] = values
-        self._place_obstacles(courses, scene.robot.qpos[:, self._robot.x_index])
-        return scene, outcome
+        self._place_obstacles(courses, state.robot.qpos[:, self._robot.x_index])
+        return state, outcome
 
     def _place_obstacles(self, courses: Courses, x: Array) -> None:
         if (obstacles := self.task.obstacles(np, courses, x)) is not None:
@@ -168,70 +183,88 @@ class BipedalBatch(MujocoBatch):
 
     # The rest is pure, and serves MJX as well.
 
-    def _faced(self, courses: Courses) -> Columns:
-        """The course as it is when an action is chosen, which is what explains the choice."""
+    def _course_info(self, courses: Courses) -> Columns:
+        """Return the entries of `info` that describe the course as the agent saw it."""
         return {name: courses.whole(name) for name in ["obstacle_distance"] if name in self.courses}
 
-    def _assess(
-        self, xp: ModuleType, courses: Courses, fields: Body, touches: Touches
-    ) -> tuple[Scene, Outcome]:
+    def _score(
+        self, xp: ModuleType, courses: Courses, fields: BodyState, touches: Touches
+    ) -> tuple[StepState, TaskStep]:
         robot = self._robot_part.read(fields, courses.slots)
         x = robot.qpos[:, self._robot.x_index]
         if (ground := self.task.ground(xp, courses, x)) is not None:
             robot = self._robot.above(xp, robot, ground)
         prop = self._prop_part.read(fields, courses.slots) if self._prop_part else robot
-        scene = Scene(robot, prop, self._robot.has_fallen(xp, robot), touches)
-        return scene, self.task.judge(xp, courses, scene)
+        state = StepState(robot, prop, self._robot.has_fallen(xp, robot), touches)
+        return state, self.task.score_step(xp, courses, state)
 
     def _step(
-        self, xp: ModuleType, scene: Scene, outcome: Outcome, faced: Columns, errors: dict[int, str]
+        self,
+        xp: ModuleType,
+        state: StepState,
+        outcome: TaskStep,
+        course_info: Columns,
+        errors: dict[int, str],
     ) -> Step:
         return Step(
-            self._observation(xp, scene, outcome),
-            reward=xp.where(scene.fell_over, FAILURE_REWARD, outcome.reward),
-            terminated=scene.fell_over | outcome.terminated,
-            info={"score": outcome.score, "fell_over": scene.fell_over, **outcome.info, **faced},
+            self._observation(xp, state, outcome),
+            reward=xp.where(state.fell_over, FAILURE_REWARD, outcome.reward),
+            terminated=state.fell_over | outcome.terminated,
+            info={
+                "score": outcome.score,
+                "fell_over": state.fell_over,
+                **outcome.info,
+                **course_info,
+            },
             errors=errors,
         )
 
-    def _observation(self, xp: ModuleType, scene: Scene, outcome: Outcome) -> Tree:
-        robot = scene.robot
+    def _observation(self, xp: ModuleType, state: StepState, outcome: TaskStep) -> Tree:
+        robot = state.robot
         observation = outcome.observation | {"observation": self._robot.observation(xp, robot)}
         if self._with_features:
             observation["goal_features"] = self._robot.goal_features(xp, robot)
         return observation
 
 
-class _Part(NamedTuple):
-    """Where the model's arrays have the robot, or the prop. A pole sits amid the robot's joints."""
+class _ModelPart(NamedTuple):
+    """The indices of the robot, or of the prop, in the model's arrays.
+
+    They need not be contiguous: the pole's joint lies between those of the robot.
+    """
 
     qpos: Array | slice
     dofs: Array | slice
     bodies: Array | slice
 
     @classmethod
-    def of(cls, model: mujoco.MjModel, names: Sequence[str]) -> "_Part":
+    def of(cls, model: mujoco.MjModel, names: Sequence[str]) -> "_ModelPart":
         bodies = [model.body(name).id for name in names]
         qpos_bodyid = model.jnt_bodyid.repeat(np.diff(model.jnt_qposadr, append=model.nq))
         owners = qpos_bodyid, model.dof_bodyid, np.arange(model.nbody)
         found = [np.flatnonzero(np.isin(owner, bodies)) for owner in owners]
-        return cls(*[slice(i[0], i[-1] + 1) if np.ptp(i) < len(i) else i for i in found])
+        return cls(*map(_slice_if_contiguous, found))
 
-    def read(self, fields: Body, slots: Array) -> Body:
+    def read(self, fields: BodyState, slots: Array) -> BodyState:
         columns = self.qpos, self.dofs, self.bodies, self.bodies, self.bodies
-        return Body(*[field[:, i][slots] for field, i in zip(fields, columns, strict=True)])
+        return BodyState(*[field[:, i][slots] for field, i in zip(fields, columns, strict=True)])
+
+
+def _slice_if_contiguous(indices: Array) -> Array | slice:
+    """A slice reads an array without copying it."""
+    return slice(indices[0], indices[-1] + 1) if np.ptp(indices) < len(indices) else indices
 
 
 def _legacy_seed(seed: int) -> Array:
-    """How gym seeded NumPy in 2021, which makes seed n the original's course n."""
+    """Return the seed that gym gave NumPy in 2021, so that seed n is the original's course n."""
     return np.frombuffer(hashlib.sha512(str(seed).encode()).digest()[:8], "<u4")
 
 
 def _stale_kick(model: mujoco.MjModel, data: mujoco.MjData) -> Array:
-    """The velocity that the original's first substep adds.
+    """Return the velocity that the original's first substep adds to a reset robot.
 
-    It runs no forward pass after drawing the pose, so that substep has the dynamics of the zero
-    pose without contacts, whatever was drawn.
+    The original runs no forward pass after drawing the pose. That substep therefore has the
+    dynamics of the zero pose without contacts, whatever was drawn.
     """
     mujoco.mj_resetData(model, data)
     flags = model.opt.disableflags
@@ -243,8 +276,8 @@ def _stale_kick(model: mujoco.MjModel, data: mujoco.MjData) -> Array:
 
 
 def _camera(spec: mujoco.MjSpec, task: Task) -> Camera:
-    """Follows the robot from its right, at a steady height."""
-    task.decorate(spec)
+    """Return a camera that follows the robot from its right, at a steady height."""
+    task.add_visuals(spec)
     forward = np.subtract(task.gaze, task.eye)
     right = np.cross(forward, [0, 0, 1])
     spec.worldbody.add_camera(

@@ -10,7 +10,7 @@ from hrleval.protocols import Case
 
 
 class GoalList(NamedTuple):
-    """What a robot can be asked for, by the numbers of its goal features."""
+    """The goals that one robot can be given. Features are known by their numbers."""
 
     ranges: tuple[tuple[float, float], ...]
     groups: tuple[str, ...]
@@ -20,17 +20,21 @@ class GoalList(NamedTuple):
     angles: tuple[int, ...] = ()
 
     def subsets(self) -> list[tuple[str, ...]]:
+        """Return every combination of groups, the smallest first."""
         ranks = range(1, len(self.groups) + 1)
         return [chosen for rank in ranks for chosen in itertools.combinations(self.groups, rank)]
 
     def draw(self, subset: tuple[str, ...], random: RandomState) -> dict[int, float]:
-        """A value for each feature of the subset, uniform in its range."""
+        """Return a value for each feature of the subset, uniform in its range."""
         features = sorted({int(i) for group in subset for i in group.split("+")})
         return {i: float(random.uniform(*self.ranges[i])) for i in features}
 
     @functools.cache  # noqa: B019
     def cases(self, per_subset: int) -> tuple[Case, ...]:
-        """The subsets take turns, so a shorter list is the start of a longer one, and balanced."""
+        """Return the fixed list of goals.
+
+        It cycles through the subsets, so a shorter list is the start of a longer one.
+        """
         random = RandomState(0)
         return tuple(
             Case({"goal": self.draw(subset, random)}, {"subset": ",".join(subset)})
@@ -57,4 +61,5 @@ _HUMANOID = GoalList(
 
 
 def of(robot: str) -> GoalList:
+    """Return the goals of the robot with this name."""
     return _WALKER if robot == "walker" else _HUMANOID

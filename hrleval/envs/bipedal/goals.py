@@ -9,7 +9,7 @@ from numpy.random import RandomState
 
 from hrleval.envs.bipedal import Bipedal, goal_lists
 from hrleval.envs.bipedal.robots import wrapped
-from hrleval.envs.bipedal.tasks import Course, Courses, Outcome, Scene, Task
+from hrleval.envs.bipedal.tasks import Course, Courses, StepState, Task, TaskStep
 from hrleval.errors import UserError
 from hrleval.protocols import Reduction
 
@@ -36,9 +36,12 @@ class Goals(Task):
 
     def draw_course(self, random: RandomState) -> Course:
         goal = self._list.draw(self._subsets[random.randint(len(self._subsets))], random)
-        return {**self.asked_for({"goal": goal}), "start": np.full(len(self._features), np.nan)}
+        return {
+            **self.course_from_options({"goal": goal}),
+            "start": np.full(len(self._features), np.nan),
+        }
 
-    def asked_for(self, options: Mapping[str, Any]) -> Course:
+    def course_from_options(self, options: Mapping[str, Any]) -> Course:
         """`goal` has a raw value for each feature that is asked for, by its number."""
         if (goal := options.get("goal")) is None:
             return {}
@@ -48,8 +51,8 @@ class Goals(Task):
             )
         return {"goal": np.array([goal.get(i, np.nan) for i in self._features], float)}
 
-    def judge(self, xp: ModuleType, courses: Courses, scene: Scene) -> Outcome:
-        features = self.robot.goal_features(xp, scene.robot)
+    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+        features = self.robot.goal_features(xp, state.robot)
         goal, start = courses.whole("goal"), courses.whole("start")
         start = xp.where(xp.isnan(start), features, start)
         is_asked = ~xp.isnan(goal)
@@ -57,8 +60,8 @@ class Goals(Task):
         left = xp.where(self._is_angle, wrapped(left), left)
 
         distance = xp.linalg.norm(left / self._half_widths, axis=1)
-        reached = (distance < REACHED_WITHIN) & ~scene.fell_over
+        reached = (distance < REACHED_WITHIN) & ~state.fell_over
         score = xp.where(reached, 1.0, 0.0)
         seen = {"goal": left.astype(xp.float32), "goal_mask": is_asked.astype(xp.float32)}
         info = {"success": reached, "goal_distance": distance}
-        return Outcome(seen, score, score, reached, {"start": start}, info)
+        return TaskStep(seen, score, score, reached, {"start": start}, info)

@@ -7,9 +7,8 @@ import numpy as np
 
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.batch import BipedalBatch
-from hrleval.envs.bipedal.robots import Body
-from hrleval.envs.bipedal.tasks import Courses
-from hrleval.envs.bipedal.touches import Touches
+from hrleval.envs.bipedal.robots import BodyState
+from hrleval.envs.bipedal.tasks import Courses, Touches
 from hrleval.envs.physics.mjx import MjxPhysics, Worlds
 from hrleval.envs.physics.mjx_batch import Advanced, MjxBatch
 from hrleval.protocols import EnvContext
@@ -24,9 +23,9 @@ class MjxBipedalBatch(MjxBatch, BipedalBatch):
         courses = Courses(kept, np.arange(self.num_slots))
         obstacles = self._obstacles(courses, worlds["qpos"][:, self._robot.x_index])
         stepped = physics.step({**worlds, **obstacles}, live, self._robot.substeps)
-        fields = Body(*(getattr(stepped, name) for name in Body._fields))
-        scene, outcome = self._assess(jnp, courses, fields, Touches(stepped.touches))
-        step = self._step(jnp, scene, outcome, self._faced(courses), errors={})
+        fields = BodyState(*(getattr(stepped, name) for name in BodyState._fields))
+        state, outcome = self._score(jnp, courses, fields, Touches(stepped.touches))
+        step = self._step(jnp, state, outcome, self._course_info(courses), errors={})
         return Advanced(stepped, step, outcome.achieved)
 
     def _obstacles(self, courses: Courses, x: Any) -> Worlds:

@@ -8,9 +8,16 @@ import numpy as np
 from mujoco import mjtGeom, mjtJoint
 from numpy.random import RandomState
 
-from hrleval.envs.bipedal.robots import side_by_side, wrapped
-from hrleval.envs.bipedal.tasks import Course, Courses, Outcome, Scene, Task, add_wall
-from hrleval.envs.bipedal.touches import watch
+from hrleval.envs.bipedal.robots import stack_columns, wrapped
+from hrleval.envs.bipedal.tasks import (
+    Course,
+    Courses,
+    StepState,
+    Task,
+    TaskStep,
+    add_touch_sensor,
+    add_wall,
+)
 from hrleval.trees import Array
 
 
@@ -28,8 +35,8 @@ class GoalWall(Task):
         """The y, z and points of each."""
         return [(0, 1, 1)] if self.robot.planar else [(-1, 0.65, 1), (1, 1.35, 2)]
 
-    def furnish(self, spec: mujoco.MjSpec) -> None:
-        super().furnish(spec)
+    def add_to_model(self, spec: mujoco.MjSpec) -> None:
+        super().add_to_model(spec)
         add_wall(spec, "wall", x=self._WALL_X)
         ball = spec.worldbody.add_body(name="ball")
         if self.robot.planar:
@@ -48,11 +55,11 @@ class GoalWall(Task):
             priority=1,
             material="ball",
         )
-        watch(spec, "wall", by="ball")
+        add_touch_sensor(spec, "wall", by="ball")
         if self.settings.touch_ball_reward:
-            watch(spec, "ball", by="torso")
+            add_touch_sensor(spec, "ball", by="torso")
 
-    def decorate(self, spec: mujoco.MjSpec) -> None:
+    def add_visuals(self, spec: mujoco.MjSpec) -> None:
         def add(material: str, shape: mjtGeom, **placed: Any) -> None:
             spec.worldbody.add_geom(type=shape, material=material, **placed)
 
@@ -71,32 +78,32 @@ class GoalWall(Task):
         spot = [2.5, 0.25, 0] if self.robot.planar else [2.5, 0, 0.25]
         return np.concatenate([fine[:3] + spot, coarse[3:]])
 
-    def judge(self, xp: ModuleType, courses: Courses, scene: Scene) -> Outcome:
-        happened = scene.touches.happened(xp)
+    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+        happened = state.touches.happened(xp)
         arrived = happened[:, self._AT_WALL]
-        _, y, z = scene.touches.last_point(xp, self._AT_WALL).T
+        _, y, z = state.touches.last_point(xp, self._AT_WALL).T
         score = nearness = xp.zeros(len(arrived))
         for target_y, target_z, points in self._targets:
             miss = xp.hypot(y - target_y, z - target_z)
             score = xp.where(arrived & (miss <= self._TARGET_RADIUS), points, score)
             nearness = xp.maximum(nearness, arrived * (1 - miss))
 
-        observation, reward = {"ball": self._ball(xp, scene)}, score
+        observation, reward = {"ball": self._ball(xp, state)}, score
         achieved = {"obstacle_distance": observation["ball"][:, 0]}
         if self.settings.touch_ball_reward:
             before = courses.whole("touched")
             achieved["touched"] = touched = before | happened[:, self._BY_ROBOT]
             observation["touched_ball"] = touched[:, None].astype(xp.float32)
             reward = score + self.settings.touch_ball_reward * (touched & ~before)
-        past_line = scene.robot.qpos[:, self.robot.x_index] > self._LINE_X
+        past_line = state.robot.qpos[:, self.robot.x_index] > self._LINE_X
         reward, nearness = (xp.where(past_line, 0.0, pay) for pay in (reward, nearness))
-        return Outcome(observation, score, reward, arrived, achieved, {"nearness": nearness})
+        return TaskStep(observation, score, reward, arrived, achieved, {"nearness": nearness})
 
-    def _ball(self, xp: ModuleType, scene: Scene) -> Array:
+    def _ball(self, xp: ModuleType, state: StepState) -> Array:
         """Its position, along the floor from the torso, and its velocities."""
-        x, y, z = (scene.prop.xpos[:, 0] - scene.robot.xpos[:, 0] * xp.asarray([1, 1, 0])).T
-        pose = [x, z, wrapped(scene.prop.qpos[:, 2])] if self.robot.planar else [x, y, z]
-        return side_by_side(xp, [*pose, *scene.prop.qvel.T])
+        x, y, z = (state.prop.xpos[:, 0] - state.robot.xpos[:, 0] * xp.asarray([1, 1, 0])).T
+        pose = [x, z, wrapped(state.prop.qpos[:, 2])] if self.robot.planar else [x, y, z]
+        return stack_columns(xp, [*pose, *state.prop.qvel.T])
 
 
 class PoleBalance(Task):
@@ -106,9 +113,9 @@ class PoleBalance(Task):
     eye, gaze = (0.0, -4.0, 1.8), (0.0, 0.0, 1.05)
     _LOWEST_COSINE = 0.8
 
-    def furnish(self, spec: mujoco.MjSpec) -> None:
+    def add_to_model(self, spec: mujoco.MjSpec) -> None:
         """The pole has the robot's defaults: the Walker's passes through it, for instance."""
-        super().furnish(spec)
+        super().add_to_model(spec)
         if self.robot.planar:
             pole, radius = spec.body("torso").add_body(name="pole", pos=[0, 0, 0.3]), 0.05
             pole.add_joint(name="pole", axis=[0, 1, 0], range=[-180, 180], damping=0.1)
@@ -117,22 +124,22 @@ class PoleBalance(Task):
             pole.add_joint(name="pole", type=mjtJoint.mjJNT_BALL, range=[0, 90], damping=0.1)
         pole.add_geom(name="pole", fromto=[0, 0, 0, 0, 0, 0.5], size=[radius, 0, 0], mass=0.5)
 
-    def decorate(self, spec: mujoco.MjSpec) -> None:
+    def add_visuals(self, spec: mujoco.MjSpec) -> None:
         spec.geom("pole").rgba = spec.material("obstacle").rgba
 
-    def judge(self, xp: ModuleType, courses: Courses, scene: Scene) -> Outcome:
-        _, x, y, _ = scene.prop.xquat[:, 0].T
+    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+        _, x, y, _ = state.prop.xquat[:, 0].T
         cosine = 1 - 2 * (x * x + y * y)
         dropped = cosine < self._LOWEST_COSINE
         nearness = 1 - xp.sqrt((1 - cosine) / (1 - self._LOWEST_COSINE))
-        score = xp.where(dropped | scene.fell_over, 0.0, 1.0)
-        seen = xp.concatenate([scene.prop.qpos, *self._velocity(scene)], axis=1, dtype=xp.float32)
-        return Outcome({"pole": seen}, score, score, dropped, info={"nearness": nearness})
+        score = xp.where(dropped | state.fell_over, 0.0, 1.0)
+        seen = xp.concatenate([state.prop.qpos, *self._velocity(state)], axis=1, dtype=xp.float32)
+        return TaskStep({"pole": seen}, score, score, dropped, info={"nearness": nearness})
 
-    def _velocity(self, scene: Scene) -> list[Array]:
+    def _velocity(self, state: StepState) -> list[Array]:
         """The original reads `qpos` at the indices of the pole's velocity, and gets these."""
         if self.settings.pole_velocity:
-            return [scene.prop.qvel]
+            return [state.prop.qvel]
         if self.robot.planar:
-            return [scene.prop.qpos]
-        return [scene.robot.qpos[:, 6:7], scene.prop.qpos[:, :2]]
+            return [state.prop.qpos]
+        return [state.robot.qpos[:, 6:7], state.prop.qpos[:, :2]]

@@ -1,4 +1,4 @@
-"""What each robot senses and when it has fallen, as pure functions over an array namespace."""
+"""The three robots: their models, what they observe and when they have fallen."""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ import mujoco
 from hrleval.trees import Array
 
 
-class Body(NamedTuple):
+class BodyState(NamedTuple):
     """The simulator's fields, under MuJoCo's names, for a batch of robots, balls or poles."""
 
     qpos: Array
@@ -36,23 +36,24 @@ class Robot(ABC):
     lowest_height = 0.9
 
     def spec(self) -> mujoco.MjSpec:
-        """The robot alone, for a task to furnish."""
+        """Return the model of the robot alone, to which a task adds its floor and obstacles."""
         return mujoco.MjSpec.from_file(str(self.model_file))
 
-    def observation(self, xp: ModuleType, body: Body) -> Array:
-        """Joint positions and velocities, and each body's clipped contact torque and force."""
+    def observation(self, xp: ModuleType, body: BodyState) -> Array:
+        """Return joint positions and velocities, and each body's clipped contact wrench."""
         contact = body.cfrc_ext.clip(-1.0, 1.0).reshape(len(body.qpos), -1)
         return xp.concatenate([body.qpos, body.qvel, contact], axis=1, dtype=xp.float32)
 
     @abstractmethod
-    def goal_features(self, xp: ModuleType, body: Body) -> Array:
-        """The features of the `bodyfeet` goal space."""
+    def goal_features(self, xp: ModuleType, body: BodyState) -> Array:
+        """Return the features (n, features) of the original's `bodyfeet` goal space."""
 
-    def has_fallen(self, xp: ModuleType, body: Body) -> Array:
+    def has_fallen(self, xp: ModuleType, body: BodyState) -> Array:
+        """Return whether each robot has fallen, (n,)."""
         return body.qpos[:, self.height_index] < self.lowest_height
 
-    def above(self, xp: ModuleType, body: Body, ground: Array) -> Body:
-        """The body with its height measured from `ground`: `bodyfeet` becomes `bodyfeet-relz`."""
+    def above(self, xp: ModuleType, body: BodyState, ground: Array) -> BodyState:
+        """Return the state with its height measured from `ground`, as in `bodyfeet-relz`."""
         is_height = xp.arange(body.qpos.shape[1]) == self.height_index
         return body._replace(qpos=body.qpos - ground[:, None] * is_height)
 
@@ -68,7 +69,7 @@ class Walker(Robot):
     _PITCH = 2
     _TORSO, _RIGHT_FOOT, _LEFT_FOOT = 0, 3, 6
 
-    def goal_features(self, xp: ModuleType, body: Body) -> Array:
+    def goal_features(self, xp: ModuleType, body: BodyState) -> Array:
         """Height, x and pitch; then x and z of the left and the right foot in the torso's frame."""
         pitch = body.qpos[:, self._PITCH]
         cos, sin = xp.cos(pitch), xp.sin(pitch)
@@ -76,9 +77,9 @@ class Walker(Robot):
         for foot in (self._LEFT_FOOT, self._RIGHT_FOOT):
             x, _, z = (body.xpos[:, foot] - body.xpos[:, self._TORSO]).T
             features += [cos * x - sin * z, sin * x + cos * z]
-        return side_by_side(xp, features)
+        return stack_columns(xp, features)
 
-    def has_fallen(self, xp: ModuleType, body: Body) -> Array:
+    def has_fallen(self, xp: ModuleType, body: BodyState) -> Array:
         return super().has_fallen(xp, body) | (xp.abs(body.qpos[:, self._PITCH]) > 1.4)
 
 
@@ -92,7 +93,7 @@ class Humanoid(Robot):
 
     _TORSO, _PELVIS, _RIGHT_FOOT, _LEFT_FOOT = 0, 3, 6, 9
 
-    def goal_features(self, xp: ModuleType, body: Body) -> Array:
+    def goal_features(self, xp: ModuleType, body: BodyState) -> Array:
         """The torso's position, twist and two swings; then the left and the right foot."""
         torso = body.xquat[:, self._TORSO]
         twist = _twist(xp, torso)
@@ -103,7 +104,7 @@ class Humanoid(Robot):
             x, y, z = (body.xpos[:, foot] - body.xpos[:, self._PELVIS]).T
             # The original turns by the heading instead of undoing it, and its skills expect that.
             features += [cos * x - sin * y, sin * x + cos * y, z]
-        return side_by_side(xp, features)
+        return stack_columns(xp, features)
 
 
 class HumanoidPC(Humanoid):
@@ -121,13 +122,16 @@ class HumanoidPC(Humanoid):
         return spec
 
 
-def side_by_side(xp: ModuleType, columns: list[Array]) -> Array:
-    """An observation (n, columns). For small batches this is several times faster than `stack`."""
+def stack_columns(xp: ModuleType, columns: list[Array]) -> Array:
+    """Return columns (n,) as one float32 array (n, columns).
+
+    For small batches this is several times faster than `stack`.
+    """
     return xp.asarray(columns, xp.float32).T.copy()
 
 
 def wrapped(angle: Array) -> Array:
-    """The same angle, between -pi and pi."""
+    """Return the same angle, between -pi and pi."""
     return (angle + math.pi) % math.tau - math.pi
 
 

@@ -10,7 +10,7 @@ from hrleval.trees import Array
 
 
 class MujocoBatch(EnvBatch, ABC):
-    """Dynamics, pushes and pictures."""
+    """Base of the batches that MuJoCo simulates. It gives them dynamics, pushes and pictures."""
 
     physics: CpuPhysics
     camera: Camera | None = None
@@ -29,7 +29,7 @@ class MujocoBatch(EnvBatch, ABC):
         return self.camera.picture(qpos, forces, self.placements_in_view(slot))
 
     def placements_in_view(self, slot: int) -> Iterable[Array]:
-        """Positions and sizes (mocap bodies, 6) with each of which the picture shows them."""
+        """Return positions and sizes (mocap bodies, 6). The picture draws the bodies at each."""
         return ()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Pictures through the camera `track` of a model kept for show, whose looks cost no physics."""
+"""Draws a robot through the camera `track` of a separate model, so scenery costs no physics."""
 
 import copy
 from collections.abc import Iterable
@@ -40,7 +40,11 @@ class Camera:
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
     def picture(self, qpos: Array, forces: Array, placements: Iterable[Array] = ()) -> Array:
-        """The pose, with an arrow for each body's force, and the mocap bodies at each placement."""
+        """Return an image (height, width, 3) of the pose `qpos`.
+
+        Each body's force in `forces` (bodies, 3) is drawn as an arrow, and the mocap bodies are
+        drawn once for each of the `placements`.
+        """
         model, data, scene = self._model, self._data, self._scene
         everything, untouched = mujoco.mjtCatBit.mjCAT_ALL, mujoco.MjvPerturb()
         data.qpos = qpos
@@ -65,6 +69,7 @@ class Camera:
         return pixels[::-1].copy()
 
     def close(self) -> None:
+        """Free the OpenGL context."""
         self._opengl.make_current()
         self._context.free()
         self._opengl.free()

@@ -1,4 +1,4 @@
-"""What `set_dynamics` was asked for, checked and in the order in which it applies."""
+"""The arguments of `set_dynamics`, checked and put into the order in which they apply."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ class Change(NamedTuple):
     replaces: bool
 
     def applied_to(self, old: Array) -> Array:
-        """What becomes of `old`, whose first axis is the slots'."""
+        """Return the values (slots, ...) that this change makes of `old`."""
         amount = self.amount.reshape(-1, *[1] * (old.ndim - 1))
         return np.broadcast_to(amount, old.shape) if self.replaces else old * amount
 
@@ -30,7 +30,7 @@ class Change(NamedTuple):
 
 
 def changes(count: int, scale: Mapping[str, Any], values: Mapping[str, Any]) -> list[Change]:
-    """The changes for `count` slots, sorted by name, which puts `mass` before `mass.torso`."""
+    """Return the changes for `count` slots. Sorting puts `mass` before `mass.torso`."""
     for name in scale.keys() & values.keys():
         raise UserError(f"'{name}' is both scaled and set; choose one")
     return [

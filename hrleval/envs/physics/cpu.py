@@ -60,10 +60,10 @@ class CpuPhysics:
         return np.concatenate([before[:, 1:], latest[slots, None]], axis=1)
 
     def errors(self, slots: Array) -> dict[int, str]:
-        """Why each of these slots has failed since its reset, if it has.
+        """Return the cause for each of these slots that has failed since its reset.
 
-        MuJoCo answers a divergence by resetting the simulation and carrying on; only its warning
-        counters tell.
+        When a simulation diverges, MuJoCo resets it and carries on. Only its warning counters show
+        that this has happened.
         """
         counts = self._warning_counts[slots]
         if not self._raised and not counts.any():
@@ -75,17 +75,17 @@ class CpuPhysics:
         return warned | {s: f"physics failed: {e}" for s, e in self._raised.items() if s in slots}
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
-        """As `EnvBatch.set_dynamics`."""
+        """Give these slots other physical parameters; see `EnvBatch.set_dynamics`."""
         self._dynamics.apply_to_batch(self.batch, slots, scale, values)
 
     def push(self, slots: Array, body: str | None, force: Array) -> None:
-        """As `EnvBatch.push`."""
+        """Hold a force (n, 3) on a body of these slots; see `EnvBatch.push`."""
         pushed = pushed_body(self.model, body)
         self.forces[slots] = 0
         self.forces[slots, pushed] = force
 
     def body_mass(self, slots: Array) -> Array:
-        """The masses that these slots have now, (n, bodies)."""
+        """Return the masses that these slots have now, (n, bodies)."""
         changed = self.batch.expanded("body_mass")
         return np.tile(self.model.body_mass, (len(slots), 1)) if changed is None else changed[slots]
 
@@ -123,7 +123,7 @@ class CpuPhysics:
 
 
 def pushed_body(model: mujoco.MjModel, name: str | None) -> int:
-    """The body of that name, or for `None` the first that can move: the robot's root."""
+    """Return the id of the named body or, for `None`, of the robot's root."""
     if name is None:
         return int(model.dof_bodyid[0])
     index = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, name)
@@ -136,16 +136,16 @@ def pushed_body(model: mujoco.MjModel, name: str | None) -> int:
 
 
 def silence_mujoco_log() -> None:
-    """Warnings become error rows; MuJoCo would also drop a log file into the current folder."""
+    """Stop MuJoCo from printing warnings and writing a log file. They become error rows."""
     config = mujoco.MjLogConfig.get()
     config.logto_file = config.logto_console = False
     config.set()
 
 
 def _idle_stages(model: mujoco.MjModel) -> int:
-    """The flags of those stages of a step that have nothing to do in this model.
+    """Return the disable flags for the stages of a step that this model does not use.
 
-    The mid-phase is never one of them: without it, contacts can come in another order.
+    The mid-phase always stays on, because without it contacts can come in another order.
     """
     bit = mujoco.mjtDisableBit
     idle = {

@@ -52,9 +52,9 @@ class Dynamics:
     def fields(
         self, count: int, scale: Mapping[str, Any], values: Mapping[str, Any]
     ) -> dict[str, Array]:
-        """`count` rows for each field that this or an earlier call has changed.
+        """Return `count` rows for each model field that this or an earlier call has changed.
 
-        With no rows, it only checks the names.
+        With `count=0` it only checks the names.
         """
         fields = _Fields(self._nominal, count)
         gripped = []
@@ -110,7 +110,7 @@ class Dynamics:
         return targets
 
     def _feels_gravity(self) -> bool:
-        """Whether weight loads any joint, in a pose with no symmetry."""
+        """Return whether weight loads any joint, in a pose that has no symmetry to hide it."""
         model, data = self._nominal, mujoco.MjData(self._nominal)
         mujoco.mj_integratePos(model, data.qpos, np.linspace(0.1, 0.2, model.nv), 1.0)
         mujoco.mj_kinematics(model, data)

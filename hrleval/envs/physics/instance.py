@@ -1,4 +1,4 @@
-"""One instance of an environment: the same task, with other nominal physics."""
+"""Gives an environment other nominal physical parameters, as `env.dynamics` does."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from hrleval.trees import Array, Tree
 
 
 def instance_of(batch: EnvBatch, parameters: Mapping[str, float]) -> EnvBatch:
-    """`batch` with these values in every episode. A perturbation scales them, or replaces them."""
+    """Return `batch` with these values in every episode. Perturbations apply on top of them."""
     kind = _AsyncInstance if isinstance(batch, AsyncEnvBatch) else _Instance
     try:
         return cast(EnvBatch, kind(batch, parameters))
@@ -22,7 +22,7 @@ def instance_of(batch: EnvBatch, parameters: Mapping[str, float]) -> EnvBatch:
 
 
 class _Instance:
-    """Passes all else on to the batch."""
+    """Wraps a batch, and sets the parameters before each reset."""
 
     def __init__(self, batch: EnvBatch, parameters: Mapping[str, float]) -> None:
         self._batch, self._parameters = batch, parameters
@@ -38,16 +38,16 @@ class _Instance:
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         own = {
-            name: math.prod(_bearing_on(name, scale), start=np.full(len(slots), value))
+            name: math.prod(_changes_of(name, scale), start=np.full(len(slots), value))
             for name, value in self._parameters.items()
-            if not _bearing_on(name, values)
+            if not _changes_of(name, values)
         }
         others = {name: factors for name, factors in scale.items() if name not in own}
         self._batch.set_dynamics(slots, others, own | dict(values))
         self._is_set[slots] = True
 
     def _prepare(self, slots: Array) -> None:
-        """Give the parameters to the episodes that no perturbation has seen to."""
+        """Set the parameters of those slots for which no perturbation has just done so."""
         if len(unset := slots[~self._is_set[slots]]):
             self.set_dynamics(unset, {}, {})
         self._is_set[slots] = False
@@ -60,6 +60,6 @@ class _AsyncInstance(_Instance):
         return cast(AsyncEnvBatch, self._batch).begin_reset(slots, episodes)
 
 
-def _bearing_on(name: str, changes: Columns) -> list[Array]:
-    """A change of `mass` is also one of `mass.torso`."""
+def _changes_of(name: str, changes: Columns) -> list[Array]:
+    """Return the changes that reach this parameter: one of `mass` also reaches `mass.torso`."""
     return [amounts for key, amounts in changes.items() if f"{name}.".startswith(f"{key}.")]

@@ -15,12 +15,12 @@ _PACKAGES = "libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
 
 
 def is_headless() -> bool:
-    """Whether this is Linux with no display."""
+    """Return whether this is Linux with no display."""
     return sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY"))
 
 
 def backend() -> str:
-    """What `MUJOCO_GL` names, or else this machine's way of drawing off screen."""
+    """Return the back end that `MUJOCO_GL` names, or else this machine's usual one."""
     chosen = os.environ.get("MUJOCO_GL", "").strip().lower()
     if chosen in ("egl", "osmesa", "glfw", "cgl"):
         return chosen
@@ -30,7 +30,7 @@ def backend() -> str:
 
 
 def open_context(width: int, height: int) -> Any:
-    """A new context, made current; `free` releases it."""
+    """Return a new context, made current. Its `free` method releases it."""
     name = backend()
     try:
         context = importlib.import_module(f"mujoco.{name}").GLContext(width, height)

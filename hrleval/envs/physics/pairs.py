@@ -10,17 +10,18 @@ _MOST_LISTED = 80
 
 
 def list_pairs(spec: mujoco.MjSpec) -> None:
-    """Name every pair outright, which spares each substep its search and changes no bit.
+    """List every pair of geoms that can touch, so that no substep has to search for them.
 
-    For the built-in models: it counts on named geoms, and on the default rules of mixing.
+    The results stay the same to the last bit. This is for the built-in models only, as it needs
+    named geoms and the default rules for mixing their parameters.
     """
     model = spec.compile()
     if len(pairs := unlisted_pairs(model)) > _MOST_LISTED:
         return
     for geom in spec.geoms:
         geom.contype = geom.conaffinity = 0
-    for pair, say in zip(pairs, has_say(pairs, model.geom_priority), strict=True):
-        deciding = pair[say]
+    for pair, counts in zip(pairs, sets_contact(pairs, model.geom_priority), strict=True):
+        deciding = pair[counts]
         spec.add_pair(
             geomname1=model.geom(pair[0]).name,
             geomname2=model.geom(pair[1]).name,
@@ -34,11 +35,12 @@ def list_pairs(spec: mujoco.MjSpec) -> None:
 
 
 def listed_pairs(model: mujoco.MjModel) -> Array:
+    """Return the geoms (n, 2) of the model's explicit pairs."""
     return np.stack([model.pair_geom1, model.pair_geom2], axis=1)
 
 
 def unlisted_pairs(model: mujoco.MjModel) -> Array:
-    """The pairs (n, 2) that pass MuJoCo's collision filters, less those that are listed."""
+    """Return the pairs (n, 2) that pass MuJoCo's collision filters, less the explicit ones."""
     weld = model.body_weldid[model.geom_bodyid]
     moves = model.body_dofnum[weld] > 0
     parent = np.where(moves, model.body_weldid[model.body_parentid[weld]], 0)
@@ -53,6 +55,9 @@ def unlisted_pairs(model: mujoco.MjModel) -> Array:
     return np.argwhere(np.triu(meets))
 
 
-def has_say(pairs: Array, priority: Array) -> Array:
-    """Whether each geom of each pair bears on the contact: it does unless it is outranked."""
+def sets_contact(pairs: Array, priority: Array) -> Array:
+    """Return whether each geom of each pair (n, 2) counts towards its contact's parameters.
+
+    It does unless the other geom has a higher priority.
+    """
     return priority[pairs] >= priority[pairs[:, ::-1]]

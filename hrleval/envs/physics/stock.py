@@ -1,4 +1,4 @@
-"""When a native batch may stand in for one of Gymnasium's own environments."""
+"""Checks on whether a batched environment of ours may stand in for Gymnasium's own."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -10,14 +10,14 @@ from hrleval.protocols import Episode
 
 
 def is_stock(env_id: str) -> bool:
-    """Whether the id still means Gymnasium's own class: a user may have registered it anew."""
+    """Return whether the id still means Gymnasium's own class. A user may have replaced it."""
     spec = gymnasium.spec(env_id)
     is_theirs = str(spec.entry_point).startswith("gymnasium.envs.")
     return is_theirs and not spec.kwargs and not spec.additional_wrappers
 
 
 def same_kind(value: Any, default: Any) -> bool:
-    """Whether a keyword's value is a flag, a count, a number or a range, as its default is."""
+    """Return whether a keyword's value is a flag, count, number or range, as its default is."""
     if isinstance(default, tuple):
         is_pair = isinstance(value, tuple | list) and len(value) == 2
         return is_pair and all(map(same_kind, value, default))

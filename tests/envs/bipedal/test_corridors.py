@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from hrleval.envs.bipedal.corridor import HALF_X, REACH, X, Z
+from hrleval.envs.bipedal.corridors import HALF_X, REACH, X, Z
 from hrleval.envs.bipedal.tasks import SOLID, Courses
 from tests.envs.bipedal.staging import CORRIDORS, SLOT, idle, only, restart, stand, started
 
@@ -22,7 +22,7 @@ def ground(env, x):
 def built_in_place(env, start, end):
     """A model with this stretch of the course compiled in, so that nothing is moved or resized."""
     spec, window = env.task.robot.spec(), env.task.window
-    env.task.lay_floor(spec)
+    env.task.add_ground(spec)
     for i, row in enumerate(env.courses["obstacles"][0]):
         if start < row[X] < end:
             spec.worldbody.add_geom(

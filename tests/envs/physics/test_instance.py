@@ -11,7 +11,8 @@ from hrleval.protocols.envs import AsyncEnvBatch
 
 
 def returns(dynamics, **perturbation):
-    env, change = Gym(id="Hopper-v5", dynamics=dynamics), Dynamics(**perturbation)
+    env = Gym(id="Hopper-v5", dynamics=dynamics)
+    change = Dynamics(**perturbation) if perturbation else None
     how = {"episodes": 2, "max_steps": 8, "threads": 1}
     return hrleval.evaluate("random", env, perturbation=change, **how).episodes["return"].tolist()
 
