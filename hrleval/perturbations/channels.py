@@ -1,4 +1,4 @@
-"""A space taken apart into its arrays, and the entries of each that the user chose."""
+"""Splits a space into its arrays, and marks the entries that `perturbation.entries` chooses."""
 
 import re
 from collections.abc import Sequence
@@ -33,11 +33,12 @@ class Channel:
 
     @property
     def is_real(self) -> bool:
+        """Whether its values are floating-point numbers."""
         return isinstance(self.space, spaces.Box) and self.space.low.dtype.kind == "f"
 
     @property
     def is_image(self) -> bool:
-        """A grid of values from 0 to 255 or, if they are real, from 0 to 1."""
+        """Whether it is a grid of values from 0 to 255 or, for real values, from 0 to 1."""
         if not isinstance(self.space, spaces.Box) or self.space.low.ndim < 2:
             return False
         tops = (1, 255) if self.is_real else (255,)
@@ -45,17 +46,19 @@ class Channel:
 
     @property
     def blank(self) -> Array:
-        """Zero, or the nearest value that the space has."""
+        """Zero, or the nearest value to it that the space has."""
         if isinstance(self.space, spaces.Box):
             return self.clip(np.zeros_like(self.space.low))
         return np.asarray(getattr(self.space, "start", 0))
 
     def clip(self, values: Array) -> Array:
+        """Return `values` within the bounds of the space."""
         assert isinstance(self.space, spaces.Box)
         return np.minimum(np.maximum(values, self.space.low), self.space.high)
 
 
 def require_continuous(actions: Channel, perturbation: str) -> None:
+    """Refuse discrete actions, on behalf of the perturbation with this name."""
     if not actions.is_real:
         raise UserError(
             f"{perturbation} needs continuous actions, not {actions.space}; "
@@ -64,7 +67,7 @@ def require_continuous(actions: Channel, perturbation: str) -> None:
 
 
 def choose(space: Space[Any], entries: Sequence[str] | None) -> list[Channel]:
-    """The channels in which `entries` choose something; by default, all of everything."""
+    """Return the channels in which `entries` choose something. `None` chooses everything."""
     channels = {
         key: Channel(key, part, np.full(part.shape or (), entries is None))
         for key, part in leaves(space)

@@ -16,7 +16,7 @@ class ObservationDelay(OnObservation):
     """The agent sees an earlier observation: at the start of an episode, the first."""
 
     steps: Steps = 1
-    """How much earlier."""
+    """The number of steps by which observations are late."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
         return DelayLine(context.env.num_slots)
@@ -31,7 +31,7 @@ class ActionDelay(OnAction):
     """
 
     steps: Steps = 1
-    """How late."""
+    """The number of steps by which actions are late."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
         line, rest = DelayLine(context.env.num_slots), channel.blank
@@ -57,7 +57,7 @@ class RewardDelay(OnReward):
     """Rewards are told late. The last step pays all that is owed, so their sum is unchanged."""
 
     steps: Steps = 1
-    """How late. With more steps than the episode has, everything comes at its end."""
+    """The delay in steps. With more than the episode has, all reward comes at its end."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
         line, debts = DelayLine(context.env.num_slots), np.zeros(context.env.num_slots)

@@ -3,14 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
 from hrleval.errors import UserError, unknown
 from hrleval.perturbations.strengths import Adjustable, Strength
-from hrleval.protocols import Columns, Episode, Perturbation, PerturbationContext
+from hrleval.protocols import Columns, EnvSettings, Episode, Perturbation, PerturbationContext
 from hrleval.settings import settings
 from hrleval.streams import Streams
 from hrleval.trees import Array, leaves
@@ -19,7 +19,7 @@ _KINDS = {"scale": Strength(neutral=1.0), "set": Strength(neutral=None, low=-mat
 
 
 def _flatten(given: Any) -> Any:
-    """The command line nests `mass.torso`; anything but numbers and ranges is refused by name."""
+    """Join nested keys such as `mass.torso`, and refuse what is neither a number nor a range."""
     if not isinstance(given, Mapping):
         raise UserError(f"name the parameter too, as in scale.mass={given} or set.gravity={given}")
     flat = dict(leaves(dict(given)))
@@ -36,7 +36,10 @@ Parameters = Annotated[dict[str, float | tuple[float, float]], BeforeValidator(_
 
 @settings
 class Dynamics(Adjustable):
-    """A value is a number, or a range `[low,high]` from which each episode draws uniformly."""
+    """Changes physical parameters.
+
+    A value is a number, or a range `[low,high]` from which each episode draws uniformly.
+    """
 
     scale: Parameters = Field(default_factory=dict)
     """Factors on nominal values, by name: `mass`, `mass.torso`, `friction`, `gravity`, ..."""
@@ -51,18 +54,26 @@ class Dynamics(Adjustable):
                 self.strength(name).check(name, end)
 
     def values(self) -> dict[str, float | tuple[float, float]]:
-        """By strength key: `{"scale.mass": 2.0}`."""
+        """Return every value by its strength's key: `{"scale.mass": 2.0}`."""
         return dict(leaves({"scale": self.scale, "set": self.set}))
 
     def strengths(self) -> dict[str, Strength]:
         return {name: self.strength(name) for name in self.values()}
 
     def strength(self, name: str) -> Strength:
-        """An episode may also give parameters that the settings do not name."""
+        """Accept any parameter, since an episode may set one that the settings do not name."""
         kind, _, parameter = name.partition(".")
         if kind not in _KINDS or not parameter:
             raise unknown("strength", name, [f"{each}.{parameter or name}" for each in _KINDS])
         return _KINDS[kind]
+
+    def for_env(self, env: EnvSettings) -> Self:
+        if not self.values():
+            raise UserError(
+                "perturbation=dynamics names no parameter, so it would change nothing; add one, "
+                "as in perturbation.scale.mass=2 or perturbation.set.gravity=3.7"
+            )
+        return self
 
     def build(self, context: PerturbationContext) -> Perturbation:
         return _ChangedDynamics(self, context)
@@ -96,6 +107,7 @@ class _ChangedDynamics(Perturbation):
         for earlier in self._earlier:
             self._requests = list(map(_combine, earlier._requests, self._requests))
 
+        # One call to the environment serves all the episodes that change the same parameters.
         alike = defaultdict(list)
         for row, request in enumerate(self._requests):
             alike[self._changed_by(request)].append(row)
@@ -109,7 +121,7 @@ class _ChangedDynamics(Perturbation):
         return {f"{self._key}.{name}": drawn[slots] for name, drawn in self._drawn.items()}
 
     def _values(self, slot: int, episode: Episode) -> dict[str, float]:
-        own = self._settings.set_by(episode, self._key)
+        own = self._settings.episode_strengths(episode, self._key)
         for name in own.keys() & self._drawn.keys():
             self._drawn[name][slot] = None
         drawn = {name: values[slot] for name, values in self._drawn.items()}
@@ -128,6 +140,6 @@ class _ChangedDynamics(Perturbation):
 
 
 def _combine(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
-    """Factors on one parameter multiply; of two values, the later stands."""
+    """Join two requests: factors on one parameter multiply, and a later value replaces."""
     both = [name for name in first if name in second and name.startswith("scale.")]
     return {**first, **second} | {name: first[name] * second[name] for name in both}

@@ -6,7 +6,7 @@ import numpy as np
 
 from hrleval.perturbations.channels import Channel, require_continuous
 from hrleval.perturbations.delays import Hold
-from hrleval.perturbations.signals import Effect, OnAction, OnObservation, Signal
+from hrleval.perturbations.signals import Effect, OnAction, OnObservation, Signal, require_reachable
 from hrleval.perturbations.strengths import Fraction
 from hrleval.protocols import PerturbationContext
 from hrleval.settings import Index, settings
@@ -45,14 +45,15 @@ class ObservationStuck(OnObservation):
     """The step whose reading they keep; 0 is the first observation."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
+        require_reachable(self.start, context)
         hold, shape = Hold(context.env.num_slots), channel.chosen.shape
-        luck = np.zeros((context.env.num_slots, *shape))
+        draws = np.zeros((context.env.num_slots, *shape))
 
         def freeze(signal: Signal) -> Array:
             fresh = signal.slots[signal.step.ravel() == 0]
             if len(fresh):
-                luck[fresh] = streams.uniform(fresh, shape)
-            spared = luck[signal.slots] >= signal.strength
+                draws[fresh] = streams.uniform(fresh, shape)
+            spared = draws[signal.slots] >= signal.strength
             return hold(signal, renew=spared | (signal.step <= self.start))
 
         return freeze
@@ -69,8 +70,8 @@ class ActionRandom(OnAction):
         draw = streams.sampler(channel.space)
 
         def replace(signal: Signal) -> Array:
-            luck = streams.uniform(signal.slots, signal.strength.shape[1:])
-            return np.where(luck < signal.strength, draw(signal.slots), signal.values)
+            draws = streams.uniform(signal.slots, signal.strength.shape[1:])
+            return np.where(draws < signal.strength, draw(signal.slots), signal.values)
 
         return replace
 

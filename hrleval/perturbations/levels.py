@@ -12,7 +12,7 @@ from gymnasium import Space
 from hrleval.errors import UserError, unknown
 from hrleval.perturbations.channels import Channel, Entries
 from hrleval.perturbations.noise import ObservationNoise
-from hrleval.perturbations.signals import Running
+from hrleval.perturbations.signals import SingleStrength
 from hrleval.perturbations.strengths import Adjustable, Amount, Fraction
 from hrleval.protocols import EnvSettings, Episode, Perturbation, PerturbationContext
 from hrleval.protocols.agents import Tap
@@ -35,10 +35,10 @@ class NoiseByLevel(Adjustable, ABC):
 
     @abstractmethod
     def noise(self, context: PerturbationContext) -> Perturbation:
-        """One level's noise: its `observation` changes the signal, by each episode's `std`."""
+        """Return the noise for one level. Its `observation` method changes the tapped signal."""
 
     def build(self, context: PerturbationContext) -> Perturbation:
-        return _Levels(self, context)
+        return _NoiseAtLevels(self, context)
 
 
 @settings
@@ -48,11 +48,11 @@ class LevelNoise(NoiseByLevel):
     taps = {"high": "high.observation", "low": "low.observation"}  # noqa: RUF012
 
     units: Literal["raw", "reference", "agent"] = "raw"
-    """As for `obs_noise`."""
+    """The units of the noise, as for `obs_noise`."""
     reference: tuple[NonNegative, ...] | dict[str, tuple[NonNegative, ...]] | None = None
-    """As for `obs_noise`."""
+    """The scale for `units=reference`, as for `obs_noise`."""
     entries: Entries | None = None
-    """As for `obs_noise`."""
+    """The entries that get noise, as for `obs_noise`; by default all."""
 
     def for_env(self, env: EnvSettings) -> Self:
         return dataclasses.replace(self, reference=self._plain().for_env(env).reference)
@@ -61,13 +61,13 @@ class LevelNoise(NoiseByLevel):
         return self._plain(context.agent.taps.observation_space).build(context)
 
     def _plain(self, space: Space[Any] | None = None) -> ObservationNoise:
-        return _NoiseIn(
+        return _NoiseInSpace(
             space=space, units=self.units, reference=self.reference, entries=self.entries
         )
 
 
 @settings
-class _NoiseIn(ObservationNoise):
+class _NoiseInSpace(ObservationNoise):
     space: Any
     """Stands in for the environment's observation space, unless it is `None`."""
 
@@ -82,11 +82,11 @@ class GoalNoise(NoiseByLevel):
     taps = {"high": "high.goal", "low": "low.goal"}  # noqa: RUF012
 
     def noise(self, context: PerturbationContext) -> Perturbation:
-        return _Jitter(ObservationNoise(), context)
+        return _GoalJitter(ObservationNoise(), context)
 
 
-class _Levels(Perturbation):
-    """A level that the agent lacks is refused only if it is to get noise."""
+class _NoiseAtLevels(Perturbation):
+    """Attaches a noise to each level. A missing level is refused only if it is to get noise."""
 
     def __init__(self, settings: NoiseByLevel, context: PerturbationContext) -> None:
         self._settings, self._key, self._taps = settings, context.key, context.agent.taps
@@ -98,7 +98,7 @@ class _Levels(Perturbation):
             self._noises[level] = noise
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
-        own = [self._settings.set_by(episode, self._key) for episode in episodes]
+        own = [self._settings.episode_strengths(episode, self._key) for episode in episodes]
         for level, noise in self._noises.items():
             stds = [strengths.get(level, getattr(self._settings, level)) for strengths in own]
             if any(stds):
@@ -110,7 +110,7 @@ class _Levels(Perturbation):
             noise.reset(slots, at_level)
 
 
-class _Drawing(Running):
+class _WithStreams(SingleStrength):
     def __init__(self, settings: Adjustable, context: PerturbationContext) -> None:
         super().__init__(settings, context)
         self.streams = Streams(context.key, context.env.num_slots)
@@ -120,7 +120,7 @@ class _Drawing(Running):
         self.streams.reset(slots, episodes)
 
 
-class _Jitter(_Drawing):
+class _GoalJitter(_WithStreams):
     def observation(self, slots: Array, observation: Tree) -> Tree:
         noise = self.streams.normal(slots, observation.shape[1:])
         return observation + (self.strength[slots] * noise.T).T.astype(observation.dtype)
@@ -130,6 +130,9 @@ class _Jitter(_Drawing):
 class OptionRule(Adjustable, ABC):
     """Narrows the high level's choice. Among what is left, it chooses as it would have."""
 
+    taps: ClassVar[Mapping[str, Tap]] = {"p": "high.option"}
+    """The signal that each strength acts on, from which a report knows its level."""
+
     options: Entries | None = None
     """Names, or patterns such as `*3+4*`. A name with a comma needs quotes: `"['0,1']"`."""
     p: Fraction = 1.0
@@ -137,15 +140,15 @@ class OptionRule(Adjustable, ABC):
 
     @abstractmethod
     def allowed(self, named: Array) -> Array:
-        """Which options may be chosen, given which are named."""
+        """Return which options may be chosen (options,), given which the settings name."""
 
     def build(self, context: PerturbationContext) -> Perturbation:
         context.agent.taps.require("high.option")
         allowed = self.allowed(self._named(context.agent.options))
         if not allowed.any():
             raise UserError(f"{context.key}.options forbids all {len(allowed)} options; leave one")
-        rule = _Narrowing(self, context, allowed)
-        context.agent.taps.attach("high.option", rule.narrow)
+        rule = _OptionMask(self, context, allowed)
+        context.agent.taps.attach("high.option", rule.mask)
         return rule
 
     def _named(self, known: Sequence[str]) -> Array:
@@ -175,14 +178,15 @@ class OptionForce(OptionRule):
         return named
 
 
-class _Narrowing(_Drawing):
+class _OptionMask(_WithStreams):
     def __init__(self, settings: OptionRule, context: PerturbationContext, allowed: Array) -> None:
         super().__init__(settings, context)
         self._allowed = allowed
-        rules = [rule for rule in context.earlier if isinstance(rule, _Narrowing)]
+        rules = [rule for rule in context.earlier if isinstance(rule, _OptionMask)]
         if not np.all([rule._allowed for rule in (*rules, self)], axis=0).any():
             raise UserError(f"{context.key} and the rules before it leave no option to choose")
 
-    def narrow(self, slots: Array, preferences: Array) -> Array:
+    def mask(self, slots: Array, preferences: Array) -> Array:
+        """Rule options out of `preferences` (n, options), in the rows where the rule holds."""
         holds = self.streams.uniform(slots) < self.strength[slots]
         return np.where(holds[:, None] & ~self._allowed, -np.inf, preferences)

@@ -39,7 +39,7 @@ class _AddedToObservation(OnObservation, ABC):
 
     @abstractmethod
     def added(self, signal: Signal, streams: Streams) -> Array:
-        """What is added, in `units`."""
+        """Return what is added to `signal.values`, in `units`."""
 
     def channels(self, space: Space[Any]) -> list[Channel]:
         chosen = super().channels(space)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hrleval.errors import UserError
-from hrleval.perturbations.signals import Running
+from hrleval.perturbations.signals import SingleStrength, require_reachable
 from hrleval.perturbations.strengths import Adjustable, Amount
 from hrleval.protocols import Episode, Perturbation, PerturbationContext
 from hrleval.settings import Count, Index, settings
@@ -43,13 +43,14 @@ class Push(Adjustable):
         return _Pushes(self, context)
 
 
-class _Pushes(Running):
+class _Pushes(SingleStrength):
     def __init__(self, settings: Push, context: PerturbationContext) -> None:
         super().__init__(settings, context)
         self._push, self._env = settings, context.env
         self._streams = Streams(context.key, context.env.num_slots)
         self._force = np.zeros((context.env.num_slots, 3))
         self._env.push(np.zeros(0, np.int64), settings.body, np.zeros((0, 3)))
+        require_reachable(settings.start, context)
         earlier = [other for other in context.earlier if isinstance(other, _Pushes)]
         if any(other._push.body != settings.body for other in earlier):
             raise UserError("one body can be pushed in a run; give all pushes the same body")
@@ -65,10 +66,10 @@ class _Pushes(Running):
     def action(self, slots: Array, action: Array) -> Array:
         since = self.count(slots) - self._push.start
         phase = since % self._push.every if self._push.every else since
-        turning = (since >= 0) & ((phase == 0) | (phase == self._push.duration))
-        turning &= self.strength[slots] != 0
-        if turning.any():
-            changed, starting = slots[turning], slots[turning & (phase == 0)]
+        changing = (since >= 0) & ((phase == 0) | (phase == self._push.duration))
+        changing &= self.strength[slots] != 0
+        if changing.any():
+            changed, starting = slots[changing], slots[changing & (phase == 0)]
             self._force[changed] = 0
             self._force[starting] = self.strength[starting, None] * self._directions(starting)
             total = np.sum([force[changed] for force in self._forces], axis=0)

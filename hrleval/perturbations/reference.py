@@ -22,7 +22,7 @@ Scale = tuple[float, ...]
 
 
 def measure(env: EnvBatch) -> Scale | dict[str, Scale]:
-    """Each entry's standard deviation, by key for a dictionary. An image's pixels share one."""
+    """Return each entry's standard deviation, by key for a dictionary. Pixels share one."""
     channels = [c for c in choose(env.observation_space, None) if c.is_real or c.is_image]
     # Summing each episode apart keeps the order of additions the same at any batch size.
     sums = {c.key: np.zeros((2, EPISODES, *c.chosen.shape)) for c in channels}
@@ -45,7 +45,7 @@ def measure(env: EnvBatch) -> Scale | dict[str, Scale]:
 
 
 def _random_play(env: EnvBatch) -> Iterator[tuple[Array, Tree]]:
-    """Observations, with the number of the episode that each row belongs to."""
+    """Play random actions, and yield each step's episode numbers (n,) and observations."""
     streams = Streams("reference", env.num_slots)
     draw = streams.sampler(env.action_space)
     for first in range(0, EPISODES, env.num_slots):

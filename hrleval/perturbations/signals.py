@@ -1,7 +1,8 @@
-"""What all perturbations of observations, actions and rewards share.
+"""The base classes of perturbations that change observations, actions or rewards.
 
-Each has one strength, and describes itself as an `Effect` on one array. Only the chosen entries of
-episodes whose strength is not zero take the effect's result, so all else stays bit for bit.
+Each such perturbation has one strength, and is written as an `Effect` on one array. Only the chosen
+entries of episodes whose strength is not zero take the effect's result, so that everything else
+stays the same to the last bit.
 """
 
 from abc import ABC, abstractmethod
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from gymnasium import Space, spaces
 
+from hrleval.errors import UserError
 from hrleval.perturbations.channels import Channel, Entries, choose
 from hrleval.perturbations.strengths import Adjustable
 from hrleval.protocols import Episode, Perturbation, PerturbationContext
@@ -19,7 +21,7 @@ from hrleval.streams import Streams
 from hrleval.trees import Array, Tree, leaves, take, tree_map
 
 _ENTRIES_AT_ONCE = 2**18
-"""Of observations. With more, an effect's working arrays outgrow the cache."""
+"""Larger batches of observations are split, or an effect's arrays would outgrow the cache."""
 
 
 class Signal(NamedTuple):
@@ -42,7 +44,11 @@ class OnSignal(Adjustable, ABC):
 
     @abstractmethod
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
-        """What is done to this channel. One that makes no sense for it is a `UserError`."""
+        """Return the function that changes one channel.
+
+        It is given a `Signal` at each step, and returns an array of the shape of its `values`.
+        Raise a `UserError` if the perturbation makes no sense for this channel.
+        """
 
 
 @settings
@@ -53,10 +59,11 @@ class OnObservation(OnSignal, ABC):
     """Indices, spans or dictionary keys, as in `[0-3,8]` or `[goal,joints.2]`; by default all."""
 
     def channels(self, space: Space[Any]) -> list[Channel]:
+        """Return the arrays of the observation that this perturbation changes."""
         return choose(space, self.entries)
 
     def build(self, context: PerturbationContext) -> Perturbation:
-        return _Observations(self, self.channels(context.env.observation_space), context)
+        return _ObservationPerturbation(self, self.channels(context.env.observation_space), context)
 
 
 @settings
@@ -67,18 +74,33 @@ class OnAction(OnSignal, ABC):
     """Indices or spans of the action, as in `[0-2,5]`; by default all."""
 
     def build(self, context: PerturbationContext) -> Perturbation:
-        return _Actions(self, choose(context.env.action_space, self.entries), context)
+        return _ActionPerturbation(self, choose(context.env.action_space, self.entries), context)
 
 
 class OnReward(OnSignal, ABC):
     """Changes the reward that the agent is told, never the recorded return."""
 
     def build(self, context: PerturbationContext) -> Perturbation:
-        return _Rewards(self, choose(spaces.Box(-np.inf, np.inf, (), np.float64), None), context)
+        return _RewardPerturbation(
+            self, choose(spaces.Box(-np.inf, np.inf, (), np.float64), None), context
+        )
 
 
-class Running(Perturbation):
-    """Keeps each slot's strength and step count, for settings that have one strength."""
+def require_reachable(start: int, context: PerturbationContext) -> None:
+    """Refuse a first step that no episode reaches, since the run would only look perturbed.
+
+    A job that cuts its episodes short is not refused: it is a trial of the longer one.
+    """
+    limit = context.env.max_steps and max(context.env.max_steps, context.max_steps or 0)
+    if limit and start >= limit:
+        raise UserError(
+            f"{context.key}.start={start} would change nothing, as {context.env_name}'s episodes "
+            f"last {limit} steps at most; set an earlier start"
+        )
+
+
+class SingleStrength(Perturbation):
+    """A running perturbation that keeps one strength and a step count for each slot."""
 
     def __init__(self, settings: Adjustable, context: PerturbationContext) -> None:
         self._settings, self._key = settings, context.key
@@ -88,18 +110,18 @@ class Running(Perturbation):
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         usual = getattr(self._settings, self._name)
-        own = (self._settings.set_by(episode, self._key) for episode in episodes)
+        own = (self._settings.episode_strengths(episode, self._key) for episode in episodes)
         self.strength[slots] = [strengths.get(self._name, usual) for strengths in own]
         self._step[slots] = 0
 
     def count(self, slots: Array) -> Array:
-        """The number of this step in each slot's episode."""
+        """Count a step of these slots, and return its number in each one's episode, from 0."""
         step = self._step[slots]
         self._step[slots] = step + 1
         return step
 
 
-class _Effects(Running):
+class _SignalPerturbation(SingleStrength):
     def __init__(
         self, settings: OnSignal, channels: Sequence[Channel], context: PerturbationContext
     ) -> None:
@@ -137,7 +159,7 @@ class _Effects(Running):
         return tree_map(lambda _: change(*next(parts)), signal)
 
 
-class _Observations(_Effects):
+class _ObservationPerturbation(_SignalPerturbation):
     def observation(self, slots: Array, observation: Tree) -> Tree:
         size = max(_ENTRIES_AT_ONCE // max(c.size for c in self._chosen.values()), 1)
         if len(slots) <= size:
@@ -147,11 +169,11 @@ class _Observations(_Effects):
         return tree_map(lambda *parts: np.concatenate(parts), *changed)
 
 
-class _Actions(_Effects):
+class _ActionPerturbation(_SignalPerturbation):
     def action(self, slots: Array, action: Array) -> Array:
         return self._apply(slots, action)
 
 
-class _Rewards(_Effects):
+class _RewardPerturbation(_SignalPerturbation):
     def reward(self, slots: Array, reward: Array, done: Array) -> Array:
         return self._apply(slots, reward.astype(float, copy=False), done)

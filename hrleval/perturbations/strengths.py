@@ -26,6 +26,7 @@ class Strength:
     integer: bool = False
 
     def check(self, key: str, value: float) -> float:
+        """Return `value` if the setting `key` can take it, and raise a `UserError` if not."""
         inside = math.isfinite(value) and self.low <= value <= self.high
         if not inside or (self.integer and value % 1):
             kind = "a whole number" if self.integer else "a number"
@@ -40,21 +41,21 @@ Steps = Annotated[Index, Field(le=MAX_STEPS), Strength(high=MAX_STEPS, integer=T
 
 
 class Adjustable(PerturbationSettings, ABC):
-    """Base of the built-in perturbations' settings."""
+    """Settings whose strengths can be set for each episode, so `command=stress` can search them."""
 
     def strengths(self) -> dict[str, Strength]:
-        """By key, relative to these settings: `std`, `scale.mass`."""
+        """Return the strengths by their keys within these settings: `std`, `scale.mass`."""
         return dict(_marked_fields(type(self)))
 
     def strength(self, name: str) -> Strength:
-        """One strength that an episode may set; any other name is a `UserError`."""
+        """Return one strength that an episode may set. Any other name is a `UserError`."""
         known = self.strengths()
         if name not in known:
             raise unknown("strength", name, known)
         return known[name]
 
-    def set_by(self, episode: Episode, key: str) -> dict[str, float]:
-        """The strengths that an episode sets for itself, where these settings sit under `key`."""
+    def episode_strengths(self, episode: Episode, key: str) -> dict[str, float]:
+        """Return the strengths that an episode sets for the perturbation under config `key`."""
         own = {}
         for full, value in episode.parameters.items():
             if (name := full.removeprefix(f"{key}.")) != full:

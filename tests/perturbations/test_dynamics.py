@@ -66,3 +66,9 @@ def test_bad_values_are_refused_by_name(config, message):
 def test_an_environment_without_parameters_is_refused_even_at_scale_one():
     with pytest.raises(UserError, match="no physical parameters"):
         hrleval.evaluate(Constant(), Countdown(), perturbation=Dynamics(scale={"mass": 1}))
+
+
+def test_dynamics_that_name_no_parameter_are_refused(cli):
+    code, _, error = cli("agent=random env.id=CartPole-v1 perturbation=dynamics logger=none")
+    assert code != 0
+    assert "names no parameter" in error

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import hrleval
+from hrleval.errors import UserError
 from hrleval.perturbations import Push
 from tests.perturbations.bench import play, play_one
 
@@ -45,3 +47,11 @@ def test_pushes_on_one_body_add_up():
 def test_impossible_pushes_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         Push(**settings)
+
+
+def test_a_push_that_would_come_after_the_last_step_is_refused():
+    """Reacher's episodes last 50 steps, and the first push is at step 50 by default."""
+    with pytest.raises(UserError, match="start=50 would change nothing"):
+        hrleval.evaluate("random", "Reacher-v5", perturbation=Push(), episodes=1)
+    longer = hrleval.evaluate("random", "Reacher-v5", perturbation=Push(), episodes=1, max_steps=60)
+    assert longer.summary["steps"] == 60
