@@ -3,13 +3,24 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint
+# The core, without the tests that start processes, simulate at length or train.
+QUICK_TESTS := tests/evaluation tests/perturbations tests/nn tests/envs/bipedal tests/envs/classic \
+	tests/envs/suites tests/analysis/test_statistics.py tests/test_streams.py
+
+.PHONY: run test quick lint docs
 
 run: $(VENV)/.run
 	$(BIN)/python run.py agent=hsd3 env=walker -m
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+quick: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --quiet $(QUICK_TESTS)
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
