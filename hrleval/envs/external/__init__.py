@@ -10,10 +10,10 @@ import pydantic
 from pydantic import AfterValidator, Field, PlainValidator
 
 from hrleval.envs import classic, locomotion
+from hrleval.envs.external import retired
 from hrleval.envs.external.atari import Atari
 from hrleval.envs.external.ids import Function, find_spec, source_hash
 from hrleval.envs.external.recipe import Recipe, say
-from hrleval.envs.external.retired import RETIRED
 from hrleval.envs.physics.instance import instance_of
 from hrleval.envs.suites import SuiteSettings
 from hrleval.errors import UserError, unknown
@@ -111,6 +111,10 @@ class Gym(BatchTuning, SuiteSettings):
     def expected_columns(self) -> tuple[str, ...]:
         return ("success",) if self.success_key or self.success_when == "any" else ()
 
+    @property
+    def runs_foreign_code(self) -> bool:
+        return not (self._own_settings() or self._native_path())
+
     def identity(self) -> dict[str, Any]:
         """A user's own environment also counts by its code, so that an edit is never mixed in."""
         identity = {key: value for key, value in super().identity().items() if key != "workers"}
@@ -125,11 +129,8 @@ class Gym(BatchTuning, SuiteSettings):
             env_id, kwargs = _trained_on(provenance), _unwatched(provenance) | kwargs
         if dropped := {k: v for k, v in _unwatched(provenance).items() if k not in kwargs}:
             say(f"note: the agent was trained with {dropped}; to play with those, set env.kwargs")
-        if env_id in RETIRED:
-            successor = RETIRED[env_id]
-            say(f"note: {env_id} is retired; using {successor.id}, which has the same model")
-            env_id, kwargs = successor.id, successor.kwargs | kwargs
-        for wrapper in provenance.env_wrappers.keys() - {"atari", "dynamics"}:
+        env_id, kwargs = retired.resolve(env_id, kwargs, provenance)
+        for wrapper in provenance.env_wrappers.keys() - {"atari", "dynamics", "contact_forces"}:
             raise unknown("training wrapper", wrapper, ["atari"])
         atari: Any = self.atari or provenance.env_wrappers.get("atari")
         dynamics = _trained_under(provenance, env_id) if self.dynamics is None else self.dynamics

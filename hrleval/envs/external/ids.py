@@ -12,6 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from hrleval.envs.external.retired import RETIRED
+from hrleval.envs.locomotion import mujoco_py
 from hrleval.errors import UserError, missing_extra, unknown
 from hrleval.io.files import sha256
 from hrleval.settings import allow_local_imports, locate
@@ -47,8 +48,10 @@ def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
         import_from_here(module)
+    elif name in mujoco_py.SUCCESSORS:
+        return mujoco_py.spec(name)
     elif name in RETIRED:
-        raise UserError(f"{name} is retired; {RETIRED[name].id} has the same model")
+        raise UserError(f"{name} is retired; use {RETIRED[name]}")
     elif name not in gymnasium.registry:
         _register_atari(name)
     if name not in gymnasium.registry:

@@ -75,20 +75,19 @@ def test_a_function_is_recorded_by_name_and_found_again():
     assert rows(round_trip(env), [0], max_steps=9)["return"].tolist() == [1]
 
 
-def test_the_checkpoints_environment_fills_what_was_left_open(capsys):
+def test_the_checkpoints_environment_fills_what_was_left_open():
     trained = Provenance(
         env_id="Ant-v3",
         env_kwargs={"healthy_z_range": (0.1, 2), "healthy_reward": 2, "render_mode": "human"},
     )
     env = Gym(kwargs={"healthy_reward": 3}).for_agent(trained)
-    assert env.id == "Ant-v4"
+    assert env.id == "Ant-v3"
     assert env.kwargs == {
-        "use_contact_forces": True,
+        "contact_forces": True,
         "healthy_z_range": [0.1, 2],
         "healthy_reward": 3,
     }
     assert round_trip(env) == env == env.for_agent(trained)
-    assert capsys.readouterr().err.count("Ant-v3 is retired; using Ant-v4") == 1
     assert env.build(context(1)).observation_space.shape == (111,)
     assert Gym(id="CartPole-v1").for_agent(trained) == Gym(id="CartPole-v1")
 
@@ -102,13 +101,7 @@ def test_training_keywords_that_an_explicit_id_leaves_out_are_pointed_out(capsys
 
 
 def test_every_retired_id_has_a_registered_successor():
-    assert {successor.id for successor in RETIRED.values()} <= gymnasium.registry.keys()
-
-
-def test_walker2d_v3_keeps_its_slippery_right_foot():
-    env = Gym().for_agent(Provenance(env_id="Walker2d-v3"))
-    model = gymnasium.make(gymnasium.spec(env.id), **env.kwargs).unwrapped.model
-    assert model.geom("foot_geom").friction[0] == 0.9
+    assert set(RETIRED.values()) <= gymnasium.registry.keys()
 
 
 @pytest.mark.parametrize(
