@@ -1,12 +1,14 @@
 """`device=cuda`, on a GPU if there is one, and otherwise on a stand-in that catches mix-ups."""
 
 import contextlib
+import dataclasses
 import importlib.util
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from gymnasium import spaces
 from torch._subclasses import FakeTensorMode
 
 import hrleval
@@ -22,14 +24,13 @@ from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.external import Gym
 from hrleval.envs.meta import PointRobot
 from hrleval.envs.navigation import Maze
-from hrleval.evaluation import placement
-from hrleval.evaluation.observers import Observer
 from hrleval.evaluation.parallel import open_lanes
-from hrleval.evaluation.session import open_session, resolve
+from hrleval.evaluation.session import choose_device, open_session, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.nn.devices import torch_seeded, torch_threads
 from hrleval.nn.networks import GPU_ROWS, Architecture, Network, for_acting, infer
 from hrleval.nn.recurrent import SlotMemory
+from hrleval.protocols import Observer
 from hrleval.protocols.training import TrainingJob
 from tests.gpu import stand_in
 
@@ -203,47 +204,50 @@ def test_convolutions_keep_all_their_digits_while_a_session_is_open(gpu):
     assert torch.backends.cudnn.allow_tf32
 
 
-def test_lanes_are_dealt_their_episodes_in_a_fixed_order_and_rows_repeat(gpu):
-    class Lane(Observer):
+def test_threads_are_dealt_their_episodes_in_a_fixed_order_and_rows_repeat(gpu):
+    class BatchSize(Observer):
         def __init__(self, session):
             self._slots = session.env.num_slots
 
         def finish(self, slots):
-            return {"lane": np.full(len(slots), self._slots)}
+            return {"batch": np.full(len(slots), self._slots)}
+
+    def watched(session):
+        return dataclasses.replace(session, observers=[BatchSize(session)])
 
     def rows(threads):
         short = {"episodes": 110, "max_steps": 3, "num_envs": 49, "device": "cuda"}
         job = Evaluation(agent=Hsd3(), env=Bipedal(), threads=threads, **short)
-        with open_lanes(job) as lanes:
-            finished = lanes.rows(job.episode_list(), lambda session: [Lane(session)])
+        with open_lanes(job) as rollouts:
+            finished = rollouts.rows(job.episode_list(), watched)
             table = pd.DataFrame([row for rows in finished for row in rows])
         return table.sort_values("episode", ignore_index=True)
 
     first = rows(threads=2)
-    assert first["lane"].tolist()[:8] == [25, 24, 24, 25, 24, 25, 25, 24]
+    assert first["batch"].tolist()[:8] == [25, 24, 24, 25, 24, 25, 25, 24]
     assert first.equals(rows(threads=1))
 
 
 @pytest.mark.parametrize(
-    ("cpu", "cuda", "chosen", "reason"),
+    ("job", "shape", "chosen"),
     [
-        (1.0, None, "cpu", "needs about 2.0 s there"),
-        (4.0, 3.0, "cpu", "4000.00 ms on the CPU and 3000.00 ms on the GPU"),
-        (4.0, 1.0, "cuda", "4000.00 ms on the CPU and 1000.00 ms on the GPU"),
+        ({"episodes": 1999}, (9,), "cpu"),
+        ({"episodes": 2000}, (9,), "cuda"),
+        ({"episodes": 2000, "shard": "1/50", "num_envs": 1}, (9,), "cuda"),
+        ({"episodes": 1}, (84, 84, 3), "cuda"),
+        ({"episodes": 2000, "agent": External(policy=abs)}, (84, 84, 3), "cpu"),
+        ({"episodes": 2000, "device": "cpu"}, (9,), "cpu"),
     ],
 )
-def test_auto_takes_the_gpu_for_a_clear_gain(cpu, cuda, chosen, reason, gpu, monkeypatch, capsys):
-    def seconds(evaluation, context, limit, timed=placement._step_seconds):
-        assert timed(evaluation, context, limit) > 0
-        return {"cpu": cpu, "cuda": cuda}[context.device]
-
-    monkeypatch.setattr(placement, "_step_seconds", seconds)
+def test_auto_takes_the_gpu_for_images_and_long_jobs(job, shape, chosen, monkeypatch):
+    evaluation, space = (
+        Evaluation(**{"agent": Hsd3(), "env": WALKER} | job),
+        spaces.Box(0, 1, shape),
+    )
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    result = hrleval.evaluate("hsd3", "walker", episodes=2, max_steps=2, threads=1)
-    assert result.manifest.device == chosen
-    note = capsys.readouterr().err
-    assert f"device=auto chose {chosen}" in note
-    assert reason in note
+    assert choose_device(evaluation, spaces.Dict({"seen": space}), 1000) == chosen
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device(evaluation, space, 1000) == "cpu"
 
 
 def test_an_absent_gpu_is_refused_before_a_folder_is_made(tmp_path):

@@ -58,10 +58,10 @@ class Evaluate(Evaluation, Command):
         launch = outcomes[0].launch
         folders = list(dict.fromkeys(outcome.folder for outcome in outcomes if outcome.folder))
         if launch.in_sweep or self.report != ReportSettings():
-            from hrleval.analysis.report.writing import write_report
+            from hrleval.commands.report import report_on
 
             failures = [(o.launch.label, o.error) for o in outcomes if o.error is not None]
-            results = write_report(folders, failures, self.report, launch.output)
+            results = report_on(folders, failures, self.report, launch.output)
         else:
             results = [Result.load(folders[0])]
             print_run(results[0])

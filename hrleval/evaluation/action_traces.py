@@ -6,10 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hrleval.evaluation.observers import Observer
-from hrleval.evaluation.rollout import Transition
 from hrleval.io.files import as_cell
-from hrleval.protocols import Columns
+from hrleval.protocols import Columns, Observer, Transition
 from hrleval.trees import Array
 
 TRACE, NAMES = "actions", "action_names"

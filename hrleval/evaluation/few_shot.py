@@ -11,9 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hrleval.evaluation.observers import Observer, Row
-from hrleval.evaluation.rollout import Transition
-from hrleval.protocols import Episode
+from hrleval.evaluation.observers import Row
+from hrleval.protocols import Episode, Observer, Transition
 from hrleval.protocols.families import ROUND, Adaptive, Round
 from hrleval.trees import take
 

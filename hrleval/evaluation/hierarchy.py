@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from hrleval.errors import UserError
-from hrleval.evaluation.observers import OPTION_PREFIX, Observer
-from hrleval.evaluation.rollout import Transition
-from hrleval.protocols import Agent, Columns, EnvBatch, Episode
+from hrleval.evaluation.observers import OPTION_PREFIX
+from hrleval.protocols import Agent, Columns, EnvBatch, Episode, Observer, Transition
 from hrleval.trees import Array
 
 ERROR_PREFIX = "goal_error/"

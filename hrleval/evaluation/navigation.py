@@ -4,10 +4,9 @@ import numpy as np
 from gymnasium import spaces
 
 from hrleval.evaluation.action_traces import LETTERS, ActionTrace
-from hrleval.evaluation.observers import Metrics, Observer
-from hrleval.evaluation.rollout import Transition
+from hrleval.evaluation.observers import Metrics
 from hrleval.evaluation.segmentation import Confusion
-from hrleval.protocols import Agent, Columns, EnvBatch
+from hrleval.protocols import Agent, Columns, EnvBatch, Observer, Transition
 from hrleval.trees import Array
 
 

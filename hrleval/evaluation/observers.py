@@ -1,33 +1,26 @@
-"""Observers turn the loop's transitions into one row per episode."""
+"""The observers that every evaluation has, and how transitions become one row per episode."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from hrleval.evaluation.rollout import Transition
+from hrleval.errors import UserError
 from hrleval.io.console import note
 from hrleval.io.secrets import without_secrets
-from hrleval.protocols import Columns, Perturbation, Reduction
+from hrleval.protocols import Columns, Observer, Perturbation, Reduction, Transition
+from hrleval.protocols.families import ReportsEpisodeMetrics
 from hrleval.trees import Array
 
 Row: TypeAlias = dict[str, Any]
+"""One episode's cells, by column."""
 
 COLUMNS = ("episode", "seed", "return", "length", "outcome")
 """Every row starts with these."""
 OPTION_PREFIX = "use/"
-
-
-class Observer:
-    """Watches every transition, and may add columns to the rows."""
-
-    def watch(self, transition: Transition) -> None:
-        """See one step of the live slots."""
-
-    def finish(self, slots: Array) -> Columns:
-        """Give the columns of these slots' episodes, finished or failed, and forget them."""
-        return {}
+"""Starts the name of a column that holds the share of steps spent in one option."""
 
 
 class Returns(Observer):
@@ -46,10 +39,15 @@ class Returns(Observer):
 
 
 class Metrics(Observer):
-    """Entries of `info`, each reduced over the steps that reported it."""
+    """Entries of `info`, each reduced over the steps that reported it.
+
+    A flag stays a flag unless it is summed, so that summaries give its rate. `success` must be one.
+    """
 
     def __init__(self, reductions: Mapping[str, Reduction], num_slots: int) -> None:
-        self._reductions = reductions
+        self._reductions = dict(reductions)
+        if reductions.get("success") == "sum":  # An episode succeeds at most once.
+            self._reductions["success"] = "max"
         self._values = {name: np.full(num_slots, np.nan) for name in reductions}
         self._flags = {"success"}
 
@@ -58,7 +56,7 @@ class Metrics(Observer):
             if name not in transition.info:
                 continue
             new, old = transition.info[name], self._values[name][transition.slots]
-            if new.dtype == bool and reduction != "sum":
+            if (new.dtype == bool or name in transition.flags) and reduction != "sum":
                 self._flags.add(name)
             self._values[name][transition.slots] = _reduce(reduction, old, new)
 
@@ -67,17 +65,31 @@ class Metrics(Observer):
         for name, values in self._values.items():
             ended = values[slots]
             values[slots] = np.nan
-            reported = ended > 0 if name in self._flags else ended
+            reported = _as_flags(name, ended) if name in self._flags else ended
             columns[name] = np.where(np.isnan(ended), None, reported)  # type: ignore[call-overload]
         return columns
 
 
 def _reduce(reduction: Reduction, old: Array, new: Array) -> Array:
+    """Combine each episode's value so far with this step's. NaN means that there is none."""
     if reduction == "max":
         return np.fmax(old, new)
     if reduction == "sum":
         new = np.where(np.isnan(old), new, old + new)
     return np.where(np.isnan(new), old, new)
+
+
+def _as_flags(name: str, values: Array) -> Array:
+    """Return values of 0, 1 and NaN as booleans. No threshold is guessed for any other number."""
+    flags = values > 0
+    if others := np.count_nonzero(np.abs(values - flags) > 0):
+        example = values[np.abs(values - flags) > 0][others - 1]
+        raise UserError(
+            f"the environment reported {example:g} for '{name}', which must be true or false (1 or "
+            "0). Report a flag there, or name the entry of info that holds one with "
+            "env.success_key; a number can be kept under another name with metrics.NAME=last"
+        )
+    return flags
 
 
 class DrawnValues(Observer):
@@ -90,35 +102,95 @@ class DrawnValues(Observer):
         return self._perturbation.columns(slots)
 
 
+class AgentMetrics(Observer):
+    """What an agent reports about each of its episodes."""
+
+    def __init__(self, agent: ReportsEpisodeMetrics) -> None:
+        self._agent = agent
+
+    def finish(self, slots: Array) -> Columns:
+        return self._agent.episode_metrics(slots)
+
+
+class CheckedObserver(Observer):
+    """An observer that the user chose. Columns that would spoil the table are refused."""
+
+    def __init__(self, observer: Observer, name: str) -> None:
+        self._observer, self._name = observer, name
+        if not isinstance(observer, Observer):
+            raise self._refusal(f"built a {type(observer).__name__}, not an Observer")
+
+    def watch(self, transition: Transition) -> None:
+        self._observer.watch(transition)
+
+    def finish(self, slots: Array) -> Columns:
+        columns = self._observer.finish(slots)
+        if not isinstance(columns, Mapping):
+            kind = type(columns).__name__
+            raise self._refusal(f"returned a {kind} from finish, not a dictionary of columns")
+        return {name: self._cells(name, values, len(slots)) for name, values in columns.items()}
+
+    def refuse_taken(self, names: Iterable[str], taken: Collection[str]) -> None:
+        """Refuse to overwrite a column that something else fills."""
+        for name in names:
+            if name in taken:
+                raise self._refusal(f"gives '{name}', a column that rows have already; rename it")
+
+    def _cells(self, name: object, values: Any, count: int) -> Array:
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise self._refusal(f"names a column {name!r}; use one line of text")
+        cells = np.array(values, object)
+        if cells.shape != (count,):
+            raise self._refusal(
+                f"gives '{name}' the shape {cells.shape} for {count} slots; it needs one value "
+                f"for each slot that is passed to finish, in the shape ({count},)"
+            )
+        for row, cell in enumerate(cells):
+            cells[row] = cell = cell.item() if isinstance(cell, np.generic) else cell
+            if isinstance(cell, float) and math.isnan(cell):
+                cells[row] = None
+            elif isinstance(cell, float) and math.isinf(cell):
+                raise self._refusal(f"gives {cell} for '{name}'; NaN leaves a cell empty")
+            elif name == "success" and not isinstance(cell, bool | None):
+                raise self._refusal(f"gives {cell!r} for 'success', which must be true or false")
+            elif not isinstance(cell, int | float | str | None):
+                kind = type(cell).__name__
+                raise self._refusal(f"gives a {kind} for '{name}'; use numbers, flags or text")
+        return cells
+
+    def _refusal(self, problem: str) -> UserError:
+        return UserError(f"the observer {self._name} {problem}")
+
+
 def finished_rows(
     transitions: Iterable[Transition], observers: Sequence[Observer], config: Any = None
 ) -> Iterator[list[Row]]:
-    """For each step of the loop, the rows of the episodes that it finished: often none."""
+    """Yield, for each transition, the rows of the episodes that it finished: often none.
+
+    Error messages lose their secrets here, before anything can show or save them. `config` is the
+    parts' settings as plain data, whose secrets a message may quote.
+    """
     causes: Counter[str] = Counter()
     for transition in transitions:
         if transition.errors:
             transition.errors = without_secrets(transition.errors, config)
+            causes.update(transition.errors[slot] for slot in transition.retried)
         for observer in observers:
             observer.watch(transition)
-        if transition.retried:
-            causes.update(transition.errors[slot] for slot in transition.retried)
         ended = transition.done.nonzero()[0]
         yield _rows(transition, ended, observers) if len(ended) else []
     if causes:
-        (commonest, _), count = causes.most_common(1)[0], causes.total()
-        note(f"retries after faults: {count}; most often: {commonest}")
+        [(commonest, _)] = causes.most_common(1)
+        note(f"retries after faults: {causes.total()}; most often: {commonest}")
 
 
 def _rows(transition: Transition, ended: Array, observers: Sequence[Observer]) -> list[Row]:
-    slots = transition.slots[ended]
-    columns = {
-        name: values.tolist()
-        for observer in observers
-        for name, values in observer.finish(slots).items()
-    }
+    """Return the rows of the episodes at the positions `ended`, but for those that start over."""
+    columns = _columns(transition, ended, observers)
+    slots = transition.slots[ended].tolist()
     lengths, terminated = transition.length[ended].tolist(), transition.terminated[ended].tolist()
     rows = []
-    for i, (position, slot) in enumerate(zip(ended.tolist(), slots.tolist(), strict=True)):
+    for i, (position, slot) in enumerate(zip(ended.tolist(), slots, strict=True)):
         if slot in transition.retried:
             continue
         episode = transition.episodes[position]
@@ -136,3 +208,18 @@ def _rows(transition: Transition, ended: Array, observers: Sequence[Observer]) -
             row |= episode.labels
         rows.append(row)
     return rows
+
+
+def _columns(
+    transition: Transition, ended: Array, observers: Sequence[Observer]
+) -> dict[str, list[Any]]:
+    slots, columns = transition.slots[ended], dict[str, list[Any]]()
+    for observer in observers:
+        new = observer.finish(slots)
+        if isinstance(observer, CheckedObserver):
+            filled = [name for name, cells in columns.items() if cells.count(None) < len(cells)]
+            labels = transition.episodes[ended[0]].labels
+            observer.refuse_taken(new, {*COLUMNS, "error", *filled, *labels})
+        for name, values in new.items():
+            columns[name] = values.tolist()
+    return columns

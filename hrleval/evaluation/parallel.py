@@ -1,99 +1,193 @@
-"""Keeps every core busy: the one loop, run twice side by side over one list of episodes.
+"""Spreads an evaluation's episodes over threads and worker processes, which keeps every core busy.
 
-MuJoCo and torch release Python's lock while they work, so one lane's networks and bookkeeping run
-while the other's physics does. Each lane is dealt half of the episodes, in a fixed order: timing
-decides nothing, and both have as much to do however few there are.
+MuJoCo and torch release Python's lock while they work, so with two threads, one's networks and
+bookkeeping run while the other's physics does. Simulators in worker processes are instead served
+as each becomes ready. Both ways run the steps of `rollout.Rollout`, and neither changes a row.
 """
 
 import dataclasses
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Protocol, TypeAlias
 
 import torch
 
-from hrleval.evaluation.observers import Observer, Row
+from hrleval.evaluation.observers import Row
+from hrleval.evaluation.rollout import Rollout, Schedule
 from hrleval.evaluation.session import Session, open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.nn.devices import resolve_device
-from hrleval.protocols import Episode
+from hrleval.protocols import Agent, Episode, Perturbation, Transition
+from hrleval.protocols.envs import AsyncEnvBatch
 from hrleval.protocols.families import Round
 from hrleval.protocols.tuning import tuning_of
 
-_PATIENCE = 0.1
-"""Seconds for which finished rows gather: a third thread that woke for each would slow both."""
+Adapter: TypeAlias = Callable[[Session], Session]
+"""Returns a changed copy of a session, such as one with another observer."""
+
+_GATHERING_SECONDS = 0.1
+"""How long finished rows gather. A third thread that woke for each row would slow the other two."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Lanes:
-    """One session, or two that share the episodes."""
+def unchanged(session: Session) -> Session:
+    """Return the session as it is. This is the `Adapter` that does nothing."""
+    return session
 
-    sessions: Sequence[Session]
 
-    @property
-    def num_slots(self) -> int:
-        return sum(session.env.num_slots for session in self.sessions)
+class Rollouts(Protocol):
+    """Plays any episodes of one evaluation, in however many sessions that takes."""
+
+    device: str
+    num_slots: int
 
     def rows(
-        self,
-        episodes: Iterable[Episode],
-        observers: Callable[[Session], Sequence[Observer]] = lambda session: (),
+        self, episodes: Iterable[Episode], adapt: Adapter = unchanged
     ) -> Generator[list[Row], None, None]:
-        """As `Session.rows`, with `observers` made for each lane."""
-        shares = [episodes] if len(self.sessions) == 1 else _halves(episodes)
-        sources = zip(self.sessions, shares, strict=True)
-        streams = [session.rows(source, observers(session)) for session, source in sources]
-        yield from streams[0] if len(streams) == 1 else _merged(streams)
+        """Play as `Session.rows` does. Every session first passes through `adapt`."""
+
+
+class RolloutThreads(Rollouts):
+    """One session on the calling thread, or two that share the episodes and have a thread each."""
+
+    def __init__(self, sessions: Sequence[Session]) -> None:
+        self.sessions, self.device = sessions, sessions[0].device
+        self.num_slots = sum(session.env.num_slots for session in sessions)
+
+    def rows(
+        self, episodes: Iterable[Episode], adapt: Adapter = unchanged
+    ) -> Generator[list[Row], None, None]:
+        if len(self.sessions) == 1:
+            yield from adapt(self.sessions[0]).rows(episodes)
+        else:
+            shares = zip(self.sessions, _halves(episodes), strict=True)
+            yield from _merged([adapt(session).rows(share) for session, share in shares])
+
+
+class FreshSessions(Rollouts):
+    """Builds every part anew for each episode, so that no object can remember another episode."""
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        with open_session(evaluation) as session:  # A bad pairing is refused before anything else.
+            self.device, self.num_slots = session.device, 1
+        self._evaluation = evaluation
+
+    def rows(
+        self, episodes: Iterable[Episode], adapt: Adapter = unchanged
+    ) -> Generator[list[Row], None, None]:
+        for episode in episodes:
+            with open_session(self._evaluation) as session:
+                yield from adapt(session).rows([episode])
 
 
 @contextmanager
-def open_lanes(evaluation: Evaluation) -> Iterator[Lanes]:
+def open_lanes(evaluation: Evaluation) -> Iterator[Rollouts]:
+    """Build the sessions that play a resolved evaluation fastest, and close them afterwards."""
+    if evaluation.rebuilds_parts:
+        yield FreshSessions(evaluation)
+        return
     with ExitStack() as stack:
-        sessions, device = [], evaluation.device
-        shares = _split(evaluation)
-        # Each lane leaves a core free, or its physics would keep interrupting the other's Python.
-        threads = max(1, evaluation.cores - len(shares) + 1)
+        sessions = []
+        shares = _slots_per_thread(evaluation)
+        # Each thread leaves a core free, or its physics would keep interrupting the other's Python.
+        cores = max(1, evaluation.cores - len(shares) + 1)
         for slots in shares:
-            part = dataclasses.replace(evaluation, num_envs=slots, device=device, threads=threads)
-            sessions.append(stack.enter_context(open_session(part)))
-            device = sessions[0].device
-        yield Lanes(sessions)
+            share = dataclasses.replace(evaluation, num_envs=slots, threads=cores)
+            session = stack.enter_context(open_session(share))
+            if _may_run_ahead(evaluation, session):
+                session = dataclasses.replace(session, loop=async_rollout)
+            sessions.append(session)
+        yield RolloutThreads(sessions)
 
 
-def _split(evaluation: Evaluation) -> list[int]:
-    """The slots of each lane. On a GPU they follow from `num_envs` alone, since rows may too."""
-    overlap = (
+def _may_run_ahead(evaluation: Evaluation, session: Session) -> bool:
+    """Timing decides which episodes are then acted on together, so that must not matter."""
+    has_workers = isinstance(session.env, AsyncEnvBatch) and len(session.env.worker_slots) > 1
+    return has_workers and evaluation.agent.batch_independent and session.device == "cpu"
+
+
+def async_rollout(
+    env: AsyncEnvBatch,
+    agent: Agent,
+    episodes: Iterable[Episode],
+    max_steps: int,
+    perturbations: Sequence[Perturbation] = (),
+    retries: int = 0,
+) -> Iterator[Transition]:
+    """Play as `rollout` does, but let no worker wait for another.
+
+    Each transition holds the slots of one worker.
+    """
+    schedule, workers = Schedule(episodes, retries), len(env.worker_slots)
+    first = schedule.take(sum(map(len, env.worker_slots)))
+    undealt, playing = iter(first), {}
+    for worker, slots in enumerate(env.worker_slots):
+        # Dealt one by one, a list that alternates between two suites would give a worker each.
+        if dealt := list(itertools.islice(undealt, len(first[worker::workers]))):
+            state = Rollout(agent, perturbations, max_steps, schedule, slots[: len(dealt)], dealt)
+            playing[worker] = _worker_steps(env, state)
+
+    while playing:
+        for worker in env.ready(set(playing)):
+            for transition in playing[worker]:
+                if transition is None:
+                    break
+                yield transition
+            else:
+                del playing[worker]
+
+
+def _worker_steps(env: AsyncEnvBatch, state: Rollout) -> Iterator[Transition | None]:
+    """Run the loop for one worker's slots, yielding `None` whenever that worker is busy."""
+    while state.episodes:
+        if state.starting:
+            first_observation = env.begin_reset(*state.prepare_reset())
+            yield None
+            state.start(first_observation())
+        step = env.begin_step(state.slots, state.act())
+        yield None
+        transition = state.complete(step())
+        yield transition
+        state.advance(transition)
+
+
+def _slots_per_thread(evaluation: Evaluation) -> list[int]:
+    """Return each thread's slots. On a GPU they follow from `num_envs` alone, as rows may too."""
+    can_overlap = (
         (evaluation.cores > 1 or resolve_device(evaluation.device) != "cpu")
         and evaluation.agent.batch_independent
         and evaluation.physics == "cpu"
+        and not evaluation.isolated
     )
-    slots, smallest = evaluation.slots(lanes=2), tuning_of(evaluation.env).min_envs_per_thread
-    if overlap and smallest and slots >= 2 * smallest:
+    slots, fewest = evaluation.slots(batches=2), tuning_of(evaluation.env).min_envs_per_thread
+    if can_overlap and fewest and slots >= 2 * fewest:
         return [slots - slots // 2, slots // 2]
     return [evaluation.slots()]
 
 
 def _halves(episodes: Iterable[Episode]) -> list[Iterator[Episode]]:
-    """Two lazy lists, for two threads. The rounds of a few-shot task stay together.
+    """Split the episodes lazily between two threads, in an order that timing does not decide.
 
-    They are dealt in the Thue-Morse order, ABBABAAB, as ABAB would give a lane each of two cases.
+    The order is Thue and Morse's, ABBABAAB, because ABAB would give each thread one of two
+    alternating cases. The rounds of a few-shot task stay together.
     """
     waiting, lock = iter(episodes), threading.Lock()
-    hands: list[deque[Episode]] = [deque(), deque()]
+    queues: list[deque[Episode]] = [deque(), deque()]
     number = -1
 
-    def draw(hand: deque[Episode]) -> Episode | None:
+    def draw(queue: deque[Episode]) -> Episode | None:
         nonlocal number
         with lock:
-            while not hand and (episode := next(waiting, None)):
+            while not queue and (episode := next(waiting, None)):
                 number += not (isinstance(episode, Round) and episode.earlier)
-                hands[number.bit_count() % 2].append(episode)
-            return hand.popleft() if hand else None
+                queues[number.bit_count() % 2].append(episode)
+            return queue.popleft() if queue else None
 
-    return [iter(partial(draw, hand), None) for hand in hands]
+    return [iter(partial(draw, queue), None) for queue in queues]
 
 
 def _merged(streams: Sequence[Iterator[list[Row]]]) -> Iterator[list[Row]]:
@@ -111,9 +205,9 @@ def _merged(streams: Sequence[Iterator[list[Row]]]) -> Iterator[list[Row]]:
         try:
             running = {pool.submit(drain, stream) for stream in streams}
             while running:
-                ended, running = wait(running, _PATIENCE, FIRST_EXCEPTION)
+                ended, running = wait(running, _GATHERING_SECONDS, FIRST_EXCEPTION)
                 yield [finished.popleft() for _ in range(len(finished))]
-                for lane in ended:
-                    lane.result()
+                for thread in ended:
+                    thread.result()
         finally:
             stop.set()

@@ -1,53 +1,14 @@
 """The one loop. Evaluation, training, videos and searches all consume its transitions."""
 
 import itertools
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from hrleval.protocols import Agent, Columns, EnvBatch, Episode, Perturbation
-from hrleval.protocols.envs import AsyncEnvBatch
+from hrleval.protocols import Agent, EnvBatch, Episode, Perturbation, Step, Transition
 from hrleval.trees import Array, Tree, take, with_rows
 
-T = TypeVar("T")
-
-
-@dataclass(slots=True)
-class Transition:
-    """One step of every live slot. Arrays have a row for each entry of `slots`.
-
-    A step that failed holds nothing of what the simulator gave: it has no reward, is `done` but
-    not `terminated`, and its `next_observation` is its `observation`.
-    """
-
-    slots: Array
-    episodes: Sequence[Episode]
-    """The episode of each row."""
-    length: Array
-    """Steps played in each episode, this one included."""
-    observation: Tree
-    """As the agent saw it."""
-    action: Array
-    """As the environment executed it."""
-    reward: Array
-    """The environment's own."""
-    next_observation: Tree
-    """As the agent sees it; where `done`, the episode's last."""
-    terminated: Array
-    done: Array
-    """Terminated, truncated or failed."""
-    info: Columns
-    errors: Mapping[int, str]
-    """The cause, by slot, of each episode that failed in this step."""
-    retried: Collection[int] = ()
-    """Those of these slots whose episode starts over, and so has not finished."""
-
-    @property
-    def failed(self) -> Array:
-        """The rows that are no real steps, and that nothing should be learnt from."""
-        return np.isin(self.slots, list(self.errors))
+__all__ = ["Rollout", "Schedule", "Transition", "rollout"]
 
 
 def rollout(
@@ -57,61 +18,48 @@ def rollout(
     max_steps: int,
     perturbations: Sequence[Perturbation] = (),
     retries: int = 0,
-    staggered: bool = False,
 ) -> Iterator[Transition]:
     """Play every episode to its end, giving each free slot the next one.
 
     A transition is yielded before its finished slots are reset, so that the consumer can still
     ask the environment, agent and perturbations about them. An episode that fails starts over in
     its slot, up to `retries` times.
-
-    If `staggered`, and the environment has teams of slots, none waits for another. A transition
-    then holds one team's slots, and timing decides which episodes are acted on together.
     """
-    schedule = _Schedule(iter(episodes), retries)
-    apart = (
-        env if staggered and isinstance(env, AsyncEnvBatch) and len(env.worker_slots) > 1 else None
-    )
-    teams = apart.worker_slots if apart else [np.arange(env.num_slots)]
-    first = schedule.take(sum(map(len, teams)))
-    # In stretches: dealt one by one, a list that takes two suites in turn would give a team each.
-    shares = [len(first[number :: len(teams)]) for number in range(len(teams))]
-    undealt = iter(first)
-    plays = [
-        _Team(env, agent, perturbations, max_steps, schedule, apart).play(slots, dealt)
-        for slots, share in zip(teams, shares, strict=True)
-        if (dealt := list(itertools.islice(undealt, share)))
-    ]
-    yield from _in_turns(apart, plays) if apart else filter(None, itertools.chain(*plays))
+    schedule = Schedule(episodes, retries)
+    first = schedule.take(env.num_slots)
+    state = Rollout(agent, perturbations, max_steps, schedule, np.arange(len(first)), first)
+    while state.episodes:
+        if state.starting:
+            state.start(env.reset(*state.prepare_reset()))
+        action = state.act()
+        transition = state.complete(env.step(state.slots, action))
+        yield transition
+        state.advance(transition)
 
 
-def _in_turns(
-    env: AsyncEnvBatch, plays: Sequence[Iterator[Transition | None]]
-) -> Iterator[Transition]:
-    """Let each team play until it has to wait, and go on with whichever is answered first."""
-    playing = set(range(len(plays)))
-    while playing:
-        for team in env.ready(playing):
-            for transition in plays[team]:
-                if transition is None:
-                    break
-                yield transition
-            else:
-                playing.remove(team)
-
-
-class _Schedule:
+class Schedule:
     """The episodes that are still to be played, and the attempts that those in play have used."""
 
-    def __init__(self, waiting: Iterator[Episode], retries: int) -> None:
-        self._waiting, self._retries = waiting, retries
+    def __init__(self, episodes: Iterable[Episode], retries: int) -> None:
+        self._waiting, self._retries = iter(episodes), retries
         self._failures: dict[int, int] = {}
 
     def take(self, count: int) -> list[Episode]:
+        """Return the next `count` episodes, or as many as are left."""
         return list(itertools.islice(self._waiting, count))
 
-    def charge(self, errors: dict[int, str], bystanders: Collection[int]) -> set[int]:
-        """The failed slots that get another attempt. The causes of the rest gain their count."""
+    def refill(self, slots: Array) -> list[Episode]:
+        """Return new episodes for as many of these finished slots as there are episodes left."""
+        if self._failures:
+            for slot in slots.tolist():
+                self._failures.pop(slot, None)
+        return self.take(len(slots))
+
+    def retry(self, errors: dict[int, str], bystanders: Collection[int]) -> set[int]:
+        """Return the failed slots that get another attempt, and add the count to the other causes.
+
+        Bystanders only went down with another slot's fault, so they use up no attempt.
+        """
         retried = errors.keys() & bystanders
         for slot in errors.keys() - retried:
             attempts = self._failures[slot] = self._failures.get(slot, 0) + 1
@@ -121,132 +69,123 @@ class _Schedule:
                 errors[slot] += f", after {attempts} attempts"
         return retried
 
-    def replace(self, slots: Array) -> list[Episode]:
-        """New episodes for as many of these slots as there are episodes left."""
-        if self._failures:
-            for slot in slots.tolist():
-                self._failures.pop(slot, None)
-        return self.take(len(slots))
 
+class Rollout:
+    """Slots that step together, and all that the loop does on either side of the environment.
 
-@dataclass(slots=True)
-class _Team:
-    """Plays slots that step together. Signals pass through the perturbations in their order.
-
-    Its generators yield `None` while the staggered environment, `apart`, works.
+    It never calls the environment, so the caller decides whether to wait for it. Observations,
+    actions and rewards pass through the perturbations in their order.
     """
 
-    env: EnvBatch
-    agent: Agent
-    perturbations: Sequence[Perturbation]
-    max_steps: int
-    schedule: _Schedule
-    apart: AsyncEnvBatch | None
+    def __init__(
+        self,
+        agent: Agent,
+        perturbations: Sequence[Perturbation],
+        max_steps: int,
+        schedule: Schedule,
+        slots: Array,
+        episodes: list[Episode],
+    ) -> None:
+        self._agent, self._perturbations = agent, perturbations
+        self._max_steps, self._schedule = max_steps, schedule
+        self.slots, self.episodes = slots, episodes
+        self.starting = list(range(len(slots)))
+        """The rows whose episodes need a reset before the next step."""
+        self._length = np.zeros(len(slots), np.int64)
+        self._observation: Tree = None
 
-    def play(self, slots: Array, playing: list[Episode]) -> Iterator[Transition | None]:
-        slots, length = slots[: len(playing)], np.zeros(len(playing), np.int64)
-        observation = yield from self._reset(slots, playing)
-        while len(slots):
-            length = length + 1
-            transition = yield from self._step(slots, playing, length, observation)
-            yield transition
-            observation = transition.next_observation
-            if not np.count_nonzero(transition.done):
-                continue
-
-            refilled, fresh, idle = self._successors(transition)
-            if fresh:
-                first = yield from self._reset(slots[refilled], fresh)
-                observation = with_rows(observation, refilled, first)
-                length = np.where(transition.done, 0, length)
-                playing = list(playing)
-                for row, episode in zip(refilled.tolist(), fresh, strict=True):
-                    playing[row] = episode
-            if len(idle):
-                live = np.ones(len(slots), bool)
-                live[idle] = False
-                slots, length, observation = slots[live], length[live], take(observation, live)
-                playing = list(itertools.compress(playing, live.tolist()))
-
-    def _successors(self, transition: Transition) -> tuple[Array, list[Episode], Array]:
-        """Of the rows that are done: those that play on, their episodes, and those left idle."""
-        done = ended = transition.done.nonzero()[0]
-        if transition.retried:
-            ended = done[~np.isin(transition.slots[done], list(transition.retried))]
-        fresh = self.schedule.replace(transition.slots[ended])
-        refilled, idle = ended[: len(fresh)], ended[len(fresh) :]
-        if transition.retried:
-            new = dict(zip(refilled.tolist(), fresh, strict=True))
-            refilled = np.setdiff1d(done, idle)
-            fresh = [new.get(row, transition.episodes[row]) for row in refilled.tolist()]
-        return refilled, fresh, idle
-
-    def _reset(self, slots: Array, episodes: Sequence[Episode]) -> Generator[None, None, Tree]:
-        for perturbation in self.perturbations:
+    def prepare_reset(self) -> tuple[Array, list[Episode]]:
+        """Reset the perturbations and the agent, and return the arguments of `EnvBatch.reset`."""
+        slots, episodes = self.slots[self.starting], [self.episodes[row] for row in self.starting]
+        for perturbation in self._perturbations:
             perturbation.reset(slots, episodes)
-        self.agent.reset(slots, episodes)
-        if self.apart:
-            return self._sense(slots, (yield from _later(self.apart.begin_reset(slots, episodes))))
-        return self._sense(slots, self.env.reset(slots, episodes))
+        self._agent.reset(slots, episodes)
+        return slots, episodes
 
-    def _step(
-        self, slots: Array, episodes: Sequence[Episode], length: Array, observation: Tree
-    ) -> Generator[None, None, Transition]:
-        errors: dict[int, str] = {}
-        action = _finite(self.agent.act(slots, observation), slots, errors, "action")
-        for perturbation in self.perturbations:
+    def start(self, observation: Tree) -> None:
+        """Take the first observations of the episodes that were reset."""
+        rows, self.starting = np.array(self.starting), []
+        observation = self._perturb_observation(self.slots[rows], observation)
+        if self._observation is not None:
+            observation = with_rows(self._observation, rows, observation)
+        self._observation = observation
+
+    def act(self) -> Array:
+        """Do the first half of a step: return the actions (n, ...) for `EnvBatch.step`."""
+        slots = self.slots
+        self._errors: dict[int, str] = {}
+        action = self._finite(self._agent.act(slots, self._observation), "action")
+        for perturbation in self._perturbations:
             action = perturbation.action(slots, action)
-        if self.apart:
-            step = yield from _later(self.apart.begin_step(slots, action))
-        else:
-            step = self.env.step(slots, action)
-        errors.update(step.errors)
-        reward = _finite(step.reward, slots, errors, "reward")
+        self._action = action
+        return action
 
-        done = step.terminated | (length >= self.max_steps)
+    def complete(self, step: Step) -> Transition:
+        """Do the second half: turn the environment's answer into a transition; tell the agent."""
+        slots, errors = self.slots, self._errors
+        errors.update(step.errors)
+        self._length = self._length + 1
+        done = step.terminated | (self._length >= self._max_steps)
         if step.truncated is not None:
             done |= step.truncated
-        seen = self._sense(slots, step.observation)
+        reward = self._finite(step.reward, "reward")
+        seen = self._perturb_observation(slots, step.observation)
         transition = Transition(
-            slots, episodes, length, observation, action, reward, seen,
-            step.terminated, done, step.info, errors,
+            slots, self.episodes, self._length, self._observation, self._action, reward, seen,
+            step.terminated, done, step.info, errors, (), step.flags,
         )  # fmt: skip
         if errors:
             _void_failed_steps(transition)
-            transition.retried = self.schedule.charge(errors, step.bystanders)
+            transition.retried = self._schedule.retry(errors, step.bystanders)
 
-        felt = transition.reward
-        for perturbation in self.perturbations:
-            felt = perturbation.reward(slots, felt, transition.done)
-        self.agent.observe(slots, action, felt)
+        perturbed_reward = transition.reward
+        for perturbation in self._perturbations:
+            perturbed_reward = perturbation.reward(slots, perturbed_reward, transition.done)
+        self._agent.observe(slots, self._action, perturbed_reward)
         return transition
 
-    def _sense(self, slots: Array, observation: Tree) -> Tree:
-        for perturbation in self.perturbations:
+    def advance(self, transition: Transition) -> None:
+        """Give each finished slot its next episode, and drop those for which none is left."""
+        self._observation = transition.next_observation
+        if not np.count_nonzero(transition.done):
+            return
+        ended = transition.done.nonzero()[0]
+        if transition.retried:
+            ended = ended[~np.isin(self.slots[ended], list(transition.retried))]
+        fresh = self._schedule.refill(self.slots[ended])
+        self.episodes = list(self.episodes)  # The transition keeps the old list.
+        for row, episode in zip(ended.tolist(), fresh, strict=False):
+            self.episodes[row] = episode
+        self._length = np.where(transition.done, 0, self._length)
+
+        if len(fresh) < len(ended):
+            live = np.ones(len(self.slots), bool)
+            live[ended[len(fresh) :]] = False
+            self.slots, self._length = self.slots[live], self._length[live]
+            self.episodes = list(itertools.compress(self.episodes, live.tolist()))
+            self._observation = take(self._observation, live)
+        self.starting = (self._length == 0).nonzero()[0].tolist()
+
+    def _perturb_observation(self, slots: Array, observation: Tree) -> Tree:
+        for perturbation in self._perturbations:
             observation = perturbation.observation(slots, observation)
         return observation
 
-
-def _later(result: Callable[[], T]) -> Generator[None, None, T]:
-    """Give the other teams their turns before asking for `result`."""
-    yield
-    return result()
+    def _finite(self, values: Array, name: str) -> Array:
+        """Return `values` with zeros for NaN and infinity, and fail the episodes that had any."""
+        finite = np.isfinite(values)
+        if np.count_nonzero(finite) == finite.size:  # This is several times as fast as `all`.
+            return values
+        for slot in self.slots[~finite.reshape(len(self.slots), -1).all(axis=1)].tolist():
+            self._errors.setdefault(slot, f"non-finite {name}")
+        return np.where(finite, values, 0)
 
 
 def _void_failed_steps(transition: Transition) -> None:
+    """End the failed rows' episodes, and discard what the simulator gave for them."""
     failed = transition.failed
     transition.reward = np.where(failed, 0, transition.reward)
     transition.terminated = transition.terminated & ~failed
     transition.done = transition.done | failed
     unmoved = take(transition.observation, failed)
     transition.next_observation = with_rows(transition.next_observation, failed, unmoved)
-
-
-def _finite(values: Array, slots: Array, errors: dict[int, str], what: str) -> Array:
-    """`values` with zeros for what is not finite; those slots' episodes are entered in `errors`."""
-    finite = np.isfinite(values)
-    if np.count_nonzero(finite) == finite.size:  # Several times as fast as `all`.
-        return values
-    for slot in slots[~finite.reshape(len(slots), -1).all(axis=1)].tolist():
-        errors.setdefault(slot, f"non-finite {what}")
-    return np.where(finite, values, 0)

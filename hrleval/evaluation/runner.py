@@ -16,8 +16,8 @@ from hrleval.evaluation import identity, precision
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.observers import Observer, Row
-from hrleval.evaluation.parallel import Lanes, open_lanes
+from hrleval.evaluation.observers import Row
+from hrleval.evaluation.parallel import Adapter, Rollouts, open_lanes, unchanged
 from hrleval.evaluation.session import Session, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import Labels, summarise_run
@@ -80,17 +80,18 @@ def _play_in_memory(evaluation: Evaluation, manifest: Manifest, progress: bool) 
     if evaluation.trajectories:
         raise UserError("trajectories are files, so they need a folder")
     with open_lanes(evaluation) as lanes:
-        rows, summary = _play(evaluation, lanes, MemoryJournal(), lambda _: (), progress)
+        rows, summary = _play(evaluation, lanes, MemoryJournal(), unchanged, progress)
     return Result(rows, summary, _ended(_placed(manifest, lanes), summary))
 
 
 def _play_into(
     folder: Path, evaluation: Evaluation, manifest: Manifest, resume: bool, progress: bool
 ) -> Result:
-    def observers(session: Session) -> list[Observer]:
-        wanted = evaluation.trajectories
-        return [Trajectories(folder / "trajectories", session.env.num_slots)] if wanted else []
+    def saving_trajectories(session: Session) -> Session:
+        saver = Trajectories(folder / "trajectories", session.env.num_slots)
+        return dataclasses.replace(session, observers=[*session.observers, saver])
 
+    observers = saving_trajectories if evaluation.trajectories else unchanged
     with (
         open_lanes(evaluation) as lanes,
         claim(folder, _placed(manifest, lanes), resume) as manifest,
@@ -106,9 +107,9 @@ def _play_into(
 
 def _play(
     evaluation: Evaluation,
-    lanes: Lanes,
+    lanes: Rollouts,
     journal: Journal | MemoryJournal,
-    observers: Callable[[Session], Sequence[Observer]],
+    observers: Adapter,
     progress: bool,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Add the missing episodes to the journal; return all of its rows and their summary."""
@@ -126,8 +127,8 @@ def _play(
     table = journal.rows()
     summary = summarise_run(table, planned, Labels.of(evaluation.env), seconds, steps / seconds)
     if evaluation.precision:
-        width = precision.half_width(table, evaluation.metric)
-        summary["precision_reached"] = width <= evaluation.precision
+        goal = evaluation.metric, evaluation.precision
+        summary["precision_reached"] = precision.is_reached(table, *goal, Labels.of(evaluation.env))
     return table, summary
 
 
@@ -154,8 +155,9 @@ def _rounds(evaluation: Evaluation, journal: Journal | MemoryJournal) -> Iterato
         yield start, end
         if evaluation.precision is None:
             return
-        width = precision.half_width(journal.rows().head(end), evaluation.metric)
-        start, end = end, precision.next_round(end, width, evaluation.precision, limit)
+        rows, labels = journal.rows().head(end), Labels.of(evaluation.env)
+        start = end
+        end = precision.next_stop(rows, evaluation.metric, evaluation.precision, limit, labels)
 
 
 def _check_reported(evaluation: Evaluation, rows: pd.DataFrame) -> None:
@@ -165,8 +167,8 @@ def _check_reported(evaluation: Evaluation, rows: pd.DataFrame) -> None:
         raise UserError(f"{evaluation.env.name} never reported '{missing[0]}'; check its info keys")
 
 
-def _placed(manifest: Manifest, lanes: Lanes) -> Manifest:
-    return dataclasses.replace(manifest, device=lanes.sessions[0].device, num_envs=lanes.num_slots)
+def _placed(manifest: Manifest, lanes: Rollouts) -> Manifest:
+    return dataclasses.replace(manifest, device=lanes.device, num_envs=lanes.num_slots)
 
 
 def _ended(manifest: Manifest, summary: Mapping[str, Any]) -> Manifest:

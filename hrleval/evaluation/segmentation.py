@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hrleval.errors import UserError
-from hrleval.evaluation.observers import Observer
-from hrleval.evaluation.rollout import Transition
-from hrleval.protocols import Agent, Columns
+from hrleval.protocols import Agent, Columns, Observer, Transition
 from hrleval.trees import Array
 
 COLUMN = "confusion"

@@ -3,36 +3,52 @@
 import dataclasses
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from gymnasium import Space
+
 from hrleval.errors import UserError, missing_extra, unknown
-from hrleval.evaluation import few_shot, hierarchy, navigation, observers
+from hrleval.evaluation import few_shot, hierarchy, navigation
 from hrleval.evaluation.episodes import check_count
-from hrleval.evaluation.observers import Observer, Row
-from hrleval.evaluation.placement import choose_device
+from hrleval.evaluation.observers import (
+    AgentMetrics,
+    CheckedObserver,
+    DrawnValues,
+    Metrics,
+    Returns,
+    Row,
+    finished_rows,
+)
 from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.settings import LABELS, Evaluation
+from hrleval.io.console import note
 from hrleval.nn.devices import exact_convolutions, resolve_device, torch_threads
 from hrleval.protocols import (
     Agent,
     AgentContext,
-    Columns,
     EnvBatch,
     EnvContext,
     EnvSettings,
     Episode,
+    NeedsOneSlot,
+    Observer,
+    ObserverContext,
     Perturbation,
     PerturbationContext,
     Provenance,
     Reduction,
+    Transition,
 )
 from hrleval.protocols.families import Adaptive, ReportsEpisodeMetrics
 from hrleval.settings import to_config
-from hrleval.trees import Array
+from hrleval.trees import leaves
 
 E = TypeVar("E", bound=Evaluation)
+
+GPU_STEPS = 2_000_000
+"""Episodes times step limit of the smallest job on which a GPU was measured to be faster."""
 
 
 def resolve(evaluation: E) -> tuple[E, Provenance]:
@@ -41,9 +57,12 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
     env = evaluation.env.for_agent(provenance)
     _check_physics(evaluation, env)
-    perturbation = evaluation.perturbation and evaluation.perturbation.for_env(env)
-    also = {key: settings.for_env(env) for key, settings in evaluation.also.items()}
-    parts: dict[str, Any] = {"env": env, "perturbation": perturbation, "also": also}
+    parts: dict[str, Any] = {
+        "agent": evaluation.agent.for_env(env),
+        "env": env,
+        "perturbation": evaluation.perturbation and evaluation.perturbation.for_env(env),
+        "also": {key: settings.for_env(env) for key, settings in evaluation.also.items()},
+    }
     settled = dataclasses.replace(evaluation, **parts, **labels)
     check_count(settled.total, env.cases())
     return dataclasses.replace(settled, episodes=settled.total), provenance
@@ -63,7 +82,7 @@ def _check_physics(evaluation: Evaluation, env: EnvSettings) -> None:
 
 @dataclass(frozen=True)
 class Session:
-    """Agent, environment and perturbations, built for one batch size."""
+    """An agent, an environment, perturbations and observers, built for one batch size."""
 
     env: EnvBatch
     agent: Agent
@@ -71,81 +90,134 @@ class Session:
     max_steps: int
     device: str
     metrics: Mapping[str, Reduction] = field(default_factory=dict)
-    """Columns that the user asked for, beyond the environment's own."""
+    """Entries of `info` that the user wants as columns, beyond the environment's own."""
     retries: int = 0
-    listed: Callable[[], Iterable[Episode]] = tuple
-    """Gives the evaluation's own episodes."""
-    staggered: bool = False
-    """Whether workers may run ahead of each other, as the agent acts alike in any batch."""
+    episode_list: Callable[[], Iterable[Episode]] = tuple
+    """Gives the evaluation's own episodes, among which a few-shot round finds the earlier ones."""
+    observers: Sequence[Observer] = ()
+    """Those beyond the ones that every evaluation has."""
     config: Any = None
     """The parts' settings as plain data, whose secrets are kept out of error messages."""
+    loop: Callable[..., Iterator[Transition]] = rollout
+    """`rollout`, or a function that takes the same arguments."""
 
     def rows(
         self, episodes: Iterable[Episode], extra: Sequence[Observer] = ()
     ) -> Iterator[list[Row]]:
-        """Play `episodes`, yielding after each step the rows of those that it finished."""
-        if isinstance(self.agent, Adaptive):
-            episodes = (few_shot.relinked(episode, self.listed) for episode in episodes)
-            return few_shot.rows(self._rows, self.agent, episodes, extra, self.env.num_slots)
-        return self._rows(episodes, extra)
+        """Play `episodes`, yielding after each step the rows of those that it finished.
 
-    def _rows(self, episodes: Iterable[Episode], extra: Sequence[Observer]) -> Iterator[list[Row]]:
-        slots = self.env.num_slots
+        The `extra` observers watch along with the session's own.
+        """
+        extra = [*self.observers, *extra]
+        if not isinstance(self.agent, Adaptive):
+            return self.play(episodes, extra)
+        rounds = (few_shot.relinked(episode, self.episode_list) for episode in episodes)
+        return few_shot.rows(self.play, self.agent, rounds, extra, self.env.num_slots)
+
+    def play(self, episodes: Iterable[Episode], extra: Sequence[Observer]) -> Iterator[list[Row]]:
+        """Play exactly these episodes, with no earlier few-shot rounds, watched by `extra`."""
+        env, agent = self.env, self.agent
         watching: list[Observer] = [
-            observers.Returns(slots),
-            observers.Metrics({**self.env.metrics, **self.metrics}, slots),
-            *map(observers.DrawnValues, self.perturbations),
-            *([_Remarks(self.agent)] if isinstance(self.agent, ReportsEpisodeMetrics) else []),
-            *hierarchy.observers(self.env, self.agent),
-            *navigation.observers(self.env, self.agent),
-            *extra,
+            Returns(env.num_slots),
+            Metrics({**env.metrics, **self.metrics}, env.num_slots),
+            *map(DrawnValues, self.perturbations),
         ]
-        how = self.max_steps, self.perturbations, self.retries, self.staggered
-        transitions = rollout(self.env, self.agent, episodes, *how)
-        return observers.finished_rows(transitions, watching, self.config)
-
-
-class _Remarks(Observer):
-    def __init__(self, agent: ReportsEpisodeMetrics) -> None:
-        self._agent = agent
-
-    def finish(self, slots: Array) -> Columns:
-        return self._agent.episode_metrics(slots)
+        if isinstance(agent, ReportsEpisodeMetrics):
+            watching.append(AgentMetrics(agent))
+        watching += [*hierarchy.observers(env, agent), *navigation.observers(env, agent), *extra]
+        steps = self.loop(env, agent, episodes, self.max_steps, self.perturbations, self.retries)
+        return finished_rows(steps, watching, self.config)
 
 
 @contextmanager
 def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Session]:
-    """Build the parts of a resolved evaluation; a bad pairing is refused here, before any step."""
+    """Build the parts of a resolved evaluation, and close them afterwards.
+
+    A bad pairing is refused here, before any step. `render` says whether pictures will be drawn.
+    """
     _check_physics(evaluation, evaluation.env)
     resolve_device(evaluation.device)  # An absent GPU is refused before a simulator starts.
-    context = EnvContext(
-        evaluation.slots(),
-        evaluation.cores,
-        tuple(evaluation.metrics),
-        render,
-        evaluation.step_timeout,
-        evaluation.planned,
-        evaluation.physics,
-        evaluation.device,
+    with ExitStack() as stack:
+        try:
+            session = stack.enter_context(_built(evaluation, evaluation.slots(), render))
+        except NeedsOneSlot as reason:
+            cause = str(reason) or "the agent cannot keep the memories of several episodes apart"
+            note(f"playing one episode at a time: {cause}")
+            session = stack.enter_context(_built(evaluation, 1, render))
+        yield session
+
+
+@contextmanager
+def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Session]:
+    chosen_observers = evaluation.chosen_observers()
+    watched = [key for observer in chosen_observers for key in observer.info_keys]
+    env_context = EnvContext(
+        num_slots=num_slots,
+        threads=evaluation.cores,
+        info_keys=tuple(dict.fromkeys([*evaluation.metrics, *watched])),
+        render=render,
+        step_timeout=evaluation.step_timeout,
+        episodes=evaluation.planned,
+        physics=evaluation.physics,
+        device=evaluation.device,
+        isolated=evaluation.isolated,
     )
     # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
-    with closing(evaluation.env.build(context)) as env, torch_threads(1):
+    with closing(evaluation.env.build(env_context)) as env, torch_threads(1):
         name, max_steps = evaluation.env.name, evaluation.max_steps or env.max_steps
         if max_steps is None:
             raise UserError(f"{name} has no step limit, so it might never end; set max_steps")
         known = ["return", "length", *env.metrics, *evaluation.metrics]
-        if evaluation.metric not in known:
+        # An observer's columns are not known until an episode ends.
+        if evaluation.metric not in known and not chosen_observers:
             raise unknown("metric", evaluation.metric, known)
-        spaces = env.observation_space, env.action_space
-        job = AgentContext(name, *spaces, env.num_slots, env.max_steps, trust=evaluation.trust)
-        device = choose_device(evaluation, job, max_steps)
-        agent = evaluation.agent.build(dataclasses.replace(job, device=device))
+
+        device = choose_device(evaluation, env.observation_space, max_steps)
+        agent_context = AgentContext(
+            env_name=name,
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            num_slots=env.num_slots,
+            max_steps=env.max_steps,
+            device=device,
+            trust=evaluation.trust,
+            isolated=evaluation.isolated,
+        )
+        agent = evaluation.agent.build(agent_context)
         perturbations: tuple[Perturbation, ...] = ()
         for key, settings in evaluation.perturbations().items():
             place = PerturbationContext(key, name, env, agent, perturbations, max_steps)
             perturbations += (settings.build(place),)
-        asked = evaluation.metrics, evaluation.retries, evaluation.episode_list
-        staggered = evaluation.agent.batch_independent and device == "cpu"
+        context = ObserverContext(name, env, agent, env.num_slots, max_steps)
+        observers = [
+            CheckedObserver(observer.build(context), type(observer).__name__)
+            for observer in chosen_observers
+        ]
         with exact_convolutions(device):
-            config = to_config([evaluation.agent, evaluation.env, evaluation.perturbations()])
-            yield Session(env, agent, perturbations, max_steps, device, *asked, staggered, config)
+            yield Session(
+                env=env,
+                agent=agent,
+                perturbations=perturbations,
+                max_steps=max_steps,
+                device=device,
+                metrics=evaluation.metrics,
+                retries=evaluation.retries,
+                episode_list=evaluation.episode_list,
+                observers=observers,
+                config=to_config([evaluation.agent, evaluation.env, evaluation.perturbations()]),
+            )
+
+
+def choose_device(evaluation: Evaluation, observation_space: Space[Any], max_steps: int) -> str:
+    """Return the device for the agent's networks.
+
+    `auto` takes a GPU for a built-in agent that sees images or has a long job. The rule reads only
+    the job, all shards together, so that neither timing nor the batch size decides a row's bits.
+    """
+    device = resolve_device(evaluation.device)
+    if evaluation.device != "auto" or device == "cpu":
+        return device
+    if not evaluation.agent.batch_independent:  # Code that we did not write may not run on a GPU.
+        return "cpu"
+    sees_images = any(len(part.shape or ()) >= 3 for _, part in leaves(observation_space))
+    return device if sees_images or evaluation.total * max_steps >= GPU_STEPS else "cpu"

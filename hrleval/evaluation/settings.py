@@ -1,12 +1,13 @@
 """What a job evaluates, and how."""
 
+import dataclasses
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, InstanceOf
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf
 
 from hrleval.errors import UserError
 from hrleval.evaluation import few_shot
@@ -16,6 +17,7 @@ from hrleval.protocols import (
     AgentSettings,
     EnvSettings,
     Episode,
+    ObserverSettings,
     PerturbationSettings,
     Reduction,
     available_cores,
@@ -23,7 +25,7 @@ from hrleval.protocols import (
 from hrleval.protocols.envs import Physics
 from hrleval.protocols.families import ROUND
 from hrleval.protocols.tuning import tuning_of
-from hrleval.settings import Count, Index, Positive, Settings, Slots, Target, settings
+from hrleval.settings import Count, Index, Part, Positive, Settings, Slots, Target, settings
 
 LABELS = ("method", "train_seed", "train_step")
 NOT_EVALUATED = (
@@ -34,6 +36,10 @@ NOT_EVALUATED = (
     "trust",
     "retries",
     "step_timeout",
+    "observer",
+    "observers",
+    "audit",
+    "isolated",
     "shard",
     "video",
     "video_seconds",
@@ -43,7 +49,7 @@ NOT_EVALUATED = (
 USUAL_EPISODES = 50
 MJX_SLOTS = 4096
 _SLOTS_WITH_TRAJECTORIES = 256
-"""Each holds its whole episode in memory."""
+"""Each slot holds its whole episode in memory."""
 MAX_EPISODES = 100_000_000
 MAX_THREADS = 1024
 MAX_VIDEOS = 1000
@@ -67,9 +73,30 @@ Threads = Annotated[int, Field(gt=0, le=MAX_THREADS)] | Literal["auto"]
 AnyAgent = Annotated[InstanceOf[AgentSettings], Target]
 AnyEnv = Annotated[InstanceOf[EnvSettings], Target]
 AnyPerturbation = Annotated[InstanceOf[PerturbationSettings], Target]
+AnyObserver = Annotated[InstanceOf[ObserverSettings], Target]
+
+
+def _by_position(observers: Any) -> Any:
+    if isinstance(observers, list | tuple):
+        return {str(position): observer for position, observer in enumerate(observers)}
+    return observers
+
+
+def _parts_within(value: Any) -> Iterator[Part]:
+    """Yield the parts in `value`, and those inside them, such as the sources of an agent."""
+    if isinstance(value, Part):
+        yield value
+    if isinstance(value, Settings):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]  # type: ignore[arg-type]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _parts_within(item)
 
 
 def cores_for(threads: Threads) -> int:
+    """Return the number of cores that the setting `threads` comes to."""
     return available_cores() if threads == "auto" else threads
 
 
@@ -78,18 +105,24 @@ class Evaluation(Settings):
     """One agent on one environment, over a fixed list of episodes."""
 
     agent: AnyAgent
-    """Who plays."""
+    """The agent that is evaluated."""
     env: AnyEnv
-    """Where."""
+    """The environment that it plays."""
     perturbation: AnyPerturbation | None = None
-    """What is done to them."""
+    """A disturbance of the agent or the environment, such as noise on the actions."""
     also: dict[str, AnyPerturbation] = Field(default_factory=dict)
     """More perturbations, applied after `perturbation` in the alphabetical order of their keys."""
+    observer: AnyObserver | None = None
+    """An observer that adds columns of your own to the rows."""
+    observers: Annotated[dict[str, AnyObserver], BeforeValidator(_by_position)] = Field(
+        default_factory=dict
+    )
+    """More observers, under names of your choice. From Python, a list will do."""
 
     episodes: Annotated[int, Field(gt=0, le=MAX_EPISODES)] | None = None
     """How many episodes to play: by default 50, or one for each of the environment's own cases."""
     seed: Index = 0
-    """Which ones: episode i has a seed derived from this and i, the same for every agent."""
+    """Chooses the episodes. The seed of episode i follows from this and i, for every agent."""
     episode_seeds: (
         Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(min_length=1)] | None
     ) = None
@@ -131,13 +164,17 @@ class Evaluation(Settings):
     threads: Threads = "auto"
     """Cores for the simulators; `auto` is all that this process may use."""
     device: Device = "auto"
-    """Where networks run: `cpu`, `cuda[:N]`, or `auto` for whichever makes the job faster."""
+    """Where networks run: `cpu`, `cuda[:N]`, or `auto` for a GPU on images and long jobs."""
     physics: Physics = "cpu"
     """`cpu`, or `mjx` to step thousands of episodes on a GPU. Trajectories differ between them."""
     retries: Annotated[int, Field(ge=0, le=100)] = 2
     """How often an episode is played again after a fault, before it becomes an `error` row."""
     step_timeout: Positive = 120.0
     """Seconds after which a simulator in another process counts as hung."""
+    audit: bool = True
+    """Whether a job that runs your own code plays a few episodes again, to find shared state."""
+    isolated: bool = False
+    """Keep episodes apart at any cost in speed. The audit turns this on where it is needed."""
     trust: bool = False
     """Allow files that can run code when they are loaded."""
 
@@ -165,18 +202,36 @@ class Evaluation(Settings):
 
     @property
     def cores(self) -> int:
+        """What `threads` comes to."""
         return cores_for(self.threads)
 
-    def slots(self, lanes: int = 1) -> int:
-        """What `num_envs` comes to, over this many lanes together."""
+    @property
+    def runs_foreign_code(self) -> bool:
+        """Whether code from outside hrleval takes part in the episodes, so that they are audited."""
+        return any(part.runs_foreign_code for part in self._playing_parts())
+
+    @property
+    def rebuilds_parts(self) -> bool:
+        """Whether every episode gets newly built parts, which isolates the user's own classes."""
+        modules = (type(part).__module__ for part in self._playing_parts())
+        return self.isolated and not all(module.startswith("hrleval.") for module in modules)
+
+    def _playing_parts(self) -> Iterator[Part]:
+        return _parts_within([self.agent, self.env, self.perturbations()])
+
+    def slots(self, batches: int = 1) -> int:
+        """Return what `num_envs` comes to, over this many batches together."""
+        if self.rebuilds_parts:
+            return 1
         if self.num_envs != "auto":
             return min(self.num_envs, self.planned)
         if self.physics == "mjx":
             return min(MJX_SLOTS, self.planned)
         most = min(_SLOTS_WITH_TRAJECTORIES, self.planned) if self.trajectories else self.planned
-        return min(lanes * tuning_of(self.env).preferred_slots, most)
+        return min(batches * tuning_of(self.env).preferred_slots, most)
 
     def episode_list(self) -> Iterator[Episode]:
+        """Yield the episodes that this job plays, in order."""
         seeds, indices = self.episode_seeds, self._indices()
         listed = itertools.starmap(Episode, enumerate(seeds or ()))
         whole = listed if seeds else seeded_episodes(self.seed, self.purpose)
@@ -190,6 +245,11 @@ class Evaluation(Settings):
         return range(first - 1, self.total, step)
 
     def perturbations(self) -> dict[str, PerturbationSettings]:
-        """By config key, in the order in which they apply."""
+        """Return the perturbations by config key, in the order in which they apply."""
         first = {"perturbation": self.perturbation} if self.perturbation else {}
         return first | {f"also.{key}": self.also[key] for key in sorted(self.also)}
+
+    def chosen_observers(self) -> list[ObserverSettings]:
+        """Return `observer` and `observers` together, in the order of their columns."""
+        first = [self.observer] if self.observer else []
+        return first + [self.observers[key] for key in sorted(self.observers)]

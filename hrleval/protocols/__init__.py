@@ -8,10 +8,11 @@ Each part comes as a pair: light settings, which a YAML file names and which imp
 until `build` is called, and the running object.
 """
 
-from hrleval.protocols.agents import Agent, AgentContext, AgentSettings, Provenance
+from hrleval.protocols.agents import Agent, AgentContext, AgentSettings, NeedsOneSlot, Provenance
 from hrleval.protocols.envs import EnvBatch, EnvContext, EnvSettings, Step, available_cores
 from hrleval.protocols.episodes import Case, Columns, Episode, Reduction
 from hrleval.protocols.loggers import Logger, LoggerSettings
+from hrleval.protocols.observers import Observer, ObserverContext, ObserverSettings, Transition
 from hrleval.protocols.perturbations import Perturbation, PerturbationContext, PerturbationSettings
 
 __all__ = [
@@ -26,11 +27,16 @@ __all__ = [
     "Episode",
     "Logger",
     "LoggerSettings",
+    "NeedsOneSlot",
+    "Observer",
+    "ObserverContext",
+    "ObserverSettings",
     "Perturbation",
     "PerturbationContext",
     "PerturbationSettings",
     "Provenance",
     "Reduction",
     "Step",
+    "Transition",
     "available_cores",
 ]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
 from gymnasium import Space
 
@@ -12,6 +12,9 @@ from hrleval.errors import UserError
 from hrleval.protocols.episodes import Columns, Episode
 from hrleval.settings import Part
 from hrleval.trees import Array, Tree
+
+if TYPE_CHECKING:
+    from hrleval.protocols.envs import EnvSettings
 
 Tap: TypeAlias = Literal[
     "high.observation", "high.option", "high.goal", "low.observation", "low.goal"
@@ -38,8 +41,11 @@ class Provenance:
     env_wrappers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Training wrappers that only the environment can apply, with their arguments.
 
-    `atari` is the preprocessing; `dynamics`, the physical parameters.
+    `atari` is the preprocessing, and `dynamics` the physical parameters. `contact_forces` says
+    whether an Ant or a Humanoid was ever shown any (`seen`).
     """
+    reads_observations: bool = True
+    """Whether its actions depend on what it observes, and so on the statistics of a normaliser."""
     details: Mapping[str, dict[str, list[float]]] = field(default_factory=dict)
     """Named rows of numbers for the manifest, which a panel of the report shows."""
 
@@ -115,6 +121,8 @@ class Agent(ABC):
     """The signals that interventions may change. An agent that offers any makes its own."""
     observation_scale: Tree | None = None
     """What the agent's normaliser divides each entry of the observation by, if it has one."""
+    samples: bool = False
+    """Whether it was seen to draw random numbers, whatever its settings say."""
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:  # noqa: B027
         """Forget these slots' past, and seed their streams."""
@@ -144,6 +152,15 @@ class AgentSettings(Part, ABC):
 
     batch_independent: ClassVar[bool] = False
     """Whether, on a CPU, copies built from these settings act alike in any batch and thread."""
+    usual_env: ClassVar[str] = "walker"
+    """The choice of `env=` that is made when the user makes none."""
+
+    def for_env(self, env: "EnvSettings") -> Self:
+        """Return these settings, with the choices that the files and `env` decide filled in.
+
+        The manifest records the result, so that a stored run is played again as it was played.
+        """
+        return self
 
     @abstractmethod
     def provenance(self, env_name: str) -> Provenance:

@@ -37,6 +37,8 @@ class Step:
     """The cause, by slot, where the simulator failed in this step or in the reset before it."""
     bystanders: Collection[int] = ()
     """Those of these slots that only went down with another's fault, as in a shared process."""
+    flags: Collection[str] = ()
+    """Entries of `info` that are flags, but are given as 0, 1 and NaN since some rows lack them."""
 
 
 class EnvBatch(ABC):

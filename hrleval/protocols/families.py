@@ -25,6 +25,11 @@ class TaskFamily(EnvSettings, ABC):
     drifting: ClassVar[tuple[int, ...]] = ()
     """Entries of the observation that only say how far the robot has come."""
 
+    @property
+    def has_every_task(self) -> bool:
+        """Whether its tasks are the whole family, so that their choice adds no error to a mean."""
+        return False
+
     @abstractmethod
     def once_each(self, split: Split) -> Self:
         """These settings, with one case for each task of a split."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +18,13 @@ from hrleval.agents.autopilot import Autopilot
 from hrleval.agents.unreal import Unreal
 from hrleval.envs.driving.town import Town
 from hrleval.envs.navigation import Maze, Vizdoom
+from hrleval.evaluation.parallel import async_rollout
 from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.nn.devices import torch_threads
 from hrleval.protocols import Agent, EnvContext, Episode
+from hrleval.protocols.envs import AsyncEnvBatch
 from hrleval.trees import Array, Tree, zeros_for
 
 
@@ -85,7 +88,9 @@ def _simulator_alone(job: Evaluation) -> Timer:
     def timer() -> float:
         with closing(job.env.build(EnvContext(job.slots(), job.cores))) as env:
             began, episodes = time.perf_counter(), job.episode_list()
-            steps = rollout(env, _Replay(actions), episodes, session.max_steps, staggered=True)
+            has_workers = isinstance(env, AsyncEnvBatch) and env.worker_slots
+            loop: Any = async_rollout if has_workers else rollout
+            steps = loop(env, _Replay(actions), episodes, session.max_steps)
             return sum(len(step.slots) for step in steps) / (time.perf_counter() - began)
 
     return timer

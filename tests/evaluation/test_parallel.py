@@ -30,7 +30,7 @@ def stepping_threads(monkeypatch):
     return seen
 
 
-def test_two_lanes_give_the_rows_of_one(stepping_threads, tmp_path):
+def test_two_threads_give_the_rows_of_one(stepping_threads, tmp_path):
     two = run(threads=2, num_envs=49, folder=tmp_path, trajectories=True)
     assert len(stepping_threads) == 2
     assert two.manifest.num_envs == 49
@@ -38,13 +38,13 @@ def test_two_lanes_give_the_rows_of_one(stepping_threads, tmp_path):
     assert two.episodes.equals(run(threads=1).episodes)
 
 
-def test_each_lane_gets_half_of_each_of_two_cases_even_if_one_draws_first():
+def test_each_thread_gets_half_of_each_of_two_cases_even_if_one_draws_first():
     episodes = (Episode(i, i, labels={"case": i % 2}) for i in range(40))
     for half in map(list, _halves(episodes)):
         assert [sum(e.labels["case"] == case for e in half) for case in (0, 1)] == [10, 10]
 
 
-def test_the_rounds_of_a_task_stay_in_one_lane():
+def test_the_rounds_of_a_task_stay_in_one_thread():
     episodes = (Episode(i, i, labels={"round": i % 3}) for i in range(9))
     first, second = ([e.index for e in half] for half in _halves(linked(episodes)))
     assert (first, second) == ([0, 1, 2], [3, 4, 5, 6, 7, 8])
@@ -55,7 +55,7 @@ def test_saving_trajectories_limits_the_episodes_that_are_held_at_once():
     assert Evaluation(**job, trajectories=True).slots(2) == 256 < Evaluation(**job).slots(2)
 
 
-def test_an_exception_in_a_lane_stops_the_run_and_its_threads(monkeypatch):
+def test_an_exception_in_a_thread_stops_the_run_and_its_threads(monkeypatch):
     def broken(self, slots, action):
         raise ZeroDivisionError
 

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from hrleval.agents.random import Random
 from hrleval.evaluation.journal import Journal, MemoryJournal
 from hrleval.evaluation.observers import Metrics, Returns, finished_rows
+from hrleval.evaluation.parallel import async_rollout
 from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.settings import Evaluation
 from hrleval.perturbations.delays import ActionDelay
@@ -26,6 +27,7 @@ from tests.toys import ConstantAgent, Countdown, CountdownBatch
 
 EPISODES, RETRIES, CURSED = 14, 2, (0, 9)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+loops = st.sampled_from([rollout, async_rollout])
 transient_faults = st.dictionaries(
     st.integers(0, EPISODES - 1).filter(lambda seed: seed not in CURSED),
     st.lists(st.integers(1, 7), max_size=RETRIES),
@@ -33,14 +35,16 @@ transient_faults = st.dictionaries(
 
 
 class Crashing(CountdownBatch, AsyncEnvBatch):
-    """`faults` lists, by seed, the step at which each attempt fails; its team goes down with it.
+    """`faults` lists, by seed, the step at which each attempt fails; its worker goes down with it.
 
-    Teams answer in a random order.
+    Workers answer in a random order.
     """
 
-    def __init__(self, slots, faults, teams=1):
+    def __init__(self, slots, faults, workers=1):
         super().__init__(Countdown(), slots)
-        self.worker_slots = [np.arange(first, slots, teams) for first in range(min(teams, slots))]
+        self.worker_slots = [
+            np.arange(first, slots, workers) for first in range(min(workers, slots))
+        ]
         self.starts = Counter()
         self._faults = {seed: list(steps) for seed, steps in faults.items()}
         self._random = random.Random(0)
@@ -63,8 +67,8 @@ class Crashing(CountdownBatch, AsyncEnvBatch):
     def begin_step(self, slots, action):
         return lambda: self.step(slots, action)
 
-    def ready(self, teams):
-        return [self._random.choice(sorted(teams))]
+    def ready(self, workers):
+        return [self._random.choice(sorted(workers))]
 
     def _strikes(self, slot):
         seed = self._seeds[slot]
@@ -72,9 +76,9 @@ class Crashing(CountdownBatch, AsyncEnvBatch):
         return bool(due) and due[0] == played and due.pop(0)
 
 
-def play_into(journal, slots, faults, teams=1, staggered=False, shard=None):
+def play_into(journal, slots, faults, workers=1, loop=rollout, shard=None):
     """Add the missing episodes, with an agent and a perturbation that both have a memory."""
-    env = Crashing(slots, faults | {seed: [1] * (RETRIES + 1) for seed in CURSED}, teams)
+    env = Crashing(slots, faults | {seed: [1] * (RETRIES + 1) for seed in CURSED}, workers)
     agent = Random().build(AgentContext("", env.observation_space, env.action_space, slots))
     delay = ActionDelay(steps=2).build(PerturbationContext("perturbation", "", env, agent))
     job = Evaluation(agent=Random(), env=Countdown(), episode_seeds=range(EPISODES), shard=shard)
@@ -84,7 +88,7 @@ def play_into(journal, slots, faults, teams=1, staggered=False, shard=None):
         for episode in job.episode_list()
         if episode.index not in played
     ]
-    transitions = rollout(env, agent, missing, 6, [delay], RETRIES, staggered)
+    transitions = loop(env, agent, missing, 6, [delay], RETRIES)
     for rows in finished_rows(transitions, [Returns(slots), Metrics(env.metrics, slots)]):
         journal.append(rows)
     return journal
@@ -96,13 +100,13 @@ def undisturbed():
 
 
 @seeded
-@given(st.integers(1, 16), st.integers(1, 4), st.booleans(), st.integers(1, 5), transient_faults)
+@given(st.integers(1, 16), st.integers(1, 4), loops, st.integers(1, 5), transient_faults)
 def test_any_batch_size_shard_count_and_failure_pattern_gives_the_same_rows(
-    slots, teams, staggered, shards, faults
+    slots, workers, loop, shards, faults
 ):
     journal = MemoryJournal()
     for shard in range(1, shards + 1):
-        play_into(journal, slots, faults, teams, staggered, f"{shard}/{shards}")
+        play_into(journal, slots, faults, workers, loop, f"{shard}/{shards}")
     assert journal.rows().equals(undisturbed())
 
 
@@ -115,7 +119,7 @@ def test_a_journal_cut_at_any_byte_again_and_again_resumes_to_the_same_file(runs
             play_into(Journal(cut), slots, faults)
             cut.write_bytes(cut.read_bytes()[: round(share * cut.stat().st_size)])
         play_into(Journal(cut), 3, {}).sort()
-        play_into(Journal(whole), EPISODES, {}, teams=EPISODES).sort()
+        play_into(Journal(whole), EPISODES, {}, workers=EPISODES).sort()
         assert cut.read_bytes() == whole.read_bytes()
         assert Journal(cut).rows().equals(undisturbed())
 
@@ -131,7 +135,7 @@ def test_an_episode_is_tried_up_to_the_limit_and_then_tells_the_cause_and_the_at
 
 
 def test_a_failed_step_gives_a_learner_no_reward_no_ending_and_no_new_state():
-    env = Crashing(2, {1: [2]}, teams=2)
+    env = Crashing(2, {1: [2]}, workers=2)
     _, last = rollout(env, ConstantAgent(1, (1,)), [Episode(0, 1), Episode(1, 8)], 9)
     assert last.failed.tolist() == [True, False]
     assert last.reward.tolist() == [0, 1]
@@ -149,7 +153,7 @@ def test_a_replay_holds_only_real_steps():
     assert drawn.unique(dim=0).tolist() == [[6, 1, 5], [7, 1.5, 5]]
 
 
-def test_teams_start_with_equal_shares_of_a_list_that_takes_two_suites_in_turn():
+def test_workers_start_with_equal_shares_of_a_list_that_takes_two_suites_in_turn():
     episodes = [Episode(i, 6, labels={"suite": i % 2}) for i in range(8)]
-    steps = rollout(Crashing(8, {}, teams=2), ConstantAgent(8, (1,)), episodes, 1, staggered=True)
+    steps = async_rollout(Crashing(8, {}, workers=2), ConstantAgent(8, (1,)), episodes, 1)
     assert [[e.labels["suite"] for e in step.episodes] for step in steps] == [[0, 1, 0, 1]] * 2
