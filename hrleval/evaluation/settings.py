@@ -207,7 +207,7 @@ class Evaluation(Settings):
 
     @property
     def runs_foreign_code(self) -> bool:
-        """Whether code from outside hrleval takes part in the episodes, so that they are audited."""
+        """Whether code from outside hrleval takes part in the episodes, which are then audited."""
         return any(part.runs_foreign_code for part in self._playing_parts())
 
     @property
