@@ -6,12 +6,15 @@ import re
 import reprlib
 import sys
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform, get_args
 
 import pydantic
 import yaml
 from pydantic import BeforeValidator, Field, model_validator
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
 from hrleval.errors import UserError, suggestion, unknown
 
@@ -20,7 +23,7 @@ T = TypeVar("T")
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 """The built-in YAML files: inside an installed package, or beside a checkout's."""
-GROUPS = ("command", "agent", "env", "perturbation", "logger", "experiment")
+GROUPS = ("command", "agent", "env", "perturbation", "observer", "logger", "experiment")
 
 MAX_SLOTS = 65_536
 MAX_WIDTH = 16_384
@@ -136,6 +139,28 @@ def chosen(group: str, name: str, **values: Any) -> Any:
     return from_config({key: value for key, value in listed.items() if value != "???"} | values)
 
 
+def choice_name(group: str, config: Mapping[str, Any]) -> str:
+    """Return the NAME for which `GROUP=NAME` gives the part that has this config.
+
+    Of several built-in files that name its class, it is the one whose values differ least. A class
+    that none names goes by its own name, in snake case.
+    """
+    differences = {
+        name: sum(config.get(key) != value for key, value in listed.items())
+        for name, listed in _listed_choices(group).items()
+        if listed.get("_target_") == config["_target_"]
+    }
+    if differences:
+        return min(differences, key=differences.__getitem__)
+    class_name = config["_target_"].rpartition(".")[2]
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", class_name).lower()
+
+
+@cache
+def _listed_choices(group: str) -> dict[str, dict[str, Any]]:
+    return {name: yaml.safe_load(path.read_bytes()) for name, path in choices(group).items()}
+
+
 def to_config(value: Any) -> Any:
     """Plain JSON data from which `from_config` rebuilds `value`."""
     if dataclasses.is_dataclass(value):
@@ -160,6 +185,36 @@ class Part(Settings):
     def runs_foreign_code(self) -> bool:
         """Whether it runs code from outside hrleval, whose episodes may not be independent."""
         return not type(self).__module__.startswith("hrleval.")
+
+
+@cache
+def defaults_of(kind: type) -> dict[str, Any]:
+    """Return the default, as plain config, of each field of a settings class that has one."""
+    defaults = {}
+    for field in dataclasses.fields(kind):
+        declared = field.default if isinstance(field.default, FieldInfo) else field
+        if callable(declared.default_factory):
+            defaults[field.name] = to_config(declared.default_factory())  # type: ignore[call-arg]
+        elif (
+            declared.default is not dataclasses.MISSING
+            and declared.default is not PydanticUndefined
+        ):
+            defaults[field.name] = to_config(declared.default)
+    return defaults
+
+
+@cache
+def nested_settings(kind: type) -> dict[str, type]:
+    """Return the class of each field that holds further settings which name no `_target_`."""
+    nested = {}
+    for field in dataclasses.fields(kind):
+        members: list[Any] = [field.type]
+        for member in members:  # The list grows as unions, tuples and annotations are unpacked.
+            members.extend(get_args(member))
+            is_settings = isinstance(member, type) and dataclasses.is_dataclass(member)
+            if is_settings and not issubclass(member, Part):
+                nested[field.name] = member
+    return nested
 
 
 def describe_invalid(error: pydantic.ValidationError) -> str:

@@ -14,11 +14,12 @@ from hrleval.commands import AnyLogger, Command, Launch, Outcome
 from hrleval.commands.trained import Scoring, evaluations_of, keep_latest
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
-from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint
+from hrleval.evaluation.manifest import Manifest, describe_files
 from hrleval.evaluation.settings import AnyAgent, AnyEnv, Device, Threads, cores_for
+from hrleval.io.console import note
 from hrleval.io.files import require_file
 from hrleval.protocols.training import SNAPSHOTS, Trainable, TrainingJob, merged
-from hrleval.settings import Index, settings, to_config
+from hrleval.settings import Index, settings
 
 
 @settings
@@ -65,13 +66,15 @@ class Train(Command):
         return ArgsKwargs(given.args, fields)
 
     def run(self, launch: Launch) -> Path:
+        """Train into the job's run folder, unless that is done already, and return the folder."""
+        from hrleval.evaluation.identity import find_folder
         from hrleval.nn.devices import resolve_device
 
         self._check(launch)
         share = launch.with_its_share(self)
-        manifest = self._manifest(launch, self.train_seed or 0, resolve_device(share.device))
+        manifest = self._manifest(launch, resolve_device(share.device))
         name = launch.choices["agent"], f"seed{self.train_seed or 0}", manifest.fingerprint[:10]
-        folder = launch.folder(*name)
+        folder = find_folder(launch.folder(*name), manifest)
         # A used sweep folder has been refused already, so whatever is there is this job's own.
         resume = self.resume or launch.in_sweep
         scoring = self.evaluation if launch.in_sweep else None
@@ -83,14 +86,15 @@ class Train(Command):
         return folder
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
+        """End a sweep with the report on the evaluations of its runs."""
         launch = outcomes[0].launch
         if launch.in_sweep and self.evaluation:
-            from hrleval.analysis.report.writing import write_report
             from hrleval.analysis.study.runs import find_runs
+            from hrleval.commands.report import report_on
 
             folders = find_runs([evaluations_of(o.folder) for o in outcomes if o.folder])
             failures = [(o.launch.label, o.error) for o in outcomes if o.error is not None]
-            write_report(folders, failures, self.report, launch.output)
+            report_on(folders, failures, self.report, launch.output)
 
     def _check(self, launch: Launch) -> None:
         if self.seed is not None and (self.train_seed is None or "seed" in launch.swept):
@@ -106,10 +110,12 @@ class Train(Command):
 
     def _train(self, folder: Path, manifest: Manifest, resume: bool, keep_all: bool) -> Path:
         from hrleval.evaluation.folder import claim
+        from hrleval.evaluation.sources import ImportWatch
         from hrleval.nn.devices import resolve_device, torch_threads
         from hrleval.training.curves import Curves
 
         def log(stage: str, step: int, figures: Mapping[str, float]) -> None:
+            imports.check()
             curves.log(stage, step, figures)
             if keep_all:
                 keep_latest(job)
@@ -117,40 +123,43 @@ class Train(Command):
         assert isinstance(self.agent, Trainable)
         device, threads = resolve_device(self.device), cores_for(self.threads)
         if self.device == "auto" and device != "cpu":
-            print(f"device=auto chose {device}; with small networks, device=cpu may be faster")
+            note(f"device=auto chose {device}; with small networks, device=cpu may be faster")
         job = TrainingJob(self.env, self.train_seed or 0, folder, log, device, threads)
         with (
             claim(folder, manifest, resume) as manifest,
             self.logger.open(folder) as logger,
             torch_threads(threads),
         ):
-            curves = Curves(folder, logger)
+            curves, imports = Curves(folder, logger), ImportWatch(folder)
             checkpoint = self.agent.train(job)
             files = manifest.files | describe_files({"checkpoint": checkpoint})
             dataclasses.replace(manifest, status="complete", files=files).write(folder)
             shutil.rmtree(folder / SNAPSHOTS, ignore_errors=True)
         return checkpoint
 
-    def _manifest(self, launch: Launch, seed: int, device: str) -> Manifest:
-        config = to_config({"agent": self.agent, "env": self.env, "train_seed": seed})
-        read = {key: path for key, path in vars(self.agent).items() if isinstance(path, Path)}
-        return Manifest(
-            command="train",
-            config=config | {"name": self.name, "threads": self.threads, "device": self.device},
-            fingerprint=fingerprint(config),
+    def _manifest(self, launch: Launch, device: str) -> Manifest:
+        from hrleval.evaluation.identity import describe_training
+
+        manifest = describe_training(self.agent, self.env, self.train_seed or 0)
+        how = {"name": self.name, "threads": self.threads, "device": self.device}
+        return dataclasses.replace(
+            manifest,
+            config=manifest.config | how,
             overrides=tuple(launch.overrides),
             sweep=launch.sweep,
             names={**launch.choices, "env": self.env.name},
-            files=describe_files(read),
             device=device,
         )
 
 
 def _finished(folder: Path, manifest: Manifest) -> Path | None:
-    """The checkpoint in `folder`, if this job has been trained to its end there."""
+    """Return the checkpoint in `folder` if training has ended there. Another job's is refused."""
+    from hrleval.evaluation.identity import require_same
+
     if not (folder / manifests.NAME).exists():
         return None
     before = Manifest.read(folder)
-    if before.status != "complete" or before.fingerprint != manifest.fingerprint:
+    require_same(before, manifest, folder)
+    if before.status != "complete":
         return None
     return require_file(folder / Path(before.files["checkpoint"]["path"]).name)

@@ -1,9 +1,8 @@
 """The run folder: claimed by one job, and read by everything else."""
 
 import dataclasses
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,12 @@ from typing import Any
 import pandas as pd
 
 from hrleval.errors import UserError
+from hrleval.evaluation import identity, sources
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.journal import Journal, read_rows
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.summary import Labels, scored, summarise
+from hrleval.io.console import note
 from hrleval.io.files import locked, read_json
 from hrleval.protocols.families import ROUND
 
@@ -47,14 +48,14 @@ class Result:
 
     @staticmethod
     def finished(folder: Path, manifest: Manifest) -> "Result | None":
-        """The result in `folder`, if that is this job's and nothing is left to play."""
+        """Return the result in `folder` if nothing is left to play. Another job's is refused."""
         if not all((folder / name).exists() for name in (manifests.NAME, EPISODES, SUMMARY)):
             return None
         result = Result.load(folder)
+        identity.require_same(result.manifest, manifest, folder)
         rows = scored(result.episodes) if _retries_errors(manifest) else result.episodes
         whole = len(rows) == result.summary["planned"]
-        ended = result.manifest.status in _PLAYED_TO_THE_END
-        return result if whole and ended and _same_job(result.manifest, manifest) else None
+        return result if whole and result.manifest.status in _PLAYED_TO_THE_END else None
 
 
 def is_evaluation(folder: Path) -> bool:
@@ -81,6 +82,10 @@ def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[Ma
             cause = str(error) or type(error).__name__
             dataclasses.replace(manifest, status=status, error=cause).write(folder)
             raise
+        finally:
+            # The job may have saved its own copy of the manifest, which lacks late imports.
+            with suppress(OSError):
+                sources.update_record(folder, claimed=manifest)
 
 
 def _continuing(folder: Path, manifest: Manifest, resume: bool) -> Manifest:
@@ -90,13 +95,19 @@ def _continuing(folder: Path, manifest: Manifest, resume: bool) -> Manifest:
     if not resume:
         raise UserError(f"'{folder}' already holds a run; add resume=true, or use another folder")
     before = Manifest.read(folder)
-    if not _same_job(before, manifest):
-        raise UserError(f"'{folder}' holds a run with other settings or files; use another folder")
+    identity.require_same(before, manifest, folder)
     earlier = before.earlier
     if changes := manifest.changes_since(before):
-        print(f"note: resuming '{folder}', but {'; '.join(changes)}", file=sys.stderr)
+        note(f"resuming '{folder}', but {'; '.join(changes)}")
         earlier += (before.surroundings(),)
-    return dataclasses.replace(manifest, started=before.started, earlier=earlier)
+    first_format = before.first_format or before.format
+    return dataclasses.replace(
+        manifest,
+        started=before.started,
+        earlier=earlier,
+        modules=before.modules | manifest.modules,
+        first_format=first_format if first_format < manifest.format else None,
+    )
 
 
 def _retries_errors(manifest: Manifest) -> bool:
@@ -107,9 +118,4 @@ def _retries_errors(manifest: Manifest) -> bool:
 
 def _forget_errors(folder: Path) -> None:
     if count := Journal(folder / EPISODES).forget_errors():
-        print(f"note: episodes played again, as they ended in an error: {count}", file=sys.stderr)
-
-
-def _same_job(one: Manifest, other: Manifest) -> bool:
-    same_shard = one.config.get("shard") == other.config.get("shard")
-    return one.fingerprint == other.fingerprint and same_shard
+        note(f"episodes played again, as they ended in an error: {count}")

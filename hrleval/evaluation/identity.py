@@ -1,14 +1,51 @@
-"""Decides whether two runs are the same evaluation."""
+"""Decides whether two runs are the same evaluation: to resume one, to rank scores, to pool rows.
+
+A run is what decides its rows: its settings, the agent's files, the user's code, the files that are
+handed to that code, and the simulator's version. The first two are known before the job starts, so
+their hash, the fingerprint, can name its folder. The rest is recorded by `sources` as the job runs.
+
+A setting that was added after format 1 enters the fingerprint only when it is not at its default.
+That default must therefore play as hrleval did without the setting. `format_1.json` lists the
+settings of format 1, and never changes.
+"""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Literal
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
+from hrleval import checkpoints
+from hrleval.errors import UserError
+from hrleval.evaluation import manifest as manifests
+from hrleval.evaluation import sources
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint, installed_versions
-from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
-from hrleval.protocols import Case, Provenance
+from hrleval.evaluation.settings import LABELS, NOT_EVALUATED, Evaluation
+from hrleval.io.console import note
+from hrleval.io.secrets import MARK, hidden_keys, private_digest, remember_secrets, without_secrets
+from hrleval.io.trust import own_part
+from hrleval.protocols import AgentSettings, Case, EnvSettings, Provenance
 from hrleval.protocols.training import Trainable
-from hrleval.settings import to_config
+from hrleval.settings import Part, Settings, defaults_of, nested_settings, to_config
+from hrleval.trees import leaves
+
+E = TypeVar("E", bound=Evaluation)
+
+NOT_THE_TEST = frozenset(
+    {"agent", "labels", "trajectories", "observer", "observers", *LABELS, *NOT_EVALUATED}
+)
+"""Settings that may differ between scores that are ranked together."""
+
+_FORMAT_1: dict[str, list[str]] = json.loads(Path(__file__).with_name("format_1.json").read_bytes())
+_WHERE_PLAYED = ("workers", "servers")
+_MOST_NAMED = 5
+
+
+# Describing a job.
 
 
 def describe(
@@ -18,21 +55,12 @@ def describe(
     overrides: Sequence[str] = (),
     sweep: str | None = None,
 ) -> Manifest:
-    """The manifest of a resolved evaluation that has not started."""
-    fields = dataclasses.fields(Evaluation)
-    config = {field.name: to_config(getattr(evaluation, field.name)) for field in fields}
-    if isinstance(evaluation.agent, Trainable):
-        config["agent"].pop("training", None)  # The checkpoint says how it was really trained.
+    """Return the manifest of a resolved evaluation that has not started."""
     files = describe_files(provenance.files)
-    # An agent's files count by their content, wherever they lie.
-    identity = {key: value for key, value in config.items() if key not in NOT_EVALUATED}
-    identity["agent"] = {key: value for key, value in config["agent"].items() if key not in files}
-    identity["env"] = evaluation.env.identity()
-    identity["files"] = {role: file["sha256"] for role, file in files.items()}
-    return Manifest(
+    manifest = Manifest(
         command="evaluate",
-        config=config,
-        fingerprint=fingerprint(identity),
+        **_config_and_hashes(evaluation, files),
+        training=_training_of(provenance.files.get("checkpoint")),
         overrides=tuple(overrides),
         sweep=sweep,
         names={**names, "env": evaluation.env.name},
@@ -43,9 +71,366 @@ def describe(
         planned=evaluation.planned,
         versions=installed_versions(*["jax", "mujoco-mjx"] * (evaluation.physics == "mjx")),
     )
+    return sources.with_sources(manifest)
+
+
+def describe_stress(manifest: Manifest, stress: Settings) -> Manifest:
+    """Return the manifest of a stress test, from that of the evaluation which it perturbs."""
+    config = to_config(stress)
+    own = {"stress": _without_later_defaults(config, type(stress), _FORMAT_1["stress"])}
+    unkeyed = manifest.unkeyed_fingerprint
+    return dataclasses.replace(
+        manifest,
+        command="stress",
+        config=manifest.config | {"stress": config},
+        fingerprint=fingerprint(own | {"evaluation": manifest.fingerprint}),
+        unkeyed_fingerprint=unkeyed and fingerprint(own | {"evaluation": unkeyed}),
+    )
+
+
+def describe_training(agent: AgentSettings, env: EnvSettings, train_seed: int) -> Manifest:
+    """Return the manifest of a training run that has not started."""
+    config = to_config({"agent": agent, "env": env, "train_seed": train_seed})
+    read = {key: path for key, path in vars(agent).items() if isinstance(path, Path)}
+    manifest = Manifest(
+        command="train",
+        config=config,
+        **_hashes(_without_later_defaults(config), config),
+        files=describe_files(read),
+    )
+    return sources.with_sources(manifest)
+
+
+def _config_and_hashes(evaluation: Evaluation, files: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of the manifest that follow from an evaluation's settings."""
+    fields = dataclasses.fields(Evaluation)
+    config = {field.name: to_config(getattr(evaluation, field.name)) for field in fields}
+    if isinstance(evaluation.agent, Trainable):
+        config["agent"].pop("training", None)  # The checkpoint says how it was really trained.
+    identity = {key: value for key, value in config.items() if key not in NOT_EVALUATED}
+    # An agent's files count by their content, wherever they lie.
+    identity["agent"] = {key: value for key, value in config["agent"].items() if key not in files}
+    identity["files"] = {role: file["sha256"] for role, file in files.items()}
+    identity["env"] = evaluation.env.identity()
+    identity = _without_later_defaults(identity, Evaluation, _FORMAT_1["evaluate"])
+    return {"config": config, **_hashes(identity, config)}
+
+
+def _hashes(identity: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """Return the manifest's hashes. None that is saved can be used to try out a secret."""
+    remember_secrets(config)
+    # A suite's options are in the config, and only their hash is in the identity.
+    decisive = {key: value for key, value in config.items() if key not in NOT_EVALUATED}
+    shown = dict(leaves(without_secrets(decisive)))
+    hidden = {key: value for key, value in leaves(decisive) if value != shown[key]}
+    if not hidden:
+        return {"fingerprint": fingerprint(identity)}
+    return {
+        "fingerprint": private_digest(identity),
+        "unkeyed_fingerprint": fingerprint(identity),
+        "secrets_digest": private_digest(hidden),
+    }
+
+
+def _training_of(checkpoint: Path | None) -> dict[str, Any]:
+    """Return the settings that a checkpoint of ours was trained with."""
+    if checkpoint and checkpoint.suffix == checkpoints.SUFFIX:
+        with suppress(UserError):  # It may be anybody's weights, which a policy loads itself.
+            return dict(checkpoints.read_header(checkpoint).training)
+    return {}
 
 
 def _label_kinds(cases: Sequence[Case]) -> dict[str, Literal["text", "number"]]:
     labels = [label for case in cases for label in case.labels.items()]
     text = {name for name, value in labels if isinstance(value, str)}
     return {name: "text" if name in text else "number" for name, _ in labels}
+
+
+# Settings that were added after format 1.
+
+
+def _without_later_defaults(
+    config: Any, kind: type | None = None, first_fields: Sequence[str] = ()
+) -> Any:
+    """Return `config` without the settings that format 1 lacked and that are at their default.
+
+    `kind` is its settings class, and `first_fields` the dotted fields that this had in format 1.
+    A config with a `_target_` says both itself.
+    """
+    if isinstance(config, list):
+        return [_without_later_defaults(item, kind, first_fields) for item in config]
+    if not isinstance(config, Mapping):
+        return config
+    if part := _class_of(config):
+        kind, first_fields = part, _first_fields(part)
+    defaults, nested = (_our_defaults(kind), nested_settings(kind)) if kind else ({}, {})
+    kept = {}
+    for key, value in config.items():
+        if key in first_fields or key not in defaults or value != defaults[key]:
+            inner = [name.partition(".")[2] for name in first_fields if name.startswith(f"{key}.")]
+            kept[key] = _without_later_defaults(value, nested.get(key), inner)
+    return kept
+
+
+def _with_defaults(config: Any, kind: type | None = None) -> Any:
+    """Return a stored config with the default of each setting that was added since."""
+    if isinstance(config, list):
+        return [_with_defaults(item, kind) for item in config]
+    if not isinstance(config, Mapping):
+        return config
+    kind = _class_of(config) or kind
+    defaults, nested = (_our_defaults(kind), nested_settings(kind)) if kind else ({}, {})
+    filled = {key: _with_defaults(value, nested.get(key)) for key, value in config.items()}
+    # An evaluation leaves out how its agent was trained on purpose.
+    missing = [key for key in defaults if key not in filled and key != "training"]
+    return filled | {key: defaults[key] for key in missing}
+
+
+def _class_of(config: Mapping[str, Any]) -> type | None:
+    """Return the part's settings class. A config may be a stranger's, so only ours are imported."""
+    target = str(config.get("_target_", ""))
+    module, _, name = target.rpartition(".")
+    kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    if isinstance(kind, type) and issubclass(kind, Part) and dataclasses.is_dataclass(kind):
+        return kind
+    return own_part(target)
+
+
+@cache
+def _first_fields(part: type) -> list[str]:
+    names = (f"{base.__module__}.{base.__qualname__}" for base in part.__mro__)
+    return [field for name in names for field in _FORMAT_1.get(name, ())]
+
+
+@cache
+def _our_defaults(kind: type) -> dict[str, Any]:
+    """Return the defaults of the fields that hrleval declares. A user's own fields always count."""
+    users = [base for base in kind.__mro__ if not base.__module__.startswith("hrleval.")]
+    theirs = {name for base in users for name in getattr(base, "__annotations__", ())}
+    return {name: value for name, value in defaults_of(kind).items() if name not in theirs}
+
+
+# Resuming.
+
+
+def continued(
+    asked: Evaluation, job: E, manifest: Manifest, folder: Path, stress: Settings | None = None
+) -> tuple[E, Manifest, Path]:
+    """Return the job, manifest and folder with which to resume. Usually they are the given ones.
+
+    `job` is the resolved form of `asked`, and `stress` the settings of a stress test. Resolving
+    fills in some settings that format 1 lacked, such as a retired environment's old robot. A run
+    that began without them goes on without them, so that its rows are all of one kind.
+    """
+    old_job = _as_format_1_resolved(asked, job)
+    if old_job != job and not (manifest.sweep and folder.exists()):
+        old = dataclasses.replace(manifest, **_config_and_hashes(old_job, manifest.files))
+        old = describe_stress(old, stress) if stress else old
+        old_folder = find_folder(_renamed(folder, manifest, old.fingerprint), old)
+        if (old_folder / manifests.NAME).exists():
+            stored = Manifest.read(old_folder)
+            is_same = stored.fingerprint in (old.fingerprint, old.unkeyed_fingerprint)
+            if is_same and 1 in (stored.format, stored.first_format):
+                defaults = "; ".join(_changed_settings(stored, manifest))
+                note(f"'{old_folder}' keeps the defaults that it began with: {defaults}")
+                return old_job, old, old_folder
+    return job, manifest, find_folder(folder, manifest)
+
+
+def find_folder(usual: Path, manifest: Manifest) -> Path:
+    """Return a job's folder: `usual`, unless format 1 named it by a hash of its secrets."""
+    if manifest.unkeyed_fingerprint and not usual.exists():
+        old_folder = _renamed(usual, manifest, manifest.unkeyed_fingerprint)
+        if old_folder.is_dir():
+            return old_folder
+    return usual
+
+
+def _renamed(folder: Path, manifest: Manifest, other_fingerprint: str) -> Path:
+    """Return what a job's folder would be under another fingerprint. Only a sweep names by it."""
+    if not manifest.sweep:
+        return folder
+    return folder.with_name(folder.name.replace(manifest.fingerprint[:10], other_fingerprint[:10]))
+
+
+def _as_format_1_resolved(asked: Evaluation, job: E) -> E:
+    """Return `job` with the later settings of its agent and environment as they were asked for."""
+    parts = {}
+    for key in ("agent", "env"):
+        given, resolved = getattr(asked, key), getattr(job, key)
+        if type(given) is type(resolved) and given is not resolved:
+            later = _our_defaults(type(given)).keys() - _first_fields(type(given))
+            parts[key] = dataclasses.replace(resolved, **{n: getattr(given, n) for n in later})
+    return dataclasses.replace(job, **parts) if parts else job
+
+
+def require_same(stored: Manifest, now: Manifest, folder: Path) -> None:
+    """Refuse to go on with the run that is stored in `folder`, unless it is the job at hand."""
+    changes = differences(stored, now)
+    if changes:
+        more = f"; and {len(changes) - _MOST_NAMED} more" if len(changes) > _MOST_NAMED else ""
+        raise UserError(
+            f"'{folder}' holds a run with other settings or files: "
+            f"{'; '.join(changes[:_MOST_NAMED])}{more}. Undo that, or use another folder"
+        )
+
+
+def differences(stored: Manifest, now: Manifest) -> list[str]:
+    """Describe each change that keeps the job at hand from adding rows to a stored run."""
+    if stored.command != now.command:
+        return [f"it was made by command={stored.command}"]
+    changes = [*_changed_files(stored, now), *changed_sources(stored, now)]
+    is_same = stored.fingerprint in (now.fingerprint, now.unkeyed_fingerprint)
+    if is_same and stored.config.get("shard") == now.config.get("shard"):
+        return changes
+    changes = [*_changed_settings(stored, now), *changes]
+    if not changes and stored.secrets_digest != now.secrets_digest:
+        keys = ", ".join(hidden_keys(stored.config))
+        return [f"the secret in {keys} is another, or the run was started by another user"]
+    return changes or ["the environment's code, suite or skill has other content"]
+
+
+def changed_sources(stored: Manifest, now: Manifest) -> Iterator[str]:
+    """Describe each change in the user's code, in the files handed to it, and in the simulator."""
+    for name in sources.edited_modules(stored.modules):
+        yield f"the module {name} has been edited"
+    for key, source in stored.inputs.items():
+        if key in now.inputs and now.inputs[key].sha256 != source.sha256:
+            yield f"{key} '{now.inputs[key].path}' has other content"
+    simulators = sorted({*stored.simulators, *now.simulators} & stored.versions.keys())
+    installed = installed_versions(*simulators)
+    for name in simulators:
+        if stored.versions[name] != installed.get(name):
+            yield f"{name} was {stored.versions[name]}, and is now {installed.get(name, 'absent')}"
+
+
+def _changed_files(stored: Manifest, now: Manifest) -> Iterator[str]:
+    # A finished training run lists what it wrote as its checkpoint.
+    written = {"checkpoint"} if (stored.command, stored.status) == ("train", "complete") else set()
+    for role in sorted({*stored.files, *now.files} - written):
+        if role not in now.files:
+            yield f"the agent's {role} is no longer found"
+        elif stored.files.get(role, {}).get("sha256") != now.files[role]["sha256"]:
+            yield f"the agent's {role} '{now.files[role]['path']}' is not the file that was used"
+
+
+def _changed_settings(stored: Manifest, now: Manifest) -> Iterator[str]:
+    was = dict(leaves(_with_defaults(stored.config, _root_class(stored))))
+    current = dict(leaves(without_secrets(now.config)))
+    ignored = {*NOT_EVALUATED, *(f"agent.{role}" for role in now.files)} - {"shard"}
+    ignored |= set(hidden_keys(stored.config))
+    for key in dict.fromkeys([*was, *current]):
+        if was.get(key) == current.get(key) or key in ignored or key.endswith(_WHERE_PLAYED):
+            continue
+        if key == "agent.policy.id" and "agent.policy.live" in current:
+            yield "the policy is a Python object, which nothing shows to be the same one"
+        else:
+            before, after = json.dumps(was.get(key)), json.dumps(current.get(key))
+            yield f"{key.removesuffix('._target_')} was {before:.80}, and is now {after:.80}"
+
+
+def _root_class(manifest: Manifest) -> type | None:
+    return None if manifest.command == "train" else Evaluation
+
+
+# Ranking during training.
+
+
+def hash_of_test(manifest: Manifest, env: Any) -> str:
+    """Return a hash of what a score was measured on. Only scores with the same hash are ranked.
+
+    If `env` is a settings object, a suite counts by its episodes, whatever its file is called.
+    """
+    test = {key: value for key, value in manifest.config.items() if key not in NOT_THE_TEST}
+    if isinstance(env, EnvSettings):  # A function's `code` is another in each process.
+        test["env"] = {key: value for key, value in env.identity().items() if key != "code"}
+    test = _without_later_defaults(test, Evaluation, _FORMAT_1["evaluate"])
+    return private_digest(test) if manifest.secrets_digest else fingerprint(test)
+
+
+def environment_sources(manifest: Manifest) -> dict[str, str]:
+    """Return the hash or version of all that the environment is made of, by name."""
+    made_of = _hashes_of_part(manifest, "env")
+    for name in sources.simulators_of(manifest):
+        if name in manifest.versions:
+            made_of[name] = manifest.versions[name]
+    return made_of
+
+
+# Pooling in reports.
+
+
+def comparable_configs(manifests: Sequence[Manifest]) -> list[dict[str, Any]]:
+    """Return a config for each run, such that they differ only where the runs really do.
+
+    Settings that a run is too old to have get their defaults. A live policy loses its id, which
+    `agent_content` reports. Different secrets are numbered. Where runs of one part used different
+    versions of a module, an input or the simulator, the part gains `code`, which names the version.
+    """
+    configs = [_with_defaults(manifest.config, _root_class(manifest)) for manifest in manifests]
+    digests = list(dict.fromkeys(m.secrets_digest for m in manifests if m.secrets_digest))
+    for index, manifest in enumerate(manifests):
+        # It says which rules hrleval applied to an external policy, not which agent that is.
+        configs[index].get("agent", {}).pop("revision", None)
+        if _live_id(manifest):
+            del configs[index]["agent"]["policy"]["id"]
+        if manifest.secrets_digest and len(digests) > 1:
+            numbered = f"<hidden #{digests.index(manifest.secrets_digest) + 1}>"
+            configs[index] = json.loads(json.dumps(configs[index]).replace(MARK, numbered))
+    for part in ("env", "agent", "perturbation"):
+        for config, version in zip(configs, _code_versions(manifests, part), strict=True):
+            if version and isinstance(config.get(part), dict):
+                config[part]["code"] = version
+    return configs
+
+
+def agent_content(manifest: Manifest) -> str | None:
+    """Return short text that is the same only for the same files, or the same live object."""
+    hashes = [file["sha256"][:8] for _, file in sorted(manifest.files.items())]
+    return "+".join(filter(None, [*hashes, _live_id(manifest)])) or None
+
+
+def evaluation_keys(manifests: Sequence[Manifest]) -> list[str]:
+    """Return a key for each run, which is the same for the shards of one evaluation."""
+    versions = [_code_versions(manifests, part) for part in ("env", "agent", "perturbation")]
+    return [
+        str([manifest.fingerprint, *own])
+        for manifest, *own in zip(manifests, *versions, strict=True)
+    ]
+
+
+def _live_id(manifest: Manifest) -> str | None:
+    policy = manifest.config.get("agent", {}).get("policy")
+    return str(policy["id"]) if isinstance(policy, dict) and {"live", "id"} <= {*policy} else None
+
+
+def _hashes_of_part(manifest: Manifest, part: str) -> dict[str, str]:
+    """Return the hashes of a part's modules by name, and of its inputs by path.
+
+    A module of no known part counts with the environment if the command line made the run. In a
+    program of the user's, it is more likely to be the trainer's.
+    """
+    owners: list[str | None] = [part, "also"] if part == "perturbation" else [part]
+    if part == "env" and manifest.overrides:
+        owners.append(None)
+    named = manifest.modules | {source.path: source for source in manifest.inputs.values()}
+    return {name: source.sha256[:8] for name, source in named.items() if source.part in owners}
+
+
+def _code_versions(manifests: Sequence[Manifest], part: str) -> list[str]:
+    """Name each run's version of the sources that differ between runs; empty text if none does."""
+    made_of = [
+        environment_sources(manifest) if part == "env" else _hashes_of_part(manifest, part)
+        for manifest in manifests
+    ]
+    versions = defaultdict(set)
+    for manifest, own in zip(manifests, made_of, strict=True):
+        for name, version in own.items():
+            versions[manifest.names.get(part), name].add(version)
+    texts = []
+    for manifest, own in zip(manifests, made_of, strict=True):
+        disputed = [
+            name for name in sorted(own) if len(versions[manifest.names.get(part), name]) > 1
+        ]
+        texts.append(",".join(f"{Path(name).name}@{own[name]}" for name in disputed))
+    return texts

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from hrleval.errors import UserError
+from hrleval.evaluation import sources
 from hrleval.evaluation.observers import COLUMNS, Row
 from hrleval.evaluation.summary import with_failures
 from hrleval.io.files import as_cell, write_whole
@@ -21,11 +22,14 @@ class Journal:
 
     def __init__(self, path: Path, text_columns: Sequence[str] = ()) -> None:
         self._path, self._text_columns = path, text_columns
+        self._watch = sources.ImportWatch(path.parent)
         text = _checked(path)
         self._columns = next(csv.reader(io.StringIO(text)), list(COLUMNS))
         write_whole(path, text or _lines([self._columns]))
 
     def append(self, rows: Sequence[Row]) -> None:
+        """Write rows to disk, once the manifest beside them names all the code that played them."""
+        self._watch.check()
         before, self._columns = self._columns, _columns_for(rows, self._columns)
         if self._columns != before:
             old = (dict(zip(before, cells, strict=False)) for cells in self._cells())
@@ -34,10 +38,17 @@ class Journal:
         with self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(lines)
 
+    def clear(self) -> None:
+        """Forget all rows, and the columns that they added."""
+        self._columns = list(COLUMNS)
+        self._rewrite([])
+
     def played(self) -> set[int]:
+        """Return the indices of the episodes that have a row."""
         return {int(cells[0]) for cells in self._cells()}
 
     def rows(self) -> pd.DataFrame:
+        """Return all rows, in episode order."""
         return read_rows(self._path, self._text_columns)
 
     def sort(self) -> None:
@@ -68,18 +79,25 @@ class Journal:
 
 
 class MemoryJournal:
-    """The same for a run that writes no files."""
+    """Keeps rows as `Journal` does, for a run that writes no files."""
 
     def __init__(self) -> None:
         self._rows: list[Row] = []
 
     def append(self, rows: Sequence[Row]) -> None:
+        """Keep these rows."""
         self._rows += rows
 
+    def clear(self) -> None:
+        """Forget all rows."""
+        self._rows = []
+
     def played(self) -> set[int]:
+        """Return the indices of the episodes that have a row."""
         return {row["episode"] for row in self._rows}
 
     def rows(self) -> pd.DataFrame:
+        """Return all rows, in episode order."""
         return _in_order(pd.DataFrame(self._rows, columns=_columns_for(self._rows, COLUMNS)))
 
 

@@ -22,7 +22,8 @@ from hrleval.io.files import read_json, sha256, write_json
 from hrleval.io.secrets import without_secrets
 from hrleval.settings import Settings, describe_invalid, settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 only adds keys, so a manifest of format 1 is read as it is, with their defaults."""
 NAME = "manifest.json"
 
 Status = Literal["running", "complete", "incomplete", "interrupted", "failed"]
@@ -38,6 +39,7 @@ _STARTS_PROGRAMS = re.compile(
 
 @cache
 def installed_versions(*more: str) -> dict[str, str]:
+    """Return the versions of Python, of the core packages and of `more`, if they are installed."""
     found = {"python": platform.python_version()}
     for package in (*_PACKAGES, *more):
         if installed := next(iter(metadata.distributions(name=package)), None):
@@ -68,11 +70,26 @@ def _git(*arguments: str) -> str | None:
 
 
 @settings
+class Source(Settings):
+    """A file of the user's that a run depended on: a module, or a file that a setting names."""
+
+    path: str
+    """Where it was."""
+    sha256: str
+    """The hash of its content."""
+    part: str | None = None
+    """The config key of the part that uses it, such as `env`, if that is known."""
+
+
+@settings
 class Manifest(Settings):
     """The only record of a run's settings."""
 
     format: int = FORMAT_VERSION
+    first_format: int | None = None
+    """The format under which the run began, if it was resumed under a later one."""
     command: str
+    """The choice of `command=` that made the run."""
     status: Status = "running"
     """`incomplete` means that every episode was played, but some ended in an error."""
     error: str | None = None
@@ -80,7 +97,11 @@ class Manifest(Settings):
     config: dict[str, Any]
     """The resolved settings, from which `settings.from_config` rebuilds the job."""
     fingerprint: str
-    """A hash of what is evaluated; runs with the same one may continue each other."""
+    """A hash of the settings that decide the rows, and of the agent's files."""
+    unkeyed_fingerprint: str | None = dataclasses.field(default=None, repr=False, compare=False)
+    """Format 1's fingerprint of a job with secrets. It could give them away, so is never saved."""
+    secrets_digest: str | None = None
+    """Tells runs with different secrets apart, and says nothing without the user's private key."""
     overrides: tuple[str, ...] = ()
     """The command line that gave them, if one did."""
     sweep: str | None = None
@@ -89,6 +110,16 @@ class Manifest(Settings):
     """Short names of the parts, by config key: `{"agent": "hsd3", "env": "WalkerHurdles"}`."""
     files: dict[str, dict[str, str]] = Field(default_factory=dict)
     """The `path` and `sha256` of each file that the agent read, by role, such as `checkpoint`."""
+    training: dict[str, Any] = Field(default_factory=dict)
+    """The settings that the checkpoint says it was trained with."""
+    modules: dict[str, Source] = Field(default_factory=dict)
+    """The user's modules that the run loaded, by name."""
+    inputs: dict[str, Source] = Field(default_factory=dict)
+    """The files that settings of the user's code name, by dotted key."""
+    simulators: tuple[str, ...] = ()
+    """The packages, among `versions`, that the environment is made of."""
+    audit: dict[str, Any] | None = None
+    """What came of playing some episodes again alone, for a job that runs the user's code."""
     details: dict[str, dict[str, Annotated[list[float], Field(min_length=1)]]] = Field(
         default_factory=dict
     )
@@ -125,6 +156,7 @@ class Manifest(Settings):
 
     @property
     def text_columns(self) -> list[str]:
+        """The label columns that are read as text, even where they look like numbers."""
         return [name for name, kind in self.labels.items() if kind == "text"]
 
     def surroundings(self) -> dict[str, str | None]:
@@ -133,15 +165,21 @@ class Manifest(Settings):
         return {**self.versions, "device": self.device, "machine": self.machine, "commit": commit}
 
     def changes_since(self, before: "Manifest") -> list[str]:
+        """Describe each of the `surroundings` that differs from those of an earlier run."""
         now = self.surroundings()
         changed = {name: was for name, was in before.surroundings().items() if was != now.get(name)}
         return [f"{name} was {was}, and is now {now.get(name)}" for name, was in changed.items()]
 
     def write(self, folder: Path) -> None:
-        write_json(folder / NAME, without_secrets(dataclasses.asdict(self)))
+        """Save the manifest in a run folder, with every secret hidden."""
+        fields = dataclasses.asdict(self)
+        del fields["unkeyed_fingerprint"]
+        fields["error"] = without_secrets(self.error, self.config)
+        write_json(folder / NAME, without_secrets(fields))
 
     @staticmethod
     def read(folder: Path) -> "Manifest":
+        """Load the manifest of a run folder, of this format or an earlier one."""
         path = folder / NAME
         fields = read_json(path, "manifest")
         version = fields.get("format")
@@ -154,10 +192,12 @@ class Manifest(Settings):
 
 
 def fingerprint(identity: Mapping[str, Any]) -> str:
+    """Return a short hash of plain data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def describe_files(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
+    """Return the absolute `path` and the `sha256` of each file, by role."""
     return {
         role: {"path": str(path.expanduser().resolve()), "sha256": sha256(path.expanduser())}
         for role, path in files.items()

@@ -6,6 +6,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from hrleval.io.secrets import without_secrets
+
 _LOG_INTERVAL = 10.0
 
 _LOGGER = logging.getLogger("hrleval")
@@ -27,12 +29,12 @@ if _LOGGER.level == logging.NOTSET:
 
 def note(message: str) -> None:
     """Tell the user of a choice that was made for them. It is logged at level INFO."""
-    _LOGGER.info(message)
+    _LOGGER.info(without_secrets(message))
 
 
 def warn(message: str) -> None:
     """Tell the user of something that they may need to act on. It is logged at level WARNING."""
-    _LOGGER.warning(message)
+    _LOGGER.warning(without_secrets(message))
 
 
 def progress_bar(total: int, unit: str, **options: Any) -> "tqdm[Any]":

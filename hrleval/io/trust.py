@@ -3,6 +3,7 @@
 Nothing here resolves an interpolation, so `${oc.env:NAME}` in a stored config stays text.
 """
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,7 +20,10 @@ _WORDS = re.compile(r"[\w -]*")
 
 
 def refuse_foreign_code(config: Mapping[str, Any], holder: str) -> None:
-    """`holder` says where the config was stored, as in "the run"."""
+    """Refuse a stored config that would run code or connect somewhere.
+
+    `holder` says where the config was stored, as in "the run".
+    """
     if setting := next(reaching_outside(config), None):
         raise UserError(
             f"{holder} names code, a file or a server outside hrleval ({setting}); "
@@ -42,14 +46,22 @@ def reaching_outside(config: Any, keys: tuple[str, ...] = ()) -> Iterator[str]:
 
 def _reaches_outside(keys: tuple[str, ...], value: Any) -> bool:
     if keys[-1] == "_target_":
-        return not _is_own_part(str(value))
+        part = own_part(str(value))
+        return part is None or part.connects
     if "kwargs" in keys:  # Environments take dotted names, paths and addresses under any keyword.
         return isinstance(value, str) and not _WORDS.fullmatch(value)
     return keys[-1] in _IMPORTS or (keys[-1] == "id" and ":" in str(value))
 
 
-def _is_own_part(target: str) -> bool:
-    """Only a module and one name in it: a chain of attributes could lead to any library's."""
+def own_part(target: str) -> type[Part] | None:
+    """Return the settings class of hrleval's that `target` names, if it names one.
+
+    It may only be a module and one name in it: a chain of attributes could lead to any library's.
+    """
     match = _OWN_CLASS.fullmatch(target)
-    found = match and locate(":".join(match.groups()))
-    return isinstance(found, type) and issubclass(found, Part) and not found.connects
+    try:
+        found = match and locate(":".join(match.groups()))
+    except UserError:
+        return None
+    is_part = isinstance(found, type) and issubclass(found, Part)
+    return found if is_part and dataclasses.is_dataclass(found) else None  # type: ignore[return-value]

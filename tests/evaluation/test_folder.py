@@ -127,8 +127,8 @@ def test_an_episode_that_never_mentions_success_counts_as_a_failure(tmp_path, mo
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"format": 2}')
-    with pytest.raises(UserError, match="newer format 2"):
+    (tmp_path / "manifest.json").write_text('{"format": 3}')
+    with pytest.raises(UserError, match="newer format 3"):
         Result.load(tmp_path)
 
 

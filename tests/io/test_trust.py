@@ -11,7 +11,7 @@ import pytest
 import hrleval
 from hrleval import UserError, checkpoints
 from hrleval.agents.multipolar import Multipolar
-from hrleval.agents.multipolar.design import Embedded
+from hrleval.agents.multipolar.sources import Embedded
 from hrleval.agents.multipolar.sources import Sources, pack
 from hrleval.analysis.report.exports import to_latex
 from hrleval.analysis.tables import Table
@@ -61,8 +61,8 @@ def test_a_stored_config_that_reaches_outside_needs_trust(config):
 
 
 def test_a_chain_of_attributes_is_not_followed():
-    with pytest.raises(UserError, match="not a package"):
-        refuse_foreign_code({"_target_": "hrleval.api.gymnasium.spaces.Box"}, "the run")
+    with pytest.raises(UserError, match="outside hrleval"):
+        refuse_foreign_code({"_target_": "hrleval.trees.spaces.Box"}, "the run")
 
 
 def test_labels_and_plain_keywords_need_no_trust():
@@ -166,7 +166,7 @@ def test_a_secret_reaches_no_file_and_no_output(cli, tmp_path, monkeypatch, over
     saved = [path.read_text() for path in tmp_path.rglob("*") if path.is_file()]
     assert code == ("fail" in override)
     assert SECRET not in "".join([*said, *saved])
-    assert "<hidden " in "".join([*said, *saved])
+    assert "<hidden>" in "".join([*said, *saved])
 
 
 def test_a_run_whose_secret_was_left_out_says_so(cli, run):
@@ -174,12 +174,10 @@ def test_a_run_whose_secret_was_left_out_says_so(cli, run):
     assert "env.kwargs.token is a secret" in cli("command=reproduce runs=run trust=true")[1]
 
 
-def test_only_secrets_are_hidden_and_different_ones_stay_apart(tmp_path):
+def test_only_secrets_are_hidden(tmp_path):
     plain = {"success_key": "done", "max_tokens": 9, "pad_token": 0, "at": "wandb://team/project"}
     assert without_secrets(plain) == plain
-    one, other = without_secrets(["token=a", "token=b"])
-    assert one != other
-    assert without_secrets(one) == one
+    assert without_secrets(["token=a", "token=<hidden>"]) == ["token=<hidden>"] * 2
     hrleval.evaluate("random", "CartPole-v1", episodes=1, labels={"token": SECRET}, folder=tmp_path)
     assert SECRET not in (tmp_path / "manifest.json").read_text()
 

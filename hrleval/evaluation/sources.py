@@ -1,0 +1,249 @@
+"""Records what a run depends on besides its settings: the user's code and files, and the simulator.
+
+`identity` compares these records.
+"""
+
+import dataclasses
+import re
+import sys
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from hrleval.evaluation import manifest as manifests
+from hrleval.evaluation.manifest import Manifest, Source, installed_versions
+from hrleval.io import modules
+from hrleval.io.files import MEGABYTE, sha256
+from hrleval.io.modules import ModuleFile
+from hrleval.trees import leaves
+
+_PARTS = ("env", "agent", "perturbation", "also", "observer", "observers")
+"""A module that several of these use is counted with the first."""
+_NAMING_CODE = ("_target_", "make", "function")
+
+_SIMULATORS = {
+    "hrleval.envs.bipedal": ("mujoco-core",),
+    "hrleval.envs.meta.PointRobot": (),
+    "hrleval.envs.meta": ("mujoco-core",),
+    "hrleval.envs.driving.carla": ("carla",),
+    "hrleval.envs.driving.town": ("highway-env",),
+    "hrleval.envs.navigation.Vizdoom": ("vizdoom",),
+    "gymnasium.envs.mujoco": ("gymnasium", "mujoco-core"),
+    "gymnasium.envs.box2d": ("gymnasium", "box2d"),
+    "gymnasium.envs": ("gymnasium",),
+    "mujoco": ("mujoco-core",),
+}
+"""The packages that simulate the environments under each dotted name. The first match holds."""
+_GENERAL_LIBRARIES = frozenset(
+    {"hrleval", "gymnasium", "numpy", "scipy", "pandas", "torch", "matplotlib", "PIL", "pygame"}
+    | {"tqdm", "rich", "yaml", "wandb", "hydra", "omegaconf", "pydantic", "pytest", "imageio"}
+    | {"typing_extensions", "cloudpickle", "psutil", "filelock"}
+)
+"""An environment that imports one of these is not another environment after an upgrade."""
+
+_SECONDS_BETWEEN_LOOKS = 5.0
+
+_used_by_jobs: set[str] = set()
+"""The modules that belong to any job of this process, so that a sweep's jobs are kept apart."""
+
+
+def with_sources(manifest: Manifest) -> Manifest:
+    """Return the manifest of a job that has not started, with the record of its sources."""
+    manifest = _with_modules(manifest)
+    return dataclasses.replace(manifest, inputs=dict(_inputs(manifest.config)))
+
+
+def update_record(folder: Path, claimed: Manifest | None = None) -> None:
+    """Add to the manifest in `folder` the modules that have been loaded since it was written.
+
+    An input that has changed under the job is one that the job writes, such as a log, and is
+    dropped from the record.
+    """
+    if not (folder / manifests.NAME).exists():
+        return
+    saved = Manifest.read(folder)
+    known = (claimed.modules if claimed else {}) | saved.modules
+    inputs = {key: file for key, file in saved.inputs.items() if _is_unchanged(file)}
+    updated = _with_modules(dataclasses.replace(saved, modules=known, inputs=inputs))
+    if updated != saved:
+        updated.write(folder)
+
+
+class ImportWatch:
+    """Keeps the manifest of a running job up to date, so that a kill loses no late import."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._generation: int | None = None
+        self._looked = time.monotonic()
+
+    def check(self) -> None:
+        """Update the record if it may be stale. Call this before results are saved."""
+        is_due = time.monotonic() - self._looked > _SECONDS_BETWEEN_LOOKS
+        if is_due or modules.generation() != self._generation:
+            update_record(self._folder)
+            self._generation, self._looked = modules.generation(), time.monotonic()
+
+
+def edited_modules(recorded: Mapping[str, Source]) -> Iterator[str]:
+    """Yield the names of the recorded modules whose file, or whose loaded code, is now another."""
+    loaded = modules.loaded() if recorded else {}
+    for name, source in recorded.items():
+        here = loaded.get(name) if name in sys.modules else None
+        path = here.path if here else modules.find_file(name) or Path(source.path)
+        on_disk = _content_of(path)
+        if (here and here.sha256 != source.sha256) or on_disk not in (None, source.sha256):
+            yield name
+
+
+def simulators_of(manifest: Manifest) -> tuple[str, ...]:
+    """Return the packages that simulated a run. Format 1 did not list them, so its config tells."""
+    if manifest.format > 1:
+        return manifest.simulators
+    names = _named_code(manifest.config.get("env"))
+    listed = (package for name in names for package in _listed_simulators(name) or ())
+    return tuple(dict.fromkeys([*listed, *_physics(manifest.config)]))
+
+
+def _with_modules(manifest: Manifest) -> Manifest:
+    """Add the modules that are loaded by now, and the packages that the environment's import."""
+    named = {part: list(_named_code(manifest.config.get(part))) for part in _PARTS}
+    env_code = list(named["env"])
+    found: dict[str, Source] = {}
+    if any(_is_foreign(name) for names in named.values() for name in names):
+        loaded = modules.loaded()
+        owners: dict[str, str] = {}
+        for part in reversed(_PARTS):
+            owners |= dict.fromkeys(_reachable(named[part], loaded), part)
+        # Who imported the rest cannot be told, so they count too, unless they are another job's.
+        of_other_jobs = set() if _imports_by_name(owners, loaded) else _used_by_jobs - owners.keys()
+        for name, file in loaded.items():
+            if name not in of_other_jobs:
+                found[name] = Source(path=str(file.path), sha256=file.sha256, part=owners.get(name))
+            if owners.get(name) == "env":
+                env_code += modules.named_in(name, file)[0]
+        _used_by_jobs.update(owners)
+        env_code = [name for name in env_code if name.partition(".")[0] not in loaded]
+    packages = {package for name in env_code for package in _packages_behind(name)}
+    simulators = tuple(sorted({*packages, *_physics(manifest.config), *manifest.simulators}))
+    return dataclasses.replace(
+        manifest,
+        modules=dict(sorted((found | manifest.modules).items())),
+        simulators=simulators,
+        versions=installed_versions(*simulators) | manifest.versions,
+    )
+
+
+def _named_code(config: Any) -> Iterator[str]:
+    """Yield the dotted names of the classes, functions and modules that a part's config names."""
+    for key, value in leaves(config):
+        field = key.rpartition(".")[2]
+        if field in _NAMING_CODE:
+            names = value if isinstance(value, list) else [value]
+            yield from (name.replace(":", ".") for name in names if isinstance(name, str))
+        elif field == "id" and isinstance(value, str):
+            module, _, env_id = value.rpartition(":")
+            yield from [module] if module else []
+            if spec := gymnasium.registry.get(env_id):
+                yield from _named_code({"make": spec.kwargs.get("_target_")})
+                wrappers = [wrapper.entry_point for wrapper in spec.additional_wrappers]
+                for entry in filter(None, [spec.entry_point, *wrappers]):
+                    yield entry.replace(":", ".") if isinstance(entry, str) else entry.__module__
+
+
+def _is_foreign(name: str) -> bool:
+    return name.partition(".")[0] not in ("hrleval", "gymnasium")
+
+
+def _reachable(names: Iterable[str], loaded: Mapping[str, ModuleFile]) -> set[str]:
+    """Return the loaded modules that these dotted names lie in, and all that those import."""
+    reached, waiting = set(), list(names)
+    while waiting:
+        name = waiting.pop()
+        if "." in name:  # Importing a module runs the packages above it.
+            waiting.append(name.rpartition(".")[0])
+        if name in loaded and name not in reached:
+            reached.add(name)
+            imported, quoted = modules.named_in(name, loaded[name])
+            waiting += [*imported, *(quoted & loaded.keys())]
+    return reached
+
+
+def _imports_by_name(names: Collection[str], loaded: Mapping[str, ModuleFile]) -> bool:
+    """Whether any of these modules can load one whose name does not stand in its text."""
+    for name in names:
+        imported, _ = modules.named_in(name, loaded[name])
+        if any(each.partition(".")[0] in ("importlib", "pkgutil", "pickle") for each in imported):
+            return True
+    return False
+
+
+def _listed_simulators(name: str) -> tuple[str, ...] | None:
+    matches = (found for key, found in _SIMULATORS.items() if f"{name}.".startswith(f"{key}."))
+    return next(matches, None)
+
+
+def _packages_behind(name: str) -> tuple[str, ...]:
+    """Return the installed packages whose version matters to an environment that uses `name`."""
+    listed, top = _listed_simulators(name), name.partition(".")[0]
+    if listed is not None:
+        return listed
+    if top in _GENERAL_LIBRARIES or top in sys.stdlib_module_names or top == "__main__":
+        return ()
+    return _distributions(top)
+
+
+@cache
+def _distributions(top: str) -> tuple[str, ...]:
+    """Most packages are called as they are imported, which saves reading every package's files."""
+    if not top.isidentifier() or not modules.is_installed(top):
+        return ()
+    same_name = [found.name for found in metadata.distributions(name=top)]
+    names = same_name or metadata.packages_distributions().get(top, [])
+    return tuple(re.sub(r"[-_.]+", "-", name).lower() for name in names)
+
+
+def _physics(config: Mapping[str, Any]) -> tuple[str, ...]:
+    return ("mujoco-mjx",) if config.get("physics") == "mjx" else ()
+
+
+def _inputs(config: Mapping[str, Any]) -> Iterator[tuple[str, Source]]:
+    """Yield the files that are handed to the user's code, such as `env.kwargs.xml_file`."""
+    for part in _PARTS:
+        is_users = _is_foreign(str((config.get(part) or {}).get("_target_", "hrleval")))
+        for key, value in leaves({part: config.get(part)}):
+            if not (is_users or ".kwargs." in key or ".policy." in key):
+                continue
+            for place, text in enumerate(value if isinstance(value, list) else [value]):
+                path = Path(text).expanduser() if str(text).startswith("~/") else Path(str(text))
+                if isinstance(text, str) and (content := _content_of(path)):
+                    source = Source(path=str(path.absolute()), sha256=content, part=part)
+                    yield f"{key}.{place}" if isinstance(value, list) else key, source
+
+
+def _is_unchanged(source: Source) -> bool:
+    return _content_of(Path(source.path)) == source.sha256
+
+
+def _content_of(path: Path) -> str | None:
+    """Return the hash of a file, or `None` if there is none to read."""
+    try:
+        if not path.is_file():
+            return None
+        status = path.stat()
+        if status.st_size < MEGABYTE:
+            return sha256(path)
+        return _hash_of_large(path.absolute(), status.st_size, status.st_ctime_ns)
+    except (OSError, ValueError):
+        return None
+
+
+@cache
+def _hash_of_large(path: Path, size: int, changed: int) -> str:
+    """A large file is read again only when its size or its time of change is another."""
+    return sha256(path)
