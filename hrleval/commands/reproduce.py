@@ -26,7 +26,7 @@ class Reproduce(Command):
     runs: str
     """A run's or a sweep's folder, a W&B run's address, or `wandb://entity/project/id`."""
     agent: AgentFiles = AgentFiles()
-    """Where the agent is now."""
+    """Where the agent's files are now, if they have moved since the run."""
     margin: Positive = 0.05
     """Rows that differ are equivalent if the mean moved less than this share of its size."""
     episode: Index | None = None
@@ -41,8 +41,9 @@ class Reproduce(Command):
             raise UserError("video records one episode; add episode=N")
 
     def run(self, launch: Launch) -> None:
+        """Print the verdict, and fail unless every run agrees with its record."""
         from hrleval.loggers.wandb.downloads import is_wandb
-        from hrleval.workflows.reproduce.verdicts import Request, reproduce_all
+        from hrleval.workflows.reproduce import Request, reproduce_all
 
         checkpoint = self.agent.checkpoint and require_file(self.agent.checkpoint)
         request = Request(

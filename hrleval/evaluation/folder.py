@@ -17,6 +17,7 @@ from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.summary import Labels, scored, summarise
 from hrleval.io.console import note
 from hrleval.io.files import locked, read_json
+from hrleval.io.secrets import without_secrets
 from hrleval.protocols.families import ROUND
 
 EPISODES = "episodes.csv"
@@ -79,8 +80,9 @@ def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[Ma
             yield manifest
         except BaseException as error:
             status: manifests.Status = "failed" if isinstance(error, Exception) else "interrupted"
-            cause = str(error) or type(error).__name__
-            dataclasses.replace(manifest, status=status, error=cause).write(folder)
+            cause = without_secrets(str(error) or type(error).__name__, manifest.config)
+            # The job may have saved changes to the manifest since it was claimed.
+            dataclasses.replace(Manifest.read(folder), status=status, error=cause).write(folder)
             raise
         finally:
             # The job may have saved its own copy of the manifest, which lacks late imports.

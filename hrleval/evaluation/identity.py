@@ -11,6 +11,7 @@ settings of format 1, and never changes.
 
 import dataclasses
 import json
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +26,7 @@ from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation import sources
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint, installed_versions
 from hrleval.evaluation.settings import LABELS, NOT_EVALUATED, Evaluation
-from hrleval.io.console import note
+from hrleval.io.console import note, warn
 from hrleval.io.secrets import MARK, hidden_keys, private_digest, remember_secrets, without_secrets
 from hrleval.io.trust import own_part
 from hrleval.protocols import AgentSettings, Case, EnvSettings, Provenance
@@ -41,6 +42,11 @@ NOT_THE_TEST = frozenset(
 """Settings that may differ between scores that are ranked together."""
 
 _FORMAT_1: dict[str, list[str]] = json.loads(Path(__file__).with_name("format_1.json").read_bytes())
+_RETIRED_ROBOT = re.compile(
+    r"(?P<robot>Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted(Double)?Pendulum|Reacher"
+    r"|Swimmer|Walker2d)-v[23]"
+)
+"""Format 1 played these ids as their v4."""
 _WHERE_PLAYED = ("workers", "servers")
 _MOST_NAMED = 5
 
@@ -57,10 +63,12 @@ def describe(
 ) -> Manifest:
     """Return the manifest of a resolved evaluation that has not started."""
     files = describe_files(provenance.files)
+    header = _header_of(provenance.files.get("checkpoint"))
     manifest = Manifest(
         command="evaluate",
         **_config_and_hashes(evaluation, files),
-        training=_training_of(provenance.files.get("checkpoint")),
+        training=dict(header.training) if header else {},
+        selected_on_test=_is_selected_on_test(evaluation, getattr(header, "selected_on", ())),
         overrides=tuple(overrides),
         sweep=sweep,
         names={**names, "env": evaluation.env.name},
@@ -132,12 +140,37 @@ def _hashes(identity: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _training_of(checkpoint: Path | None) -> dict[str, Any]:
-    """Return the settings that a checkpoint of ours was trained with."""
-    if checkpoint and checkpoint.suffix == checkpoints.SUFFIX:
+def _header_of(checkpoint: Path | None) -> checkpoints.Header | None:
+    if checkpoint and checkpoints.is_safetensors(checkpoint):
         with suppress(UserError):  # It may be anybody's weights, which a policy loads itself.
-            return dict(checkpoints.read_header(checkpoint).training)
-    return {}
+            return checkpoints.read_header(checkpoint)
+    return None
+
+
+def routes_of(env: EnvSettings, episodes: int | None = None) -> tuple[str, ...]:
+    """Return a short hash of each suite route among an environment's first `episodes`.
+
+    A route counts by its reset options, whatever its suite is called. Other cases have no hash.
+    """
+    routes = [case for case in env.cases()[:episodes] if case.key]
+    texts = (json.dumps(case.options, sort_keys=True, default=str) for case in routes)
+    return tuple(fingerprint({"route": without_secrets([text])})[:10] for text in texts)
+
+
+def _is_selected_on_test(evaluation: Evaluation, selected_on: Sequence[str]) -> bool:
+    """Whether an agent is chosen, or was, on routes that are also those of a test.
+
+    Validation has seeds of its own, but a suite keeps its routes under any seed.
+    """
+    if evaluation.purpose == "validation":
+        return bool(routes_of(evaluation.env, 1))
+    if not selected_on or set(selected_on).isdisjoint(routes_of(evaluation.env, evaluation.total)):
+        return False
+    warn(
+        "the checkpoint was selected on routes of this test, so its score is too high; "
+        "evaluate it on another suite"
+    )
+    return True
 
 
 def _label_kinds(cases: Sequence[Case]) -> dict[str, Literal["text", "number"]]:
@@ -225,6 +258,7 @@ def continued(
     old_job = _as_format_1_resolved(asked, job)
     if old_job != job and not (manifest.sweep and folder.exists()):
         old = dataclasses.replace(manifest, **_config_and_hashes(old_job, manifest.files))
+        old = dataclasses.replace(old, names=old.names | {"env": old_job.env.name})
         old = describe_stress(old, stress) if stress else old
         old_folder = find_folder(_renamed(folder, manifest, old.fingerprint), old)
         if (old_folder / manifests.NAME).exists():
@@ -254,14 +288,28 @@ def _renamed(folder: Path, manifest: Manifest, other_fingerprint: str) -> Path:
 
 
 def _as_format_1_resolved(asked: Evaluation, job: E) -> E:
-    """Return `job` with the later settings of its agent and environment as they were asked for."""
+    """Return `job` with what `asked` left open filled in as it was under format 1."""
     parts = {}
     for key in ("agent", "env"):
         given, resolved = getattr(asked, key), getattr(job, key)
         if type(given) is type(resolved) and given is not resolved:
             later = _our_defaults(type(given)).keys() - _first_fields(type(given))
-            parts[key] = dataclasses.replace(resolved, **{n: getattr(given, n) for n in later})
+            values = {name: getattr(given, name) for name in later}
+            parts[key] = dataclasses.replace(resolved, **values | _first_choices(given, resolved))
     return dataclasses.replace(job, **parts) if parts else job
+
+
+def _first_choices(given: Any, resolved: Any) -> dict[str, Any]:
+    """Return what format 1 chose for those of its settings that now resolve otherwise."""
+    if getattr(given, "deterministic", False) is None:  # Atari agents did not sample.
+        return {"deterministic": True}
+    if not (retired := _RETIRED_ROBOT.fullmatch(str(getattr(resolved, "id", "")))):
+        return {}
+    kwargs = dict(resolved.kwargs)
+    if "contact_forces" not in given.kwargs:
+        kwargs.pop("contact_forces", None)
+    usual = {"use_contact_forces": True} if retired["robot"] == "Ant" else {}
+    return {"id": f"{retired['robot']}-v4", "kwargs": usual | kwargs}
 
 
 def require_same(stored: Manifest, now: Manifest, folder: Path) -> None:
@@ -292,8 +340,9 @@ def differences(stored: Manifest, now: Manifest) -> list[str]:
 
 def changed_sources(stored: Manifest, now: Manifest) -> Iterator[str]:
     """Describe each change in the user's code, in the files handed to it, and in the simulator."""
-    for name in sources.edited_modules(stored.modules):
-        yield f"the module {name} has been edited"
+    for name in sources.edited_modules(stored, now):
+        what = "a definition in the running script" if name == "__main__" else f"the module {name}"
+        yield f"{what} has been edited"
     for key, source in stored.inputs.items():
         if key in now.inputs and now.inputs[key].sha256 != source.sha256:
             yield f"{key} '{now.inputs[key].path}' has other content"

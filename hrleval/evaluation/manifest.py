@@ -112,6 +112,8 @@ class Manifest(Settings):
     """The `path` and `sha256` of each file that the agent read, by role, such as `checkpoint`."""
     training: dict[str, Any] = Field(default_factory=dict)
     """The settings that the checkpoint says it was trained with."""
+    selected_on_test: bool = False
+    """Whether the agent is chosen as the best on suite routes that the run plays."""
     modules: dict[str, Source] = Field(default_factory=dict)
     """The user's modules that the run loaded, by name."""
     inputs: dict[str, Source] = Field(default_factory=dict)
@@ -174,7 +176,6 @@ class Manifest(Settings):
         """Save the manifest in a run folder, with every secret hidden."""
         fields = dataclasses.asdict(self)
         del fields["unkeyed_fingerprint"]
-        fields["error"] = without_secrets(self.error, self.config)
         write_json(folder / NAME, without_secrets(fields))
 
     @staticmethod

@@ -8,7 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ _GENERAL_LIBRARIES = frozenset(
 )
 """An environment that imports one of these is not another environment after an upgrade."""
 
+_SCRIPT = "__main__"
 _SECONDS_BETWEEN_LOOKS = 5.0
 
 _used_by_jobs: set[str] = set()
@@ -55,7 +56,11 @@ _used_by_jobs: set[str] = set()
 def with_sources(manifest: Manifest) -> Manifest:
     """Return the manifest of a job that has not started, with the record of its sources."""
     manifest = _with_modules(manifest)
-    return dataclasses.replace(manifest, inputs=dict(_inputs(manifest.config)))
+    return dataclasses.replace(
+        manifest,
+        modules=manifest.modules | _script(manifest.config),
+        inputs=dict(_inputs(manifest.config)),
+    )
 
 
 def update_record(folder: Path, claimed: Manifest | None = None) -> None:
@@ -90,10 +95,14 @@ class ImportWatch:
             self._generation, self._looked = modules.generation(), time.monotonic()
 
 
-def edited_modules(recorded: Mapping[str, Source]) -> Iterator[str]:
-    """Yield the names of the recorded modules whose file, or whose loaded code, is now another."""
-    loaded = modules.loaded() if recorded else {}
-    for name, source in recorded.items():
+def edited_modules(stored: Manifest, now: Manifest) -> Iterator[str]:
+    """Yield the names of a stored run's modules whose file or loaded code is now another."""
+    loaded = modules.loaded() if stored.modules else {}
+    for name, source in stored.modules.items():
+        if name == _SCRIPT:
+            if now.modules.get(name, source).sha256 != source.sha256:
+                yield name
+            continue
         here = loaded.get(name) if name in sys.modules else None
         path = here.path if here else modules.find_file(name) or Path(source.path)
         on_disk = _content_of(path)
@@ -153,7 +162,26 @@ def _named_code(config: Any) -> Iterator[str]:
                 yield from _named_code({"make": spec.kwargs.get("_target_")})
                 wrappers = [wrapper.entry_point for wrapper in spec.additional_wrappers]
                 for entry in filter(None, [spec.entry_point, *wrappers]):
-                    yield entry.replace(":", ".") if isinstance(entry, str) else entry.__module__
+                    yield _dotted_name(entry)
+
+
+def _dotted_name(entry_point: Any) -> str:
+    if isinstance(entry_point, str):
+        return entry_point.replace(":", ".")
+    function = entry_point.func if isinstance(entry_point, partial) else entry_point
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _script(config: Mapping[str, Any]) -> dict[str, Source]:
+    """Return the record of what the running script defines for this job, if anything."""
+    named = {part: list(_named_code(config.get(part))) for part in _PARTS}
+    foreign = [part for part in _PARTS if any(map(_is_foreign, named[part]))]
+    names = (name for part in foreign for name in named[part] if name.startswith(f"{_SCRIPT}."))
+    defined = [name.rpartition(".")[2] for name in names]
+    if foreign and (file := modules.script_definitions(defined, config["env"].get("id"))):
+        return {_SCRIPT: Source(path=str(file.path), sha256=file.sha256, part=foreign[0])}
+    return {}
 
 
 def _is_foreign(name: str) -> bool:
@@ -193,7 +221,7 @@ def _packages_behind(name: str) -> tuple[str, ...]:
     listed, top = _listed_simulators(name), name.partition(".")[0]
     if listed is not None:
         return listed
-    if top in _GENERAL_LIBRARIES or top in sys.stdlib_module_names or top == "__main__":
+    if top in _GENERAL_LIBRARIES or top in sys.stdlib_module_names or top == _SCRIPT:
         return ()
     return _distributions(top)
 

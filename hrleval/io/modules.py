@@ -5,11 +5,13 @@ from an index. So files in the current folder and editable or local installs all
 """
 
 import ast
+import hashlib
 import importlib.util
 import site
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -38,7 +40,7 @@ _count_when_reported = 0
 def loaded() -> dict[str, ModuleFile]:
     """Return the user's modules that this process or its workers have loaded, by name.
 
-    The running script is left out, since one edits it in order to resume.
+    The running script is left out; `script_definitions` covers what a job takes from it.
     """
     found = dict(_in_workers)
     for name, module in list(sys.modules.items()):
@@ -116,6 +118,43 @@ def named_in(name: str, file: ModuleFile) -> tuple[set[str], set[str]]:
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             quoted.add(node.value.partition(":")[0])
     return imported, quoted
+
+
+def script_definitions(names: Iterable[str], env_id: str | None) -> ModuleFile | None:
+    """Return the running script with a hash of only the definitions that a job takes from it.
+
+    Those are the classes and functions with these names, the call that registers `env_id`, and
+    whatever they refer to. The rest of a script may change, as one edits it in order to resume.
+    """
+    try:
+        path = Path(str(sys.modules["__main__"].__file__)).absolute()
+        tree = ast.parse(path.read_bytes())
+    except (AttributeError, OSError, SyntaxError, ValueError):  # A notebook has no file.
+        return None
+    bindings: dict[str, list[ast.AST]] = defaultdict(list)
+    waiting: list[ast.AST] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            bindings[node.name].append(node)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("register"):
+            waiting += [node] if env_id and repr(env_id) in ast.unparse(node) else []
+    for statement in tree.body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign):
+            for name in _names_in(statement, ast.Store):
+                bindings[name].append(statement)
+    waiting += [node for name in names for node in bindings.pop(name, ())]
+    texts = set()
+    while waiting:
+        node = waiting.pop()
+        texts.add(ast.unparse(node))
+        waiting += [found for name in _names_in(node, ast.Load) for found in bindings.pop(name, ())]
+    digest = hashlib.sha256("\n".join(sorted(texts)).encode()).hexdigest()
+    return ModuleFile(path, digest) if texts else None
+
+
+def _names_in(node: ast.AST, use: type[ast.expr_context]) -> list[str]:
+    names = (inner for inner in ast.walk(node) if isinstance(inner, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, use)]
 
 
 def _users_file(name: str, file: object) -> ModuleFile | None:

@@ -40,10 +40,29 @@ def test_the_first_result_is_the_best_until_one_is_strictly_better(higher, best)
     assert [verdict.iteration for verdict in saved] == best
 
 
-def test_it_stops_on_reaching_a_rate_of_one():
-    evaluator = PeriodicEvaluator(Countdown(), metric="success", target=1, episodes=20)
-    assert evaluator.evaluate(paying(1), 0, 0).stop
-    assert not PeriodicEvaluator(ENV, target=2).evaluate(paying(1), 0, 0).stop
+@pytest.mark.parametrize(("higher", "stops"), [(True, 2), (False, 0)])
+def test_it_stops_only_beyond_the_target_and_never_at_iteration_0(higher, stops, capsys):
+    evaluator = PeriodicEvaluator(ENV, target=1, higher_is_better=higher, episodes=2)
+    assert not evaluator.evaluate(paying(stops), 0, 0).stop
+    assert [value for value in (0, 1, 2) if evaluator.evaluate(paying(value), 1, 0).stop] == [stops]
+    assert "the score equals target=1" in capsys.readouterr().err
+
+
+def test_a_flag_is_scored_by_its_rate():
+    evaluator = PeriodicEvaluator(Countdown(), metric="success", target=0.99, episodes=20)
+    outcome = evaluator.evaluate(paying(1), 1, 0)
+    assert (outcome.score, outcome.stop) == (1, True)
+
+
+def test_the_snapshots_of_one_folder_are_one_method_and_another_folders_are_not(tmp_path):
+    def methods(folder):
+        evaluator = PeriodicEvaluator(ENV, episodes=1, folder=tmp_path / folder / "evals")
+        results = [evaluator.evaluate(paying(i), i, i).result for i in (1, 2)]
+        return {result.manifest.config["method"] for result in results}
+
+    [one], [other] = methods("a"), methods("b")
+    assert None not in (one, other)
+    assert one != other
 
 
 def test_a_restart_remembers_the_best_and_the_last_iteration(tmp_path):
@@ -55,7 +74,7 @@ def test_a_restart_remembers_the_best_and_the_last_iteration(tmp_path):
 
 
 def test_a_call_on_other_episodes_is_not_ranked_and_need_write_nothing(tmp_path):
-    evaluator = PeriodicEvaluator(ENV, episodes=4, target=2, folder=tmp_path)
+    evaluator = PeriodicEvaluator(ENV, episodes=4, target=1.5, folder=tmp_path)
     evaluator.evaluate(paying(1), 0, 0)
     before = sorted(tmp_path.rglob("*"))
     other = evaluator.evaluate(paying(2), 1, 0, env=Countdown(), episodes=9, files=False)
@@ -84,6 +103,8 @@ def test_suites_are_played_under_other_seeds_and_logged_one_by_one(capsys):
     for value in (1, 2):
         rows = evaluator.evaluate(paying(value), value, 0).result.episodes
     assert capsys.readouterr().err.count("report it on another suite") == 1
+    assert evaluator.evaluate(paying(2), 3, 0).selected_on_test
+    assert not hrleval.evaluate(paying(2), env).manifest.selected_on_test
     assert not {*rows["seed"]} & {*hrleval.evaluate(paying(2), env).episodes["seed"]}
     twice = rows[rows["suite"] == "Twice"]["return"].mean()
     assert points["by_step/suite/Twice/return_mean"] == twice

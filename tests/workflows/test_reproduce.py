@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from hrleval import checkpoints
-from hrleval.workflows.reproduce.agreement import compare_rows
+from hrleval.workflows.reproduce import compare_rows
 
 SHIPPED = checkpoints.PRETRAINED / "hsd3-WalkerHurdles.safetensors"
 QUICK = "episodes=3 max_steps=15 logger=none agent.deterministic=false perturbation=obs_noise"

@@ -1,1 +1,0 @@
-"""`command=reproduce`: recorded runs, played again and judged."""
