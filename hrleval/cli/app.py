@@ -1,12 +1,8 @@
-"""Runs the jobs of one command line through Hydra, and sums them up.
-
-`@hydra.main` would discard the jobs' results and print a traceback for a typing mistake, so this
-drives the `Hydra` object that it wraps.
-"""
+"""The program's entry point: plans the jobs of one command line, runs them and sums them up."""
 
 import contextlib
+import io
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -15,131 +11,117 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hydra import version
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
+import yaml
+from omegaconf import DictConfig
 
 from hrleval.cli import arguments, launching
-from hrleval.cli.arguments import ROOT, USER_CONFIGS, key_of
-from hrleval.cli.plan import Plan, plan_jobs
+from hrleval.cli.arguments import key_of
+from hrleval.cli.hydra_adapter import (
+    HydraSession,
+    asks_for_sweep,
+    explain_config_error,
+    open_hydra,
+)
+from hrleval.cli.job import describe_failure
+from hrleval.cli.plan import plan_jobs
 from hrleval.commands import Command, Outcome
-from hrleval.errors import UserError, explain, missing_extra, unknown
+from hrleval.errors import UserError, check_system
 from hrleval.evaluation.manifest import NAME
+from hrleval.io.console import note, warn
 from hrleval.io.files import LOCK, refuse_links, require_room
 from hrleval.io.secrets import without_secrets
 from hrleval.settings import CONF, locate
 
 _INTERRUPTED = 130
-_LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """The entry point of `run.py` and of `hrleval`. Returns the exit code."""
+    """Run a command line, as `run.py` and `hrleval` do, and return its exit code."""
     flags = arguments.parse(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        check_system()
         overrides = [arguments.rewrite(override) for override in flags.overrides]
-        _report_hidden(flags.config_dir, overrides)
-        with _short_warnings(), _hydra(flags.config_dir) as hydra:
+        _check_hidden_files(flags.config_dir, overrides)
+        with _warnings_as_notices(), open_hydra(flags.config_dir) as hydra:
             if flags.cfg:
-                return _show(hydra, overrides, flags.cfg)
+                return _show_config(hydra, overrides, flags.cfg)
             return _run(hydra, overrides, flags.multirun)
-    except Exception as error:
-        if (message := _explain(error)) is None:
-            raise
-        print(f"error: {without_secrets(message)}", file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BaseException as error:  # The user's module may call `sys.exit` as it is imported.
+        typed = dict(override.partition("=")[::2] for override in flags.overrides)
+        message = explain_config_error(error) or describe_failure(error, typed)
+        print(f"error: {without_secrets(message, typed)}", file=sys.stderr)
+        return 1
 
 
 @contextlib.contextmanager
-def _short_warnings() -> Iterator[None]:
-    """Without the line of source that raised them."""
+def _warnings_as_notices() -> Iterator[None]:
+    """Show libraries' warnings as our own are: one line each, and without secrets."""
     usual = warnings.formatwarning
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {without_secrets(str(message))}\n"
     try:
         yield
     finally:
         warnings.formatwarning = usual
 
 
-@contextlib.contextmanager
-def _hydra(config_dir: Path | None) -> Iterator[Hydra]:
-    version.setbase("1.3")
-    search_path = create_config_search_path(str(CONF))
-    if config_dir is not None:
-        if not config_dir.is_dir():
-            raise UserError(f"--config-dir '{config_dir}' is not a folder")
-        search_path.prepend(
-            USER_CONFIGS, f"file://{config_dir.resolve()}", SearchPathQuery("schema")
-        )
-    try:
-        yield Hydra.create_main_hydra2("hrleval", search_path)
-    finally:
-        GlobalHydra.instance().clear()
-
-
-def _report_hidden(config_dir: Path | None, overrides: Sequence[str]) -> None:
+def _check_hidden_files(config_dir: Path | None, overrides: Sequence[str]) -> None:
     """Hydra would silently take a built-in file in place of the user's of the same name."""
-    chosen = {
-        (key_of(o).partition("@")[0], name)
-        for o in overrides
-        for name in o.partition("=")[2].split(",")
-    }
+    chosen = set()
+    for override in overrides:
+        group = key_of(override).partition("@")[0]
+        chosen |= {(group, name) for name in override.partition("=")[2].split(",")}
     for path in sorted(config_dir.glob("*/*.yaml")) if config_dir else ():
         built_in = CONF / path.parent.name / path.name
         if built_in.exists() and not built_in.samefile(path):
             problem = f"'{path}' is hidden by the built-in file of that name; rename it"
             if (path.parent.name, path.stem) in chosen:
                 raise UserError(problem)
-            print(f"warning: {problem}", file=sys.stderr)
+            warn(problem)
 
 
-def _show(hydra: Hydra, overrides: list[str], which: str) -> int:
+def _show_config(hydra: HydraSession, overrides: list[str], which: str) -> int:
     """Print the first job's config, without looking for any files of `checkpoints`."""
-    shared = hydra.compose_config(ROOT, overrides, RunMode.MULTIRUN)
-    OmegaConf.update(shared, "checkpoints", None, force_add=True)
-    first = _plan(hydra, shared, overrides).jobs[0]
-    hydra.show_cfg(ROOT, first + arguments.for_hydra(overrides), which, package=None)
+    first = plan_jobs(hydra, overrides, with_files=False).jobs[0]
+    with contextlib.redirect_stdout(io.StringIO()) as shown:
+        hydra.show(first + arguments.for_hydra(overrides), which)
+    config = without_secrets(yaml.safe_load(shown.getvalue()))
+    print(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), end="")
     return 0
 
 
-def _run(hydra: Hydra, overrides: list[str], multirun: bool) -> int:
-    shared = hydra.compose_config(ROOT, overrides, RunMode.MULTIRUN)  # Leaves out swept values.
+def _run(hydra: HydraSession, overrides: list[str], multirun: bool) -> int:
     keys = {key_of(override) for override in overrides}
-    is_requeued = int(os.environ.get("SLURM_RESTART_COUNT", 0)) and keys & {*launching.FOLDER_KEYS}
-    if is_requeued and "resume" in shared:
-        shared.resume, overrides = True, [*overrides, "resume=true"]
+    names_folder = not keys.isdisjoint(launching.FOLDER_KEYS)
+    plan = plan_jobs(hydra, overrides)
+    is_requeued = names_folder and int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+    if is_requeued and "resume" in plan.shared:
+        plan = plan_jobs(hydra, [*overrides, "resume=true"])
+    shared = plan.shared
     command = locate(str(shared._target_))
     if not (isinstance(command, type) and issubclass(command, Command)):
         raise UserError(f"_target_ '{shared._target_}' is not a command; choose one with command=")
-    plan = _plan(hydra, shared, overrides)
-    asked = multirun or shared.hydra.mode == RunMode.MULTIRUN or shared.get("checkpoints")
-    asked = bool(asked or "hydra/launcher" in keys)
-    if plan.swept and not (asked and command.makes_runs):
+    is_sweep = multirun or asks_for_sweep(shared) or "hydra/launcher" in keys
+    is_sweep = is_sweep or bool(shared.get("checkpoints"))
+    if plan.swept and not (is_sweep and command.makes_runs):
         hint = "add -m to sweep over them" if command.makes_runs else "this command takes one"
         raise UserError(f"{plan.swept[0]} has several values; {hint}")
     if not command.makes_runs:
-        return _conclude(launching.launch_one(hydra, plan, overrides, Path()))
+        if "hydra/launcher" in keys:
+            raise UserError("this command runs in this process; leave out hydra/launcher")
+        return _conclude(launching.launch_one(hydra, plan, Path()))
 
-    output = Path(shared.hydra.sweep.dir).expanduser()
-    _check_output(output, shared, keys, asked)
-    launch = launching.launch_sweep if asked else launching.launch_one
+    output = _output_folder(shared, keys, is_sweep)
+    _check_output(output, shared, names_folder, is_sweep)
+    launch = launching.launch_sweep if is_sweep else launching.launch_one
     is_new = not output.exists()
     try:
-        outcomes = launch(hydra, plan, overrides, output)
+        outcomes = launch(hydra, plan, output)
     except KeyboardInterrupt:
         hint = f"; resume=true hydra.run.dir={shlex.quote(str(output))} continues it"
-        print(f"interrupted{hint * ('resume' in shared)}", file=sys.stderr)
+        print(f"interrupted{hint if 'resume' in shared else ''}", file=sys.stderr)
         return _INTERRUPTED
     finally:
         if is_new:
@@ -147,16 +129,14 @@ def _run(hydra: Hydra, overrides: list[str], multirun: bool) -> int:
     return _conclude(outcomes)
 
 
-def _plan(hydra: Hydra, shared: DictConfig, overrides: Sequence[str]) -> Plan:
-    """An experiment's sweep comes first, so that the command line can replace its values."""
-    params = shared.hydra.sweeper.get("params") or {}
-    studied = [arguments.rewrite(f"{key}={values}") for key, values in params.items()]
-    of_jobs = [o for o in [*studied, *overrides] if not arguments.for_hydra([o])]
-    parser = OverridesParser.create(hydra.config_loader)
-    return plan_jobs(of_jobs, shared.get("checkpoints"), shared.get("episode_seeds"), parser)
+def _output_folder(shared: DictConfig, keys: set[str], is_sweep: bool) -> Path:
+    """Either key names the folder. One that was typed beats one that an experiment file sets."""
+    takes_run_dir = "hydra.run.dir" in keys and not (is_sweep and "hydra.sweep.dir" in keys)
+    return Path(shared.hydra.run.dir if takes_run_dir else shared.hydra.sweep.dir).expanduser()
 
 
-def _check_output(output: Path, shared: DictConfig, keys: set[str], sweep: bool) -> None:
+def _check_output(output: Path, shared: DictConfig, names_folder: bool, is_sweep: bool) -> None:
+    """Refuse a used folder, unless `resume` continues the same kind of run that it holds."""
     require_room(output, "hydra.run.dir")
     holds_run, holds_sweep = (output / NAME).exists(), any(output.glob(f"*/{NAME}"))
     if not shared.get("resume"):
@@ -164,12 +144,12 @@ def _check_output(output: Path, shared: DictConfig, keys: set[str], sweep: bool)
             hint = "add resume=true, or use" if "resume" in shared else "use"
             raise UserError(f"'{output}' already holds a run; {hint} another folder")
     elif holds_run or holds_sweep:
-        if holds_run == sweep:
+        if holds_run == is_sweep:
             kind = "one run: leave out -m" if holds_run else "a sweep: add -m"
             raise UserError(f"'{output}' holds {kind} to resume it")
         refuse_links(output)
-    elif keys & {*launching.FOLDER_KEYS}:
-        print(f"note: nothing to resume in '{output}', so starting there", file=sys.stderr)
+    elif names_folder:
+        note(f"nothing to resume in '{output}', so starting there")
     else:
         raise UserError("resume=true needs the earlier run's folder: add hydra.run.dir=DIR")
 
@@ -180,6 +160,7 @@ def _remove_if_unused(output: Path) -> None:
 
 
 def _conclude(outcomes: Sequence[Outcome]) -> int:
+    """Let the command sum up its jobs, and return the exit code."""
     succeeded = [outcome.command for outcome in outcomes if outcome.command]
     failed = sum(outcome.error is not None for outcome in outcomes)
     if succeeded:
@@ -187,19 +168,3 @@ def _conclude(outcomes: Sequence[Outcome]) -> int:
     if failed and len(outcomes) > 1:
         raise UserError(f"{failed} of {len(outcomes)} jobs failed")
     return int(failed > 0)
-
-
-def _explain(error: Exception) -> str | None:
-    """Hydra's messages run to a page; keep what names the cause."""
-    if isinstance(error, MissingConfigException):
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
-        if group == "hydra/launcher" and name in _LAUNCHER_EXTRAS:
-            return str(missing_extra("this launcher", _LAUNCHER_EXTRAS[name]))
-        if error.options:
-            return str(unknown(group, name, error.options))
-    if isinstance(error, OverrideParseException):
-        return f"cannot read '{error.override.removeprefix('++')}'; put quotes around its value"
-    if not isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
-        return explain(error)
-    cause = f": {error.__cause__}" if error.__cause__ else ""
-    return re.sub(r"\s*\n\s*", " ", f"{error}{cause}".partition("full_key")[0]).strip()

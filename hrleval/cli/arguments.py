@@ -6,16 +6,12 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
+from hrleval.cli.hydra_adapter import USER_CONFIGS, quote
 from hrleval.errors import UserError
 from hrleval.settings import GROUPS, choices
 
-ROOT = "config"
-USER_CONFIGS = "--config-dir"
-"""The flag, which also names that folder in Hydra's search path."""
-
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/$-]+)=(?P<value>.*)", re.DOTALL)
+_HYDRA_KEY = re.compile(r"~?hydra[./]")
 _TEXT_LISTS = re.compile(r"method|agent\.(checkpoint|skill|normalizer|subsets|mask_feats)")
 """Keys whose value is a path or other text, or several to sweep over."""
 _TEXTS = ("name", "runs", "checkpoints", "hydra.run.dir", "hydra.sweep.dir")
@@ -31,7 +27,7 @@ examples:
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    """Flags may stand anywhere among the overrides."""
+    """Split a command line into its overrides and its flags, which may stand anywhere."""
     groups = "\n".join(_choices_line(group) for group in GROUPS if group != "experiment")
     parser = argparse.ArgumentParser(
         description="How good a reinforcement-learning agent really is, what breaks it and why.",
@@ -77,17 +73,13 @@ def rewrite(override: str) -> str:
 
 
 def key_of(override: str) -> str:
+    """Return the key that an override sets: `seed` for `++seed=1`."""
     return override.partition("=")[0].lstrip("+")
 
 
 def for_hydra(overrides: Sequence[str]) -> list[str]:
-    """Those that set Hydra's own config, rather than a job's."""
-    return [override for override in overrides if key_of(override).startswith("hydra")]
-
-
-def quote(text: str) -> str:
-    """Spaces, accents and `=` break Hydra's grammar, and it would read 2027_01 as a number."""
-    return text if text == "null" else QuotedString(text, Quote.single).with_quotes()
+    """Return the overrides that set Hydra's own config, rather than a job's."""
+    return [override for override in overrides if _HYDRA_KEY.match(key_of(override))]
 
 
 def _is_quoted(text: str) -> bool:

@@ -3,7 +3,6 @@
 import glob
 import itertools
 import re
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from unicodedata import normalize
 
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import LABELS
+from hrleval.io.console import note
 from hrleval.io.spreadsheets import Sheet, read_sheet, simplified
 
 _WHOLE_NUMBERS = ("train_seed", "train_step")
@@ -25,15 +25,17 @@ _LABELS = {simplified(label): label for label in LABELS}
 
 
 class LabelledFile(NamedTuple):
+    """A checkpoint, and the labels that its path or its row of a table gives it."""
+
     path: Path
     labels: dict[str, str | int | float]
 
 
 def find_checkpoints(source: str) -> list[LabelledFile]:
-    """The files that `source` stands for, in the order of their labels."""
+    """Return the files that a pattern, a folder or a table stands for, with their labels."""
     path = Path(source).expanduser()
     if path.is_dir():
-        files = [p for p in sorted(path.rglob("*")) if p.suffix in _SUFFIXES]
+        files = [p for p in sorted(path.rglob("*")) if p.suffix.lower() in _SUFFIXES]
         found = [LabelledFile(file, {}) for file in files if file.name != _SKILL_ALONE]
     elif path.suffix.lower() in _TABLES:
         found = _listed(path)
@@ -45,7 +47,7 @@ def find_checkpoints(source: str) -> list[LabelledFile]:
 
 
 def _listed(table: Path) -> list[LabelledFile]:
-    """A row per file. Paths start from the table's folder, or else from the current one."""
+    """Read a row per file. Paths start from the table's folder, or else from the current one."""
     sheet = read_sheet(
         table,
         is_heading=lambda cell: simplified(cell) in _PATH_COLUMNS,
@@ -57,6 +59,9 @@ def _listed(table: Path) -> list[LabelledFile]:
         _LABELS.get(simplified(c)) or re.sub(r"\W+", "_", c.lower(), flags=re.A)
         for c in sheet.header
     ]
+    labelled = [name for name in names if name]
+    if repeated := [name for name in labelled if labelled.count(name) > 1]:
+        raise UserError(f"'{table}' has two columns for the label '{repeated[0]}'; rename one")
     found = []
     for line, row in sheet.rows.items():
         path = _existing(row[at], table.parent)
@@ -103,7 +108,7 @@ def _matching(pattern: str) -> list[LabelledFile]:
         if match
     ]
     if found and (left := [path for path, match in matches.items() if not match]):
-        print(f"left out, since they do not fit the pattern: {_some(left)}", file=sys.stderr)
+        note(f"left out, since they do not fit the pattern: {_some(left)}")
     return sorted(found, key=lambda file: [(isinstance(v, str), v) for v in file.labels.values()])
 
 

@@ -1,6 +1,7 @@
 """One job, as a launcher runs it: perhaps in another process, or on another machine."""
 
 import atexit
+import dataclasses
 import gc
 import os
 import sys
@@ -11,38 +12,37 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import psutil
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from hrleval.cli.arguments import USER_CONFIGS, key_of
+from hrleval.cli.arguments import key_of
+from hrleval.cli.hydra_adapter import USER_CONFIGS, running_job
 from hrleval.commands import Command, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError, explain
 from hrleval.io.secrets import without_secrets
+from hrleval.loggers.wandb import Wandb
 from hrleval.settings import from_config
 
 
 @dataclass(frozen=True)
-class Crew:
+class SweepContext:
     """What the jobs of one command line know of each other."""
 
     swept_keys: Collection[str] = ()
-    at_once: int = 1
+    concurrent_jobs: int = 1
     """How many of them run on one machine together."""
-    leader: int | None = None
+    parent_pid: int | None = None
     """The command line's process, where jobs run beside it and must not outlive it."""
 
 
-def run_job(crew: Crew, config: DictConfig) -> Outcome:
-    """A failure is reported at once and returned, so that the rest of a sweep goes on."""
-    launch = _launch(crew)
-    if crew.leader not in (None, os.getpid()):
-        _end_with(crew.leader)
+def run_job(context: SweepContext, config: DictConfig) -> Outcome:
+    """Run one job. A failure is printed at once and returned, so that a sweep goes on."""
+    launch = _launch(context)
+    if context.parent_pid not in (None, os.getpid()):
+        _exit_with(context.parent_pid)
     outcome = _attempt(launch, config)
     if outcome.error is not None:
         print(": ".join(filter(None, ["error", launch.label, outcome.error])), file=sys.stderr)
@@ -50,23 +50,55 @@ def run_job(crew: Crew, config: DictConfig) -> Outcome:
 
 
 def _attempt(launch: Launch, config: DictConfig) -> Outcome:
+    # An environment's error may repeat a key that the config gave it.
+    given = OmegaConf.to_container(config)
     try:
-        command = command_of(config)
+        command = _with_run_names(command_of(config), launch)
         if command.makes_runs:
             _import_libraries()
         return Outcome(launch, command, folder=command.run(launch))
     except SavedAnywayError as error:
-        return Outcome(launch, command, error.folder, _said(str(error), config))
+        return Outcome(launch, command, error.folder, without_secrets(str(error), given))
     except OmegaConfBaseException as error:
-        return Outcome(launch, error=_said(str(error).partition("\n    full_key")[0], config))
-    except Exception as error:
-        if (message := explain(error)) is None:
-            print(_said(traceback.format_exc(), config), end="", file=sys.stderr)
-        return Outcome(launch, error=_said(message or f"{type(error).__name__}: {error}", config))
+        message = str(error).partition("\n    full_key")[0]
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt) or _is_requeueing(error):
+            raise
+        message = describe_failure(error, given)
+    return Outcome(launch, error=without_secrets(message, given))
+
+
+def describe_failure(error: BaseException, config: Any) -> str:
+    """Return one line on why a job stopped. For a fault, print its traceback first.
+
+    The traceback is cleaned of the secrets in `config`.
+    """
+    if (message := explain(error)) is not None:
+        return message
+    lines = "".join(traceback.format_exception(error))
+    print(without_secrets(lines, config), end="", file=sys.stderr)
+    return f"{type(error).__name__}: {error}"
+
+
+def _is_requeueing(error: BaseException) -> bool:
+    """Whether submitit is ending this process, having put the job back in Slurm's queue."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    module = frames[-1].f_globals.get("__name__", "")
+    return isinstance(error, SystemExit) and module.startswith("submitit.")
+
+
+def _with_run_names(command: Any, launch: Launch) -> Command:
+    """Have the W&B runs of a sweep named and grouped by what the sweep varies."""
+    logger = getattr(command, "logger", None)
+    if not (isinstance(logger, Wandb) and launch.sweep):
+        return command
+    labels = {key: getattr(command, key, None) for key in ("name", "method", "train_step")}
+    labels |= getattr(command, "labels", {})
+    return dataclasses.replace(command, logger=logger.in_sweep(launch.sweep, launch.swept, labels))
 
 
 def command_of(config: DictConfig) -> Command:
-    """The checked settings of one job."""
+    """Turn one job's config into its checked settings."""
     job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     try:
         plain: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
@@ -77,7 +109,7 @@ def command_of(config: DictConfig) -> Command:
 
 @cache
 def _import_libraries() -> None:
-    """Out of the garbage collector's sight, whose walks through them would cost a second."""
+    """Import the heavy libraries with the garbage collector off, which saves about a second."""
     gc.disable()
     try:
         import hrleval.evaluation.runner  # noqa: F401
@@ -87,18 +119,16 @@ def _import_libraries() -> None:
         atexit.register(gc.unfreeze)  # A user's module may be among them, with a file to close.
 
 
-def _said(text: str, config: DictConfig) -> str:
-    """An environment's error may repeat a key that the config gave it."""
-    return without_secrets(text, OmegaConf.to_container(config))
-
-
 @cache
-def _end_with(leader: int) -> None:
-    """Stopping dead is safe: the journal is on disk, and the lock goes with the process."""
+def _exit_with(parent_pid: int) -> None:
+    """End this process as soon as its parent has ended.
+
+    Stopping dead is safe: the rows are on disk, and the folder's lock goes with the process.
+    """
 
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(leader)
+            process = psutil.Process(parent_pid)
             while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(0.2)
         os._exit(1)
@@ -106,21 +136,16 @@ def _end_with(leader: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _launch(crew: Crew) -> Launch:
-    hydra = HydraConfig.get()
-    typed: Any = OmegaConf.to_container(hydra.overrides.task)  # With `${oc.env:NAME}` unresolved.
-    overrides = without_secrets([override.removeprefix("++") for override in typed])
-    folders = [s.path for s in hydra.runtime.config_sources if s.provider == USER_CONFIGS]
+def _launch(context: SweepContext) -> Launch:
+    job = running_job()
+    overrides = without_secrets(job.overrides)
+    values = {key_of(override): override.partition("=")[2] for override in overrides}
     return Launch(
-        output=Path(hydra.runtime.output_dir),
-        number=hydra.job.num if hydra.mode == RunMode.MULTIRUN else 0,
-        neighbours=crew.at_once,
-        in_sweep=hydra.mode == RunMode.MULTIRUN,
-        overrides=[*overrides, *(f"{USER_CONFIGS}={folder}" for folder in folders)],
-        swept={key_of(o): o.partition("=")[2] for o in overrides if key_of(o) in crew.swept_keys},
-        choices={
-            key.rpartition("@")[2]: choice
-            for key, choice in hydra.runtime.choices.items()
-            if choice and not key.startswith("hydra/")
-        },
+        output=job.output,
+        number=job.number or 0,
+        neighbours=context.concurrent_jobs,
+        in_sweep=job.number is not None,
+        overrides=[*overrides, *(f"{USER_CONFIGS}={folder}" for folder in job.config_dirs)],
+        swept={key: value for key, value in values.items() if key in context.swept_keys},
+        choices=job.choices,
     )

@@ -7,43 +7,92 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
 
 from hrleval.agents.recognise import recognise, usual_env
-from hrleval.cli.arguments import key_of, quote
+from hrleval.cli.arguments import for_hydra, key_of, rewrite
 from hrleval.cli.checkpoint_sets import LabelledFile, find_checkpoints
+from hrleval.cli.hydra_adapter import HydraSession, quote
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import LABELS
 
 MAX_JOBS = 100_000
 
 _WITHOUT_PARTS = ("report", "reproduce", "list")
+_GYM_KEYS = {"env.id", "env.make", "env.kwargs"}
+"""Settings that only `env=gym` has, and which therefore choose it."""
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The overrides of each job."""
+class SweepPlan:
+    """The jobs of one command line."""
 
     jobs: list[list[str]]
+    """The overrides of each job."""
     swept: list[str]
     """The keys that were given several values."""
+    shared: DictConfig
+    """The config that all jobs have in common, with the command, the launcher and the folder."""
+    overrides: list[str]
+    """The overrides from which `shared` was composed."""
 
 
-def plan_jobs(
-    overrides: Sequence[str],
-    checkpoints: str | None,
-    seeds: Sequence[int] | None,
-    parser: OverridesParser,
-) -> Plan:
+def plan_jobs(hydra: HydraSession, overrides: Sequence[str], with_files: bool = True) -> SweepPlan:
+    """List the jobs that a command line asks for. Without `with_files`, `checkpoints` is skipped.
+
+    An experiment's file may hold a sweep of its own, so each of several is planned separately.
+    """
+    others = [override for override in overrides if key_of(override) != "experiment"]
+    chosen = [override for override in overrides if key_of(override) == "experiment"]
+    experiments = _values(hydra, chosen[-1]) if chosen else []
+    if len(experiments) < 2:
+        return _plan_experiment(hydra, [*experiments, *others], with_files)
+    plans = [_plan_experiment(hydra, [each, *others], with_files) for each in experiments]
+    for plan in plans[1:]:
+        check_same_launch(plans[0].shared, plan.shared)
+    jobs = [job for plan in plans for job in plan.jobs]
+    swept = list(dict.fromkeys(["experiment", *(key for plan in plans for key in plan.swept)]))
+    _check_size(jobs, swept)
+    return SweepPlan(jobs, swept, plans[0].shared, plans[0].overrides)
+
+
+def check_same_launch(one: DictConfig, other: DictConfig) -> None:
+    """Refuse two configs of one sweep that differ in what a sweep has only one of."""
+    theirs = _launch_settings(other)
+    for (name, way_out), value in _launch_settings(one).items():
+        if value != theirs[name, way_out]:
+            raise UserError(
+                f"the swept files differ in their {name}, but a sweep has only one; "
+                f"choose it with {way_out}, or run them one at a time"
+            )
+
+
+def _launch_settings(config: DictConfig) -> dict[tuple[str, str], Any]:
+    """Return the settings that hold for a whole sweep, by their name and the way to set them."""
+    hydra: Any = OmegaConf.to_container(config.hydra)  # Unresolved, as `${now:...}` moves on.
+    return {
+        ("command", "command=NAME"): config._target_,
+        ("launcher", "hydra/launcher=NAME and its hydra.launcher keys"): hydra["launcher"],
+        ("sweeper", "hydra/sweeper=basic"): hydra["sweeper"].get("_target_"),
+        ("folder", "hydra.sweep.dir=DIR"): hydra["sweep"]["dir"].replace(
+            "${hydra.run.dir}", hydra["run"]["dir"]
+        ),
+    }
+
+
+def _plan_experiment(hydra: HydraSession, overrides: list[str], with_files: bool) -> SweepPlan:
     """Cross every swept value with every other, and with each file of `checkpoints`."""
-    latest = {key_of(override): override for override in overrides}
+    shared = hydra.shared_config(overrides)
+    # An experiment's sweep comes first, so that the command line can replace its values.
+    given = [*_experiment_sweep(shared), *overrides]
+    latest = {key_of(override): override for override in given if not for_hydra([override])}
     latest.pop("checkpoints", None)
     _check_nesting(latest)
-    choices = {key: _values(parser.parse_override(text)) for key, text in latest.items()}
+    choices = {key: _values(hydra, override) for key, override in latest.items()}
     swept = [key for key, values in choices.items() if len(values) > 1]
-    if seeds is not None:
+    if (seeds := shared.get("episode_seeds")) is not None:
         choices |= _listed_seeds(seeds, choices)
+    checkpoints = shared.get("checkpoints") if with_files else None
     files: list[list[str]] = [[]]
     if checkpoints is not None:
         files = [_file_overrides(file, latest) for file in find_checkpoints(checkpoints)]
@@ -51,13 +100,30 @@ def plan_jobs(
 
     crossed = itertools.product(files, itertools.product(*choices.values()))
     jobs = [[*values, *file] for file, values in itertools.islice(crossed, MAX_JOBS + 1)]
-    if len(jobs) > MAX_JOBS:
-        raise UserError(f"the sweep over {', '.join(swept)} has more than {MAX_JOBS:,} jobs")
+    _check_size(jobs, swept)
     if "agent" in swept and checkpoints is None:
         jobs = list(map(_plain_baseline, jobs))
     agents = (choice.removeprefix("agent=") for choice in choices.get("agent", ()))
     leading = next((name for name in agents if name != "random"), "")
-    return Plan([[*_implied(job, leading, parser), *job] for job in jobs], swept)
+    jobs = [[*_implied(hydra, job, leading), *job] for job in jobs]
+    return SweepPlan(jobs, swept, shared, overrides)
+
+
+def _experiment_sweep(shared: DictConfig) -> list[str]:
+    """Return the overrides that an experiment file lists under `hydra.sweeper.params`."""
+    params = shared.hydra.sweeper.get("params") or {}
+    overrides = [rewrite(f"{key}={values}") for key, values in params.items()]
+    for override in overrides:
+        if for_hydra([override]) or key_of(override) in ("experiment", "checkpoints"):
+            raise UserError(
+                f"hydra.sweeper.params cannot set {key_of(override)}; set it outside the sweep"
+            )
+    return overrides
+
+
+def _check_size(jobs: Sequence[Sequence[str]], swept: Sequence[str]) -> None:
+    if len(jobs) > MAX_JOBS:
+        raise UserError(f"the sweep over {', '.join(swept)} has more than {MAX_JOBS:,} jobs")
 
 
 def _check_nesting(overrides: Mapping[str, str]) -> None:
@@ -71,9 +137,10 @@ def _check_nesting(overrides: Mapping[str, str]) -> None:
 
 
 def _listed_seeds(seeds: Sequence[int], choices: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """Beside a list of seeds, `episodes` and `seed` would be ignored.
+    """Keep `episodes` and `seed` from being ignored beside a list of seeds.
 
-    A list on the command line replaces them. Of an experiment's, `episodes` takes the first few.
+    A list on the command line replaces them. Of a list in an experiment file, `episodes` takes the
+    first few, and the override that does so is returned.
     """
     typed = [key for key in ("seed", "episodes") if key in choices]
     if not typed or ("episode_seeds" in choices and all(len(choices[k]) == 1 for k in typed)):
@@ -87,16 +154,11 @@ def _listed_seeds(seeds: Sequence[int], choices: Mapping[str, list[str]]) -> dic
     return {"episode_seeds": [f"++episode_seeds={list(seeds[: int(count)])}"]}
 
 
-def _values(override: Override) -> list[str]:
-    """An override for each of its values."""
-    if not override.is_sweep_override():
-        return [str(override.input_line)]
-    if not override.is_discrete_sweep():
-        raise UserError(f"cannot sweep over '{override.input_line}'; list its values")
-    values = itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)
-    overrides = [f"{override.get_key_element()}={value}" for value in values]
+def _values(hydra: HydraSession, override: str) -> list[str]:
+    """Return an override for each of its values."""
+    overrides = list(itertools.islice(hydra.expand(override), MAX_JOBS + 1))
     if not overrides:
-        raise UserError(f"'{override.input_line}' has no values")
+        raise UserError(f"'{override}' has no values")
     return overrides
 
 
@@ -119,19 +181,25 @@ def _plain_baseline(job: list[str]) -> list[str]:
     return [each for each in job if not (is_baseline and key_of(each).startswith("agent."))]
 
 
-def _implied(job: Sequence[str], leading: str, parser: OverridesParser) -> Iterator[str]:
-    """The choices that go without saying. An experiment makes its own.
+def _implied(hydra: HydraSession, job: Sequence[str], leading: str) -> Iterator[str]:
+    """Yield the choices of agent and environment that a job's other settings imply.
 
-    A sweep's `leading` agent decides the environment for all, so that they can be compared.
+    An experiment makes its own choices. A sweep's `leading` agent decides the environment for all
+    of its jobs, so that they can be compared.
     """
     given = {key_of(override): override for override in job}
     if "experiment" in given or given.get("command", "").partition("=")[2] in _WITHOUT_PARTS:
         return
+    settings = {".".join(key.split(".")[:2]) for key in given}  # `env.kwargs.a` is `env.kwargs`.
     agent = given.get("agent", "").partition("=")[2]
-    if not agent and "agent.checkpoint" in given:
-        path = parser.parse_override(given["agent.checkpoint"]).value()
-        if path is not None and (agent := recognise(Path(str(path)))):
+    if not agent:
+        path = hydra.value_of(given["agent.checkpoint"]) if "agent.checkpoint" in given else None
+        if "agent.policy" in settings:
+            agent = "external"
+        elif path is not None:
+            agent = recognise(Path(str(path)))
+        if agent:
             yield f"agent={agent}"
-    env = "gym" if "env.id" in given else usual_env(leading or agent)
+    env = "gym" if settings & _GYM_KEYS else usual_env(leading or agent)
     if "env" not in given and env != "walker":
         yield f"env={env}"
