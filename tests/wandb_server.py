@@ -50,6 +50,9 @@ class Server(ThreadingHTTPServer):
         """The name of each GraphQL operation, and the path of any other request."""
         self.refusals = {}
         """An HTTP status to answer with, by operation."""
+        self.rate_limited = 0
+        """How many of the next GraphQL requests get HTTP 429."""
+        self.teams = []
         self.runs = defaultdict(lambda: {"history": [], "summary": {}, "exitcode": None})
         self.artifacts, self.files, self.uploads, self.reports = [], {}, [], []
 
@@ -87,9 +90,12 @@ class Server(ThreadingHTTPServer):
     # Accounts and projects
 
     def _Viewer(self, _):
-        return {"viewer": {"id": "u", "entity": ENTITY, "username": ENTITY, "teams": {"edges": []}}}
+        teams = {"edges": [{"node": {"name": name}} for name in self.teams]}
+        unset = dict.fromkeys(["email", "admin", "flags", "deletedAt", "apiKeys"])
+        named = dict.fromkeys(["entity", "username", "name"], ENTITY)
+        return {"viewer": {"id": "u", "teams": teams} | named | unset}
 
-    _GetDefaultEntity = _Viewer
+    _GetDefaultEntity = _GetViewer = _Viewer
 
     def _ServerFeaturesQuery(self, _):
         return {"serverInfo": {"features": []}}
@@ -133,12 +139,13 @@ class Server(ThreadingHTTPServer):
         return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
 
     def _Runs(self, given):
-        runs = [run for run in self.runs.values() if run["project"] == given["project"]]
+        home = given["entity"], given["project"]
+        runs = [r for r in self.runs.values() if (r.get("entity", ENTITY), r["project"]) == home]
         wanted = json.loads(given["filters"]).items()
         edges = [
             {"node": {"id": run["name"], "name": run["name"], "state": "finished"}, "cursor": "c"}
             for run in runs
-            if all(run.get(key) == value for key, value in wanted)
+            if all(_matches(run.get(key), value) for key, value in wanted)
         ]
         page = {"edges": edges, "pageInfo": _LAST_PAGE}
         project = {"runCount": len(edges), "readOnly": False, "runs": page}
@@ -250,6 +257,10 @@ class Server(ThreadingHTTPServer):
         return {"upsertView": {"view": given | {"id": "Vmlldzox", "project": project}}}
 
 
+def _matches(value, wanted):
+    return value in wanted["$in"] if isinstance(wanted, dict) else value == wanted
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
@@ -264,6 +275,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body, name, reply = self._body(), self.path, {}
+        if self.path == "/graphql" and self.server.rate_limited > 0:
+            self.server.rate_limited -= 1
+            self._send(429, b"{}")
+            return
         if self.path == "/graphql":
             request = json.loads(body)
             name = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])[1]

@@ -44,10 +44,10 @@ class Stress(Evaluation, Command):
         self.stress.plan(self.perturbations())
 
     def run(self, launch: Launch) -> Path:
-        from hrleval.evaluation import identity, session
-        from hrleval.workflows.stress.running import run_stress
+        from hrleval.evaluation import identity
+        from hrleval.workflows.stress.running import resolve_searched, run_stress
 
-        job, provenance = session.resolve(launch.with_its_share(self))
+        job, provenance = resolve_searched(launch.with_its_share(self), self.stress)
         manifest = identity.describe(
             job, provenance, launch.choices, launch.overrides, launch.sweep
         )

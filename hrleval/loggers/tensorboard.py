@@ -82,7 +82,7 @@ class _EventLogger(Logger):
 
 
 def _cell(value: str | float | None) -> str:
-    """Of a table, which TensorBoard reads as Markdown."""
+    """Format one cell of a table, which TensorBoard reads as Markdown."""
     if isinstance(value, str):
         return "    " + " ".join(value.split())  # A code block.
     return "" if value is None else str(round(value, 4))

@@ -44,7 +44,10 @@ def test_an_offline_sweep_is_silent_and_syncs_as_one_run_per_job(server, cli, tm
         configs[id]["agent_value"]: r["summary"]["return_mean"] for id, r in server.runs.items()
     }
     assert returns == {"0.5": 1.25, "1": 2.5, "2": 5.0}
-    assert {run["groupName"] for run in server.runs.values()} == {"s"}
+    assert {(run["displayName"], run["groupName"]) for run in server.runs.values()} == {
+        (f"agent.value={value}", f"s agent.value={value}") for value in returns
+    }
+    assert {config["sweep"] for config in configs.values()} == {"s"}
     assert {(c["agent"], c["env"], c["env_longest"]) for c in configs.values()} == {
         ("constant", "Countdown", 7)
     }
@@ -112,7 +115,7 @@ def test_resuming_gives_no_second_run(server, tmp_path):
     log(folder, mode="online")
     log(folder)
     wandb_sync(folder / "wandb")
-    assert server.requests == []
+    assert "UpsertBucket" not in server.requests
     assert [run["project"] for run in server.runs.values()] == ["other"]
 
 
@@ -169,15 +172,62 @@ def test_no_key_in_a_terminal_is_an_error_with_a_way_to_sync(server, tmp_path):
 
 def test_a_server_that_never_answers_is_waited_for_once(server, tmp_path, monkeypatch):
     monkeypatch.setattr(client, "ANSWER_SECONDS", 1)
-    attempts, connect = [], client.connect
-    monkeypatch.setattr(client, "connect", lambda: attempts.append(1) or connect())
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 2)
+    attempts, log_in = [], client._log_in
+    monkeypatch.setattr(client, "_log_in", lambda host: attempts.append(job) or log_in(host))
     with socket.create_server(("127.0.0.1", 0)) as mute:
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{mute.getsockname()[1]}")
-        for job in "abc":
+        for job in "ab":
             with pytest.raises(UserError, match="results are safe"):
                 log(evaluated(tmp_path / job).folder, mode="online")
             assert len(layout.offline_logs(tmp_path / job)) == 1
-    assert len(attempts) == 1
+    assert attempts.count("b") == 1
+
+
+def test_a_rate_limit_is_waited_out(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "ANSWER_SECONDS", 1)
+    server.rate_limited = 2
+    log(evaluated(tmp_path).folder, mode="online")
+    assert [run["summary"]["return_mean"] for run in server.runs.values()] == [2.5]
+
+
+def test_a_failure_is_not_held_against_later_jobs(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "ANSWER_SECONDS", 1)
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 0)
+    server.rate_limited = 1000
+    with pytest.raises(UserError, match="results are safe"):
+        log(evaluated(tmp_path / "a").folder, mode="online")
+    monkeypatch.setattr(client, "ANSWER_SECONDS", 20)
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 20)
+    server.rate_limited = 0
+    log(evaluated(tmp_path / "b").folder, mode="online")
+    assert list(server.runs) == [layout.Link.read(tmp_path / "b").id]
+
+
+def test_runs_share_a_group_only_if_they_differ_in_seeds_alone():
+    def names(labels=None, **swept):
+        swept = {key.replace("_dot_", "."): value for key, value in swept.items()}
+        return layout.sweep_names("s", swept, labels or {})
+
+    assert names(std="0.1", train_seed="2") == ("std=0.1 train_seed=2", "s std=0.1")
+    assert names({"name": "tuned"}, seed="1") == ("tuned seed=1", "s")
+    assert names(agent_dot_checkpoint="'a.zip'")[1] == "s agent.checkpoint=a.zip"
+    assert names({"method": "ppo"}, agent_dot_checkpoint="'a.zip'")[1] == "s method=ppo"
+    long = [names(path="x" * 99 + middle + "y" * 99)[0] for middle in "ab"]
+    assert long[0] != long[1]
+    assert len(long[0]) <= 128
+
+
+def test_nothing_of_the_command_line_or_the_machine_is_sent(server, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["run.py", "labels.api_key=FAKEKEY0123456789abc"])
+    assert cli(f"{TOYS} episodes=2 logger.mode=online hydra.run.dir=run {sys.argv[1]}")[0] == 0
+    assert not [path for path in server.files if "metadata" in path or "requirements" in path]
+    assert "FAKEKEY" not in repr([server.runs, server.uploads])
+
+
+def test_only_the_public_client_is_imported():
+    sources = Path(layout.__file__).parent.rglob("*.py")
+    assert not [path for path in sources if "wandb.sdk" in path.read_text()]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +235,7 @@ def test_a_server_that_never_answers_is_waited_for_once(server, tmp_path, monkey
     [("Viewer", 401), ("UpsertBucket", 403), ("UpsertBucket", 503), ("CreateArtifact", 403)],
 )
 def test_a_refusal_leaves_the_run_offline(server, tmp_path, monkeypatch, operation, status):
-    monkeypatch.setattr(client, "ANSWER_SECONDS", 2)
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 2)
     server.refusals[operation] = status
     with pytest.raises(UserError, match="results are safe"):
         log(evaluated(tmp_path).folder, mode="online")

@@ -112,6 +112,36 @@ def test_downloaded_runs_and_runs_of_other_projects_are_shown_where_they_are(ser
     assert [s.get("project", {}).get("name") for s in sets] == [None, "theirs"]
 
 
+@pytest.mark.parametrize("still_set", [True, False])
+def test_runs_synced_under_another_entity_are_found_there(server, tmp_path, monkeypatch, still_set):
+    result = evaluated(tmp_path)
+    log(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setenv("WANDB_ENTITY", "lab")
+        wandb_sync("--entity", "lab", tmp_path / "wandb")
+    if still_set:
+        monkeypatch.setenv("WANDB_ENTITY", "lab")
+    else:
+        server.teams = ["other", "lab"]
+    assert "/lab/hrleval/reports/" in publish([result], "Ours", [], [])
+    assert [run["entity"] for run in server.runs.values()] == ["lab"]
+    assert list(grid_with(server, "Bar Chart")[1].values()) == [list(server.runs)]
+
+
+def test_runs_that_this_server_lacks_are_uploaded_again(server, tmp_path):
+    results = [evaluated(tmp_path / value, Constant(value=value)) for value in "12"]
+    for result in results:
+        log(result.folder, mode="online", entity="elsewhere")
+    del server.runs[Link.read(results[0].folder).id]
+    publish(results, "Both", ["agent.value"], [])
+    run_sets = blocks(server, "panel-grid")[0]["metadata"]["runSets"]
+    shown = [id for run_set in run_sets for id in run_set["filters"]["filters"][0]["value"]]
+    assert sorted(shown) == sorted(server.runs)
+    new = server.runs[Link.read(results[0].folder).id]
+    assert (new["entity"], new["displayName"]) == ("ada", "agent.value=1")
+    assert new["summary"]["return_mean"] == 2.5
+
+
 def test_a_missing_key_or_extra_is_named(server, tmp_path, monkeypatch):
     results = [evaluated(tmp_path)]
     monkeypatch.delenv("WANDB_API_KEY")

@@ -5,15 +5,15 @@ from __future__ import annotations
 import dataclasses
 import shlex
 import shutil
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
 from hrleval.errors import UserError
+from hrleval.io.console import warn
 from hrleval.loggers import layout
 from hrleval.loggers.layout import Link
 from hrleval.loggers.wandb import client
@@ -26,10 +26,8 @@ if TYPE_CHECKING:
 STEP_KEY = "env_steps"
 
 Name = Annotated[str, Field(pattern=r"^[^/\\#?%:,]+$", max_length=128)]
+Title = Annotated[str, Field(min_length=1, max_length=128)]
 Tag = Annotated[str, Field(min_length=1, max_length=64)]
-
-_failures: dict[object, str] = {}
-"""Why an upload failed, by client session: a sweep waits for a dead server only once."""
 
 
 @settings
@@ -39,16 +37,26 @@ class Wandb(LoggerSettings):
     mode: Literal["offline", "online"] = "offline"
     """`offline` needs no login and no network; upload later with `wandb sync`."""
     entity: Name | None = None
-    """The team or user; by default the logged-in one."""
+    """The W&B team or user; by default `WANDB_ENTITY`, or else the logged-in user's default."""
     project: Name = layout.PROJECT
     """The W&B project."""
+    name: Title | None = None
+    """The run's name on W&B; by default the job's `name` and its values of the swept keys."""
+    group: Title | None = None
+    """The run's group on W&B; by default the sweep's runs that differ only in their seeds."""
     tags: tuple[Tag, ...] = ()
-    """Tags for every run."""
+    """W&B tags for every run."""
     checkpoints: bool = True
     """Upload the agent's files too, so that the run can be reproduced from W&B alone."""
 
+    def in_sweep(self, sweep: str, swept: Mapping[str, str], labels: Mapping[str, Any]) -> Wandb:
+        """Return these settings for one job of a sweep, with its name and group filled in."""
+        name, group = layout.sweep_names(sweep, swept, labels)
+        return dataclasses.replace(self, name=self.name or name or sweep, group=self.group or group)
+
     @contextmanager
     def open(self, folder: Path) -> Iterator[Logger]:
+        """Log a finished evaluation in one go, or a training as it goes along."""
         if layout.contents(folder) is not None:
             yield _EvaluationLogger(self)
             return
@@ -70,12 +78,13 @@ class Wandb(LoggerSettings):
             with client.open_run(folder, self.link(folder), online=False) as run:
                 run.summary.update(logger.latest)
             # Raising would record a finished training as a failed one.
-            print(f"warning: {error}\n{_advice(folder)}", file=sys.stderr)
+            warn(f"{error}\n{_advice(folder)}")
 
     def link(self, folder: Path) -> Link:
-        """The folder's run. It follows these settings until it is on the server."""
+        """Return the folder's run, which follows these settings until it is on a server."""
         link = Link.read(folder) or Link()
-        wanted = {key: getattr(self, key) for key in ("entity", "project", "tags", "checkpoints")}
+        keys = ("entity", "project", "name", "group", "tags", "checkpoints")
+        wanted = {key: getattr(self, key) for key in keys}
         if link.online or dataclasses.replace(link, **wanted) == link:
             return link
         return Link(id=link.id, **wanted)
@@ -89,13 +98,17 @@ class _EvaluationLogger(Logger):
 
     def log_run(self, folder: Path) -> None:
         link = self._settings.link(folder)
-        if link.is_uploaded(folder):
-            return
         if self._settings.mode == "offline":
             _keep_offline(folder, link)
-        elif failure := _try_upload(folder, link):
-            _keep_offline(folder, dataclasses.replace(link, logged=None))
-            raise UserError(f"{failure}\n{_advice(folder)}")
+            return
+        try:
+            client.ensure_uploaded(client.connect(), {folder: link})
+        except UserError as error:
+            if Link.read(folder) == link and link.is_uploaded(folder):
+                raise  # It was sent earlier, and only the check of that has failed.
+            link = dataclasses.replace(self._settings.link(folder), logged=None)
+            _keep_offline(folder, link)
+            raise UserError(f"{error}\n{_advice(folder)}") from error
 
 
 class _TrainingLogger(Logger):
@@ -126,15 +139,3 @@ def _keep_offline(folder: Path, link: Link) -> None:
     with client.open_run(folder, link, online=False) as run:
         client.log_result(run, folder)
     link.mark_logged(folder, online=False)
-
-
-def _try_upload(folder: Path, link: Link) -> str | None:
-    """The reason why the run is not on the server, if it is not."""
-    session = client.module().setup
-    if session() not in _failures:
-        try:
-            client.connect()
-            client.upload(folder, link)
-        except UserError as error:
-            _failures[session()] = str(error)
-    return _failures.get(session())

@@ -4,13 +4,13 @@ import os
 import re
 import shutil
 import tempfile
+import textwrap
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tqdm import tqdm
-
 from hrleval.errors import UserError
 from hrleval.evaluation.manifest import Manifest
+from hrleval.io.console import progress_bar, warn
 from hrleval.io.files import sha256
 from hrleval.loggers import layout
 from hrleval.loggers.wandb import client
@@ -26,27 +26,34 @@ def is_wandb(text: str) -> bool:
 
 
 def download(url: str, into: Path) -> list[Path]:
-    """One run, or all the evaluations of a project, each as a folder under `into`."""
+    """Fetch one run, or all the evaluations of a project, each as a folder under `into`."""
     entity, project, run_id = _parse(url)
     api = client.connect()
     with client.explained():
         path = f"{entity}/{project}"
         ids = [run_id] if run_id else [run.id for run in api.runs(path, {"jobType": "evaluate"})]
-        folders = []
-        for found in tqdm(ids, desc="download", unit="run", leave=False):
-            name = f"{path}/{layout.folder_artifact(found)}:latest"
-            if api.artifact_exists(name):
-                link = layout.Link(id=found, entity=entity, project=project)
-                api.artifact(name).download(into / link.id, skip_cache=True)
-                link.mark_logged(into / link.id, online=True)
-                folders.append(into / link.id)
+        folders, lacking = [], []
+        with progress_bar(len(ids), "run", desc="download") as bar:
+            for found in ids:
+                name = f"{path}/{layout.folder_artifact(found)}:latest"
+                if api.artifact_exists(name):
+                    link = layout.Link(id=found, entity=entity, project=project)
+                    api.artifact(name).download(into / link.id, skip_cache=True)
+                    link.mark_logged(into / link.id, online=True)
+                    folders.append(into / link.id)
+                else:
+                    lacking.append(found)
+                bar.update()
     if not folders:
         raise UserError(f"'{url}' has no run that hrleval logged; was it synced?")
+    if lacking:
+        listed = textwrap.shorten(", ".join(lacking), 80)
+        warn(f"left out, as their run folders never reached W&B: the runs {listed}")
     return folders
 
 
 def download_files(folder: Path, into: Path) -> dict[str, Path]:
-    """The agent's files of a run folder, by role, checked against their hashes.
+    """Fetch the agent's files of a run folder, check their hashes, and return them by role.
 
     They lie under `into` with their own names, and placed as they were relative to each other.
     """
@@ -57,11 +64,14 @@ def download_files(folder: Path, into: Path) -> dict[str, Path]:
     if link is None or not link.online:
         raise missing
     api = client.connect()
+    entity = client.find_entities(api, [link]).get(link.id)
+    if entity is None:
+        raise missing
     artifact, entries = layout.checkpoint_artifact(manifest)
     targets = {role: into / path for role, path in _relative_paths(manifest).items()}
     into.mkdir(parents=True, exist_ok=True)
     with client.explained(), tempfile.TemporaryDirectory(dir=into) as scratch:
-        name = f"{link.entity or api.default_entity}/{link.project}/{artifact}:latest"
+        name = f"{entity}/{link.project}/{artifact}:latest"
         if not api.artifact_exists(name):
             raise missing
         api.artifact(name).download(scratch, skip_cache=True)
@@ -75,7 +85,7 @@ def download_files(folder: Path, into: Path) -> dict[str, Path]:
 
 
 def _relative_paths(manifest: Manifest) -> dict[str, Path]:
-    """Each file's path from the folder that holds them all. None of them leads upwards."""
+    """Return each file's path from the folder that holds them all. None of them leads upwards."""
     paths = {
         role: Path(os.path.normpath("/" + file["path"].lstrip("/")))
         for role, file in manifest.files.items()
@@ -85,6 +95,7 @@ def _relative_paths(manifest: Manifest) -> dict[str, Path]:
 
 
 def _parse(url: str) -> tuple[str, str, str | None]:
+    """Return the entity, the project and, if there is one, the run's id in an address."""
     parts = urlsplit(url.strip())
     is_web = parts.scheme != "wandb"
     match = (

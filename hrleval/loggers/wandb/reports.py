@@ -1,13 +1,12 @@
 """A W&B Report that compares runs."""
 
+import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from hrleval.analysis.report.exports import to_markdown
 from hrleval.analysis.study.factors import value_text
@@ -51,7 +50,9 @@ def publish(
     }
     if not finished:
         raise UserError("a W&B report needs at least one finished run folder")
-    api = client.connect()
+    keys = list(dict.fromkeys(map(layout.flat_key, differing)))
+    wanted = _links(finished, differing)
+    links = client.ensure_uploaded(client.connect(), wanted)
     runs = [
         _Run(
             link,
@@ -59,11 +60,10 @@ def publish(
             layout.flat_summary(result.summary),
             mean_of(result, "return"),
         )
-        for link, result in zip(_sync(list(finished)), finished.values(), strict=True)
+        for link, result in zip(links, finished.values(), strict=True)
     ]
-    keys = list(dict.fromkeys(map(layout.flat_key, differing)))
     with client.explained():
-        builder = _Builder(runs, keys, api.default_entity)
+        builder = _Builder(runs, keys)
         has_videos = any(map(layout.videos, finished))
         report = wr.Report(
             entity=builder.entity,
@@ -84,25 +84,32 @@ def _workspaces() -> Any:
     return wr
 
 
-def _sync(folders: Sequence[Path]) -> list[Link]:
-    """Each folder's run, on the server. One that had another logger joins the others' project."""
-    known = [Link.read(folder) for folder in folders]
-    first = next(filter(None, known), Link())
-    links = []
-    for folder, found in zip(tqdm(folders, "upload", leave=False), known, strict=True):
-        link = found or Link(entity=first.entity, project=first.project)
-        links.append(link if link.is_uploaded(folder) else client.upload(folder, link))
+def _links(results: Mapping[Path, Result], differing: Sequence[str]) -> dict[Path, Link]:
+    """Return each folder's link. One that had another logger joins the others' project.
+
+    A run that no sweep has named is named by the `differing` settings.
+    """
+    known = {folder: Link.read(folder) for folder in results}
+    first = next(filter(None, known.values()), Link())
+    links = {}
+    for folder, result in results.items():
+        link = known[folder] or Link(entity=first.entity, project=first.project)
+        config = layout.flat_config(result.manifest)
+        values = {key: config.get(layout.flat_key(key)) for key in differing}
+        swept = {key: value_text(value) for key, value in values.items() if value is not None}
+        if swept and link.name is None:
+            labels = {key: config.get(key) for key in ("name", "method", "train_step")}
+            name, group = layout.sweep_names(result.manifest.sweep or "", swept, labels)
+            link = dataclasses.replace(link, name=name, group=link.group or group or None)
+        links[folder] = link
     return links
 
 
 class _Builder:
     """The report's blocks. It is saved in the project of the first run."""
 
-    def __init__(
-        self, runs: Sequence[_Run], keys: Sequence[str], default_entity: str | None
-    ) -> None:
+    def __init__(self, runs: Sequence[_Run], keys: Sequence[str]) -> None:
         self._wr, self._runs, self._keys = _workspaces(), runs, keys
-        self._default_entity = default_entity
         self.entity, self.project = self._home(runs[0])
 
     def blocks(self, verdicts: Sequence[str], has_videos: bool) -> list[Any]:
@@ -121,16 +128,19 @@ class _Builder:
 
     def _table(self) -> str:
         keys = list(dict.fromkeys(["agent", *self._keys]))
-        rows = [
-            {key: value_text(run.config.get(key)) for key in keys}
-            | {"episodes": run.mean_return.n, "mean return": run.mean_return}
-            for run in self._runs
-        ]
-        return to_markdown(Table("Scores", rows, keys, "95% Student t intervals over episodes."))
+        rows = []
+        for run in self._runs:
+            row: dict[str, Any] = {key: value_text(run.config.get(key)) for key in keys}
+            row["episodes"] = run.summary["episodes"]
+            if any(each.summary.get("errors") for each in self._runs):
+                row["errors"] = run.summary.get("errors", 0)
+            rows.append(row | {"mean return": run.mean_return})
+        methods = " or ".join(dict.fromkeys(run.mean_return.method for run in self._runs))
+        return to_markdown(Table("Scores", rows, keys, f"95% intervals ({methods})."))
 
     def _bars(self) -> list[Any]:
         """W&B's own error bars are spreads across runs, so our bounds get bars of their own."""
-        charts = {"Mean return (Student t)": _RETURN, "Success rate (Wilson)": _SUCCESS}
+        charts = {"Mean return": _RETURN, "Success rate": _SUCCESS}
         return [
             self._wr.BarPlot(
                 title=f"{title}: lower 95% bound, estimate, upper bound",
@@ -143,7 +153,7 @@ class _Builder:
         ]
 
     def _lines(self, x: str) -> Any:
-        """The return against `x`, a line for each set of runs that differ in nothing else."""
+        """Plot the return against `x`, a line for each set of runs that differ in nothing else."""
         runs = [run for run in self._runs if type(run.config.get(x)) in (int, float)]
         others = [key for key in self._keys if key not in (x, "name")]
         if x == "train_step":  # The agent's files change along with it.
@@ -166,7 +176,7 @@ class _Builder:
         return self._grid(self._split(self._runs, ["agent", "method"]), panels)
 
     def _split(self, runs: Sequence[_Run], keys: Sequence[str]) -> dict[Any, list[_Run]]:
-        """Runs by label, entity and project: a run set cannot span projects."""
+        """Group runs by label, entity and project, as a run set cannot span projects."""
         sets = defaultdict(list)
         for run in runs:
             values = [f"{key}={run.config[key]}" for key in keys if run.config.get(key) is not None]
@@ -186,4 +196,4 @@ class _Builder:
         return self._wr.PanelGrid(runsets=runsets, panels=panels)
 
     def _home(self, run: _Run) -> tuple[str | None, str]:
-        return run.link.entity or self._default_entity, run.link.project
+        return run.link.entity, run.link.project

@@ -10,10 +10,11 @@ from hrleval.errors import UserError
 from hrleval.evaluation.folder import EPISODES, SUMMARY, claim
 from hrleval.evaluation.journal import Journal
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.session import Session, open_session
+from hrleval.evaluation.session import Session, open_session, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io.files import write_json
-from hrleval.protocols import AgentContext, Episode
+from hrleval.perturbations import Dynamics, Unperturbed
+from hrleval.protocols import AgentContext, Episode, PerturbationSettings, Provenance
 from hrleval.workflows.stress.plot import draw
 from hrleval.workflows.stress.result import Stressed, breaking_point, mean, ranked
 from hrleval.workflows.stress.search import Findings, search
@@ -25,6 +26,22 @@ CommandLine: TypeAlias = Callable[[Mapping[str, float], int], str]
 """From strengths by key and a seed, to the command that replays that episode."""
 
 _TRIALS_AT_ONCE = 3
+
+
+def resolve_searched(job: Evaluation, breaking: Breaking) -> tuple[Evaluation, Provenance]:
+    """Resolve an evaluation whose `dynamics` may leave it to the search to name the parameters."""
+    empty = {k: p for k, p in job.perturbations().items() if p == Dynamics()}
+    resolved, provenance = resolve(_with_parts(job, dict.fromkeys(empty, Unperturbed())))
+    return _with_parts(resolved, empty), provenance
+
+
+def _with_parts(job: Evaluation, parts: Mapping[str, PerturbationSettings]) -> Evaluation:
+    """Return the evaluation alone, with the perturbations under these config keys replaced."""
+    parts = {**job.perturbations(), **parts}
+    fields = {field.name: getattr(job, field.name) for field in dataclasses.fields(Evaluation)}
+    fields["perturbation"] = parts.get("perturbation")
+    fields["also"] = {name: parts[f"also.{name}"] for name in job.also}
+    return Evaluation(**fields)
 
 
 def run_stress(

@@ -195,8 +195,8 @@ def _guess(climb: Climb) -> set[int]:
     def shifted(probe: Probe, by: float) -> float:
         if probe.verdict == "errors":
             return -math.inf
-        value, _, high, count, _ = probe.margin
-        return value + by * (high - value) * math.sqrt(count / n)
+        margin = probe.margin
+        return margin.value + by * (margin.high - margin.value) * math.sqrt(margin.n / n)
 
     def place(by: float) -> float:
         zero = _first_zero({rung: shifted(probe, by) for rung, probe in curve.items()})
