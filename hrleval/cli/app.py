@@ -29,7 +29,7 @@ from hrleval.errors import UserError, check_system
 from hrleval.evaluation.manifest import NAME
 from hrleval.io.console import note, warn
 from hrleval.io.files import LOCK, refuse_links, require_room
-from hrleval.io.secrets import without_secrets
+from hrleval.io.secrets import remember_secrets, without_secrets
 from hrleval.settings import CONF, locate
 
 _INTERRUPTED = 130
@@ -39,6 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, as `run.py` and `hrleval` do, and return its exit code."""
     flags = arguments.parse(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for override in flags.overrides:
+        key, _, value = override.partition("=")
+        remember_secrets({key: value.strip("'\"")})
     try:
         check_system()
         overrides = [arguments.rewrite(override) for override in flags.overrides]
@@ -50,9 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BaseException as error:  # The user's module may call `sys.exit` as it is imported.
-        typed = dict(override.partition("=")[::2] for override in flags.overrides)
-        message = explain_config_error(error) or describe_failure(error, typed)
-        print(f"error: {without_secrets(message, typed)}", file=sys.stderr)
+        message = explain_config_error(error) or describe_failure(error)
+        print(f"error: {without_secrets(message)}", file=sys.stderr)
         return 1
 
 

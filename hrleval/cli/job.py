@@ -22,7 +22,7 @@ from hrleval.cli.arguments import key_of
 from hrleval.cli.hydra_adapter import USER_CONFIGS, running_job
 from hrleval.commands import Command, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError, explain
-from hrleval.io.secrets import without_secrets
+from hrleval.io.secrets import remember_secrets, without_secrets
 from hrleval.loggers.wandb import Wandb
 from hrleval.settings import from_config
 
@@ -50,33 +50,28 @@ def run_job(context: SweepContext, config: DictConfig) -> Outcome:
 
 
 def _attempt(launch: Launch, config: DictConfig) -> Outcome:
-    # An environment's error may repeat a key that the config gave it.
-    given = OmegaConf.to_container(config)
     try:
         command = _with_run_names(command_of(config), launch)
         if command.makes_runs:
             _import_libraries()
         return Outcome(launch, command, folder=command.run(launch))
     except SavedAnywayError as error:
-        return Outcome(launch, command, error.folder, without_secrets(str(error), given))
+        return Outcome(launch, command, error.folder, without_secrets(str(error)))
     except OmegaConfBaseException as error:
         message = str(error).partition("\n    full_key")[0]
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt) or _is_requeueing(error):
             raise
-        message = describe_failure(error, given)
-    return Outcome(launch, error=without_secrets(message, given))
+        message = describe_failure(error)
+    return Outcome(launch, error=without_secrets(message))
 
 
-def describe_failure(error: BaseException, config: Any) -> str:
-    """Return one line on why a job stopped. For a fault, print its traceback first.
-
-    The traceback is cleaned of the secrets in `config`.
-    """
+def describe_failure(error: BaseException) -> str:
+    """Return one line on why a job stopped. For a fault, first print its cleaned traceback."""
     if (message := explain(error)) is not None:
         return message
     lines = "".join(traceback.format_exception(error))
-    print(without_secrets(lines, config), end="", file=sys.stderr)
+    print(without_secrets(lines), end="", file=sys.stderr)
     return f"{type(error).__name__}: {error}"
 
 
@@ -104,6 +99,7 @@ def command_of(config: DictConfig) -> Command:
         plain: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} must be set: add {error.full_key}=...") from None
+    remember_secrets(plain)  # An environment's error may repeat a key that the config gave it.
     return from_config(plain)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from hrleval.settings import GROUPS, choices
+from hrleval.settings import GROUPS, choice_name, choices, chosen, to_config
 
 TOYS = f"--config-dir {Path(__file__).parents[1] / 'conf'} env=countdown logger=none episodes=5"
 
@@ -75,6 +75,9 @@ def test_the_protocol_is_courses_0_to_49(cli, tmp_path):
         ("metric=retrun", "did you mean 'return'"),
         ("resume=true", "hydra.run.dir=DIR"),
         ("command=train agent=random", "cannot be trained"),
+        ("hydra/sweeper=optuna seed=1,2 -m", "takes no other sweeper"),
+        ("hydra.sweeper._target_=their.Sweeper seed=1,2 -m", "takes no other sweeper"),
+        ("command=list hydra/launcher=cores", "leave out hydra/launcher"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(cli, tmp_path, line, message):
@@ -117,6 +120,52 @@ def test_every_choice_composes(cli, choice):
     code, output, _ = cli(f"{choice} --cfg job")
     assert code == 0
     assert "_target_: hrleval." in output
+
+
+@pytest.mark.parametrize("group", ["agent", "env", "perturbation", "logger"])
+def test_a_parts_settings_lead_back_to_its_choice(group):
+    needed = {
+        "carla",
+        "over_skill",
+        "external",
+        "sb3",
+    }  # These cannot be made without more settings.
+    for name in choices(group).keys() - needed:
+        assert choice_name(group, to_config(chosen(group, name))) == name
+
+
+@pytest.mark.parametrize(
+    ("line", "target"),
+    [
+        ("agent=random env.make=mine:make", "envs.external.Gym"),
+        ("agent=random env.kwargs.g=3", "envs.external.Gym"),
+        ("agent.policy._target_=mine.Policy", "agents.external.External"),
+        ("agent.policy._target_=mine.Policy", "envs.external.Gym"),
+    ],
+)
+def test_a_setting_that_only_one_part_has_chooses_it(cli, line, target):
+    assert f"_target_: hrleval.{target}" in cli(f"{line} --cfg job")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("platform", "win32", "use WSL 2"), ("version_info", (3, 9, 1), "this is Python 3.9")],
+)
+def test_an_unsupported_system_is_named(cli, monkeypatch, name, value, message):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, name, value)
+        code, _, error = cli("episodes=1")
+    assert (code, error.count("\n")) == (1, 1)
+    assert message in error
+
+
+def test_a_missing_mujoco_is_a_message(tmp_path):
+    script = "import sys; sys.modules['mujoco'] = None; import hrleval.cli; hrleval.cli.main([])"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stderr.startswith("error: MuJoCo cannot be loaded")
+    assert done.stderr.count("\n") == 1
 
 
 def test_a_mistake_is_refused_before_anything_heavy_loads(tmp_path):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import io
+import itertools
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,18 +131,25 @@ def find_entities(api: wandb.Api, links: list[Link]) -> dict[str, str]:
     found: dict[str, str] = {}
     for project in dict.fromkeys(link.project for link in links):
         wanted = [link for link in links if link.project == project]
-        named = [link.entity for link in wanted if link.entity]
-        for entity in dict.fromkeys([*named, *_own_entities(api)]):
+        named = dict.fromkeys(link.entity for link in wanted if link.entity)
+        others = (entity for entity in _own_entities(api) if entity not in named)
+        for entity in itertools.chain(named, others):
             missing = [link.id for link in wanted if link.id not in found]
             found |= dict.fromkeys(_existing_ids(api, f"{entity}/{project}", missing), entity)
+            if all(link.id in found for link in wanted):
+                break
     return found
 
 
-def _own_entities(api: wandb.Api) -> list[str]:
-    """Return where the user's runs may be: `WANDB_ENTITY`, their default, and all their teams."""
+def _own_entities(api: wandb.Api) -> Iterator[str]:
+    """Yield where the user's runs may be: `WANDB_ENTITY`, their default, and then their teams."""
     with explained():
-        viewer = api.viewer
-        return [name for name in (api.settings["entity"], viewer.entity, *viewer.teams) if name]
+        usual = [api.settings["entity"], api.default_entity]  # The second ignores `WANDB_ENTITY`.
+    yield from filter(None, dict.fromkeys(usual))
+    teams = []
+    with explained(), suppress(ValueError):  # The server does not describe this key's user.
+        teams = api.viewer.teams
+    yield from (team for team in teams if team not in usual)
 
 
 def _existing_ids(api: wandb.Api, path: str, ids: list[str]) -> list[str]:
