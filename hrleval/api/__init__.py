@@ -15,11 +15,10 @@ from hrleval.agents.sb3 import live
 from hrleval.envs.external import Gym
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
-from hrleval.evaluation.runner import short_name
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io.files import refuse_links, require_room
 from hrleval.protocols import AgentSettings, EnvSettings, PerturbationSettings
-from hrleval.settings import choices, chosen, describe_invalid
+from hrleval.settings import choice_name, choices, chosen, describe_invalid, to_config
 from hrleval.workflows.evaluate import run_evaluation
 
 
@@ -80,7 +79,7 @@ def _env_settings(env: Any, agent: AgentSettings) -> EnvSettings:
     if isinstance(env, EnvSettings):
         return env
     if env is None:
-        return chosen("env", usual_env(short_name(agent)))
+        return chosen("env", usual_env(choice_name("agent", to_config(agent))))
     if isinstance(env, str):
         return chosen("env", env) if env in choices("env") else Gym(id=env)
     if isinstance(env, gymnasium.Env) or not callable(env):

@@ -163,17 +163,18 @@ class CheckedObserver(Observer):
 
 
 def finished_rows(
-    transitions: Iterable[Transition], observers: Sequence[Observer], config: Any = None
+    transitions: Iterable[Transition], observers: Sequence[Observer]
 ) -> Iterator[list[Row]]:
     """Yield, for each transition, the rows of the episodes that it finished: often none.
 
-    Error messages lose their secrets here, before anything can show or save them. `config` is the
-    parts' settings as plain data, whose secrets a message may quote.
+    Error messages lose their secrets here, before anything can show or save them.
     """
     causes: Counter[str] = Counter()
     for transition in transitions:
         if transition.errors:
-            transition.errors = without_secrets(transition.errors, config)
+            transition.errors = {
+                slot: without_secrets(cause) for slot, cause in transition.errors.items()
+            }
             causes.update(transition.errors[slot] for slot in transition.retried)
         for observer in observers:
             observer.watch(transition)

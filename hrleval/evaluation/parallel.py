@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Protocol, TypeAlias
 
@@ -19,7 +19,7 @@ import torch
 
 from hrleval.evaluation.observers import Row
 from hrleval.evaluation.rollout import Rollout, Schedule
-from hrleval.evaluation.session import Session, open_session
+from hrleval.evaluation.session import Session, open_session, without_notices
 from hrleval.evaluation.settings import Evaluation
 from hrleval.nn.devices import resolve_device
 from hrleval.protocols import Agent, Episode, Perturbation, Transition
@@ -50,6 +50,9 @@ class Rollouts(Protocol):
     ) -> Generator[list[Row], None, None]:
         """Play as `Session.rows` does. Every session first passes through `adapt`."""
 
+    def session(self) -> AbstractContextManager[Session]:
+        """Give a session in which to play one episode alone."""
+
 
 class RolloutThreads(Rollouts):
     """One session on the calling thread, or two that share the episodes and have a thread each."""
@@ -67,6 +70,9 @@ class RolloutThreads(Rollouts):
             shares = zip(self.sessions, _halves(episodes), strict=True)
             yield from _merged([adapt(session).rows(share) for session, share in shares])
 
+    def session(self) -> AbstractContextManager[Session]:
+        return nullcontext(self.sessions[0])
+
 
 class FreshSessions(Rollouts):
     """Builds every part anew for each episode, so that no object can remember another episode."""
@@ -80,8 +86,15 @@ class FreshSessions(Rollouts):
         self, episodes: Iterable[Episode], adapt: Adapter = unchanged
     ) -> Generator[list[Row], None, None]:
         for episode in episodes:
-            with open_session(self._evaluation) as session:
+            with self.session() as session:
                 yield from adapt(session).rows([episode])
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with ExitStack() as stack:
+            with without_notices():  # They were given when the first session was built.
+                session = stack.enter_context(open_session(self._evaluation))
+            yield session
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ from hrleval.evaluation.observers import (
 from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.settings import LABELS, Evaluation
 from hrleval.io.console import note
+from hrleval.io.secrets import remember_secrets
 from hrleval.nn.devices import exact_convolutions, resolve_device, torch_threads
 from hrleval.protocols import (
     Agent,
@@ -53,6 +55,7 @@ GPU_STEPS = 2_000_000
 
 def resolve(evaluation: E) -> tuple[E, Provenance]:
     """Fill in what the user left open: labels, counts, perhaps the environment, and scales."""
+    remember_secrets(to_config(evaluation))
     provenance = evaluation.agent.provenance(evaluation.env.name)
     labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
     env = evaluation.env.for_agent(provenance)
@@ -96,8 +99,6 @@ class Session:
     """Gives the evaluation's own episodes, among which a few-shot round finds the earlier ones."""
     observers: Sequence[Observer] = ()
     """Those beyond the ones that every evaluation has."""
-    config: Any = None
-    """The parts' settings as plain data, whose secrets are kept out of error messages."""
     loop: Callable[..., Iterator[Transition]] = rollout
     """`rollout`, or a function that takes the same arguments."""
 
@@ -126,7 +127,7 @@ class Session:
             watching.append(AgentMetrics(agent))
         watching += [*hierarchy.observers(env, agent), *navigation.observers(env, agent), *extra]
         steps = self.loop(env, agent, episodes, self.max_steps, self.perturbations, self.retries)
-        return finished_rows(steps, watching, self.config)
+        return finished_rows(steps, watching)
 
 
 @contextmanager
@@ -135,6 +136,7 @@ def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Sessi
 
     A bad pairing is refused here, before any step. `render` says whether pictures will be drawn.
     """
+    remember_secrets(to_config(evaluation))
     _check_physics(evaluation, evaluation.env)
     resolve_device(evaluation.device)  # An absent GPU is refused before a simulator starts.
     with ExitStack() as stack:
@@ -204,8 +206,22 @@ def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Ses
                 retries=evaluation.retries,
                 episode_list=evaluation.episode_list,
                 observers=observers,
-                config=to_config([evaluation.agent, evaluation.env, evaluation.perturbations()]),
             )
+
+
+@contextmanager
+def without_notices() -> Iterator[None]:
+    """Drop hrleval's notices for a while, as parts that are built again would repeat theirs."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger("hrleval")
+    logger.addFilter(drop)
+    try:
+        yield
+    finally:
+        logger.removeFilter(drop)
 
 
 def choose_device(evaluation: Evaluation, observation_space: Space[Any], max_steps: int) -> str:

@@ -36,8 +36,6 @@ NOT_EVALUATED = (
     "trust",
     "retries",
     "step_timeout",
-    "observer",
-    "observers",
     "audit",
     "isolated",
     "shard",
@@ -93,6 +91,11 @@ def _parts_within(value: Any) -> Iterator[Part]:
     if isinstance(value, list | tuple):
         for item in value:
             yield from _parts_within(item)
+
+
+def is_users_class(part: Part) -> bool:
+    """Whether a part's settings class is the user's own, so that hrleval cannot see inside it."""
+    return not type(part).__module__.startswith("hrleval.")
 
 
 def cores_for(threads: Threads) -> int:
@@ -213,8 +216,7 @@ class Evaluation(Settings):
     @property
     def rebuilds_parts(self) -> bool:
         """Whether every episode gets newly built parts, which isolates the user's own classes."""
-        modules = (type(part).__module__ for part in self._playing_parts())
-        return self.isolated and not all(module.startswith("hrleval.") for module in modules)
+        return self.isolated and any(map(is_users_class, self._playing_parts()))
 
     def _playing_parts(self) -> Iterator[Part]:
         return _parts_within([self.agent, self.env, self.perturbations()])

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from hrleval.errors import UserError
 from hrleval.evaluation import runner
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest
@@ -35,16 +34,17 @@ def run_evaluation(
         overrides: The command line, for the manifest.
         sweep: The name of the sweep that the run belongs to, for the manifest.
     """
-    evaluation, manifest = runner.prepare(evaluation, names, overrides, sweep)
-    if callable(folder):
-        folder = folder(manifest)
-    if not evaluation.video:
-        return runner.play(evaluation, manifest, folder, resume=resume, progress=progress)
-
-    if folder is None:
-        raise UserError("videos are files, so they need a folder")
-    video.check_can_record(evaluation)
-    result = runner.play(evaluation, manifest, folder, resume=resume, progress=progress)
-    as_played = dataclasses.replace(evaluation, device=result.manifest.device or "cpu")
-    video.record_videos(as_played, result.episodes, folder / "videos", progress)
+    job = runner.prepare(
+        evaluation, folder, resume=resume, names=names, overrides=overrides, sweep=sweep
+    )
+    if job.evaluation.video:
+        video.check_can_record(job.evaluation)
+    result = runner.play(job, progress)
+    if job.evaluation.video and job.folder:
+        as_played = dataclasses.replace(
+            job.evaluation,
+            device=result.manifest.device or "cpu",
+            isolated=result.manifest.config.get("isolated", False),
+        )
+        video.record_videos(as_played, result.episodes, job.folder / "videos", progress)
     return result
