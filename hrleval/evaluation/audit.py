@@ -11,7 +11,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -95,6 +95,10 @@ class AuditedRollouts:
         """The episodes that were started before the first one ended."""
         self._stored: list[Episode] = []
         """The first and last few of the episodes that an earlier process played."""
+
+    def session(self) -> AbstractContextManager[Session]:
+        """Give one of the job's sessions, in which to look at its parts."""
+        return self._rollouts.session()
 
     def play(
         self,
@@ -249,7 +253,7 @@ class AuditedRollouts:
         for recorded, deadline in zip(traces, deadlines, strict=False):
             if episodes and time.perf_counter() > deadline:
                 break
-            with self._rollouts.session() as session:
+            with self.session() as session:
                 replayed = replay(session, recorded, deadline)
             episodes.append(recorded.episode.index)
             steps += replayed.steps
