@@ -1,13 +1,14 @@
 """Tables, and how their cells read wherever they are shown."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from hrleval.evaluation.folder import Result
-from hrleval.evaluation.intervals import Estimate, rate_interval
+from hrleval.evaluation.intervals import Estimate, rarest_ruled_out
+from hrleval.evaluation.summary import Labels, clusters_of, estimate, has_no_spread, scored
 
 MISSING = "n/a"
 
@@ -24,14 +25,17 @@ class Table:
 
     @cached_property
     def columns(self) -> list[str]:
+        """The headings: the keys, then the others in the order in which they first appear."""
         return list(dict.fromkeys([*self.keys, *(name for row in self.rows for name in row)]))
 
     @cached_property
     def interval_columns(self) -> set[str]:
+        """The columns that hold an `Estimate`."""
         return self._holding(Estimate)
 
     @cached_property
     def numeric_columns(self) -> set[str]:
+        """The columns that hold a number or an `Estimate`."""
         return self._holding(Estimate, int, float)
 
     def folded(self) -> "Table":
@@ -66,19 +70,22 @@ def cell_parts(cell: Any) -> tuple[str, str]:
         text = number_text(cell) if isinstance(cell, float) else "" if cell is None else str(cell)
         return "".join(c if c.isprintable() else " " for c in text), ""
     if cell.method == "Wilson" and cell.n:
-        decimals = 0 if cell.n <= 100 else 1
+        episodes = cell.episodes or cell.n
+        decimals = 0 if episodes <= 100 else 1
         value, low, high = (f"{100 * share:.{decimals}f}" for share in cell[:3])
-        return f"{value}%", f"[{low}, {high}] {round(cell.value * cell.n)}/{cell.n}"
+        return f"{value}%", f"[{low}, {high}] {round(cell.value * episodes)}/{episodes}"
     error = (cell.high - cell.low) / 2
     value, low, high = (number_text(number, error) for number in cell[:3])
     return value, f"[{low}, {high}]" if math.isfinite(error) else ""
 
 
 def cell_text(cell: Any) -> str:
+    """A cell as one line of printable text."""
     return " ".join(filter(None, cell_parts(cell)))
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun: `1 episode`, `2,000 episodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -87,14 +94,51 @@ def mean_of(result: Result, column: str) -> Estimate:
     summary = result.summary
     numbers = [summary.get(f"{column}_mean"), *summary.get(f"{column}_ci", [None, None])]
     value, low, high = (math.nan if number is None else number for number in numbers)
-    return Estimate(value, low, high, summary["episodes"], "Student t")
+    return Estimate(value, low, high, summary.get("units", summary["episodes"]), "Student t")
 
 
 def rates_of(result: Result) -> dict[str, Estimate]:
     """The rate of each flag, such as `success` and `fell_over`, over the episodes that have it."""
     flags = [key.removesuffix("_rate") for key in result.summary if key.endswith("_rate")]
-    columns = {flag: result.episodes[flag].dropna() for flag in flags}
-    return {flag: rate_interval(int(c.sum()), len(c)) for flag, c in columns.items()}
+    rows = scored(result.episodes)
+    clusters = clusters_of(rows, Labels.recorded(result.summary))
+    return {flag: rate for flag in flags if (rate := estimate(rows[flag], clusters))}
+
+
+def clusters_counted(result: Result) -> dict[str, int]:
+    """If a run's episodes share tasks or routes, their number by their name: `{"tasks": 30}`."""
+    summary = result.summary
+    return {f"{summary['unit']}s": summary["units"]} if "unit" in summary else {}
+
+
+def interval_note(units: Iterable[str] = ()) -> str:
+    """Says how a table's intervals were computed. `units` name its clusters, such as `routes`."""
+    over = "n episodes"
+    if clusters := sorted(set(units)):
+        over = f"{' or '.join(clusters)} where these are counted, and else over {over}"
+    return f"[95% intervals] over {over}: Student t for means, Wilson for rates."
+
+
+def cautions(result: Result, metric: str) -> list[str]:
+    """What a run's interval of the metric does not show, as phrases that follow the run's name."""
+    summary, mean, found = result.summary, mean_of(result, metric), []
+    if not summary.get("repeatable", True):
+        found.append(
+            "episodes are not repeatable: the same seed gave another result, so comparisons with "
+            "it are not paired"
+        )
+    if has_no_spread(mean):
+        found.append(
+            f"every {summary.get('unit', 'episode')} had the same {metric}, so the interval has no "
+            f"width; {mean.n:,} of them only rule out a failure rate above "
+            f"{100 * rarest_ruled_out(mean.n):.2g}% (95%)"
+        )
+    if summary.get("precision_reached") is False:
+        found.append(
+            "the precision was not reached: it takes more episodes to narrow the interval and to "
+            "rule out rare failures"
+        )
+    return found
 
 
 def shortfall(result: Result) -> str:

@@ -17,9 +17,12 @@ from hrleval.analysis.study.factors import Flat
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import (
     Table,
+    cautions,
     cell_parts,
     cell_text,
+    clusters_counted,
     counted,
+    interval_note,
     mean_of,
     rates_of,
     shortfall,
@@ -31,6 +34,7 @@ _UNLIMITED = 10_000
 _PROSE_WIDTH = 100
 _LONGEST_SETTING = 40
 _MAX_GROUPS = 100
+_MAX_NAMED = 4
 
 
 def print_results(results: Sequence[Result]) -> None:
@@ -43,14 +47,31 @@ def print_results(results: Sequence[Result]) -> None:
         {name: _setting(run.get(key)) for name, key in headings.items()} | _scores(run, result)
         for run, result in jobs
     ]
-    note = "[95% intervals] over n episodes: Student t for means, Wilson for rates."
+    note = interval_note(unit for result in results for unit in clusters_counted(result))
     print_table(Table(_shared(runs), rows, list(headings), note))
     for run, result in jobs:
         if lacking := shortfall(result):
             print_text(f"* Incomplete: {factors.label(run, keys) or 'only'} {lacking}.", "yellow")
+    for caution in cautions_on(results):
+        print_text(caution, "yellow")
     for run, result in jobs:
         if use := result.summary.get("option_use"):
             _print_option_use(factors.label(run, keys), use)
+
+
+def cautions_on(results: Sequence[Result], metric: str | None = None) -> list[str]:
+    """A sentence for each thing that some runs' intervals do not show, which names those runs."""
+    runs, keys = factors.factors_of([result.manifest for result in results])
+    keys = _telling_apart(runs, keys)
+    named: dict[str, list[str]] = {}
+    for run, result in zip(runs, results, strict=True):
+        for caution in cautions(result, metric or run.get("metric", "return")):
+            named.setdefault(caution, []).append(factors.label(run, keys) or run["method"])
+    sentences = []
+    for caution, names in named.items():
+        who = "; ".join(names) if len(names) <= _MAX_NAMED else counted(len(names), "run")
+        sentences.append(f"For {who}, {caution}.")
+    return sentences
 
 
 def print_run(result: Result) -> None:
@@ -84,16 +105,11 @@ def _setting(value: Any) -> str:
 def _scores(run: Flat, result: Result) -> dict[str, Any]:
     summary = result.summary
     n = summary["episodes"]
-    means = dict.fromkeys(
-        [
-            run.get("metric", "return"),
-            "return",
-            "length",
-            *result.manifest.config.get("metrics", ()),
-        ]
-    )
+    asked = result.manifest.config.get("metrics", ())
+    means = dict.fromkeys([run.get("metric", "return"), "return", "length", *asked])
     return {
         "n": n if summary["complete"] else f"*{n}/{summary['planned']}",
+        **clusters_counted(result),
         **{name: mean_of(result, name) for name in means if f"{name}_mean" in summary},
         **rates_of(result),
     }
@@ -125,6 +141,7 @@ def _print_option_use(job: str, use: dict[str, float]) -> None:
 
 
 def print_table(table: Table) -> None:
+    """Print a table with its title and note, in as many blocks as the terminal's width needs."""
     columns = {name: _column(table, name) for name in table.columns}
     keys = [columns.pop(name) for name in table.keys]
     _print("")

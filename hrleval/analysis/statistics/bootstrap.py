@@ -30,9 +30,11 @@ class Resampled:
         self._freedom = len(self._scores) - len(tasks) if has_spread else 0
 
     def mean(self) -> Estimate:
+        """The mean over tasks of each task's mean."""
         return self._estimate(self._pooled @ self._scores, self._freedom)
 
     def interquartile_mean(self) -> Estimate:
+        """The mean of all runs but the lowest and the highest quarter."""
         order = np.argsort(self._scores)
         cut = len(order) // 4 / len(order)
         edges = np.clip(self._pooled[:, order].cumsum(axis=1), cut, 1 - cut)

@@ -4,37 +4,46 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from hrleval.analysis.statistics import samples
 from hrleval.analysis.statistics.robustness import own_pairs, unperturbed_first
-from hrleval.analysis.statistics.samples import Difference
+from hrleval.analysis.statistics.samples import EPISODE, TRAINING_RUN, Difference
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Group, Study, on_shared_episodes
+from hrleval.analysis.study.arrangement import Group, Study, paired_scores
 from hrleval.analysis.tables import cell_text, counted
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.intervals import CONFIDENCE
+from hrleval.trees import leaves
 
 T = TypeVar("T")
+Verdict: TypeAlias = Literal["better", "worse", "cannot tell"]
 
 ALL_PAIRS_UP_TO = 5
 _HOPELESS = 1_000_000
+_SAME_BUDGET = 1.1
+"""Training budgets within this ratio count as equal, since learners round them to a rollout."""
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """How one group did against another."""
+
     a: Group
     b: Group
     difference: Difference
     """`a` less `b`."""
     basis: str
     """The interval's method and n."""
-    verdict: Literal["better", "worse", "cannot tell"]
+    verdict: Verdict
+    hangs_on_errors: bool = False
+    """Whether the verdict was withheld because the leader's lead does not outlast its errors."""
 
     @property
     def claim(self) -> str:
+        """The verdict as a sentence."""
         a, b = self.a, self.b
         if a.condition != b.condition:
             if self.verdict == "cannot tell":
@@ -48,12 +57,22 @@ class Comparison:
     @property
     def remarks(self) -> list[str]:
         """What it would take to tell, and reasons for care."""
-        remarks = [self._outlook()] if self.verdict == "cannot tell" else []
-        if not (self.a.is_complete and self.b.is_complete):
+        a, b, remarks = self.a, self.b, []
+        if self.hangs_on_errors:
+            remarks.append("the lead does not hold once errors count against it")
+        elif self.verdict == "cannot tell":
+            remarks.append(self._outlook())
+        if a.errors or b.errors:
+            remarks.append(f"episodes that ended in an error: {a.errors:,} against {b.errors:,}")
+        elif not (a.is_complete and b.is_complete):
             remarks.append("rests on incomplete runs")
-        if self.a.contender != self.b.contender and _in_agent_units(self.a.settings):
-            remarks.append("noise is in each agent's own units, so they faced different noise")
-        if self.a.settings.get("physics") != self.b.settings.get("physics"):
+        if not (a.is_repeatable and b.is_repeatable):
+            remarks.append("episodes are not repeatable")
+        if a.contender != b.contender:
+            remarks += _unequal_training(a, b)
+            if _in_agent_units(a.settings):
+                remarks.append("noise is in each agent's own units, so they faced different noise")
+        if a.settings.get("physics") != b.settings.get("physics"):
             remarks.append("their physics back ends differ, so episodes share only their start")
         return remarks
 
@@ -70,6 +89,7 @@ class Comparison:
 
     @property
     def evidence(self) -> str:
+        """The difference with its interval, how it was computed, and the remarks."""
         estimate = self.difference.estimate
         size = f"+{cell_text(estimate)}" if estimate.value > 0 else cell_text(estimate)
         return "; ".join([f"{size} ({self.basis})", *self.remarks])
@@ -77,18 +97,22 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Verdicts:
+    """All of a study's comparisons."""
+
     comparisons: Sequence[Comparison]
     family: int
     """How many comparisons could have been shown; each interval is widened for them all."""
 
     @property
     def confidence(self) -> float:
+        """The level of each interval, after Bonferroni's correction."""
         return 1 - (1 - CONFIDENCE) / max(self.family, 1)
 
     @property
     def note(self) -> str:
+        """What a reader needs to know about the intervals."""
         rivals = (one for one in self.comparisons if one.a.contender != one.b.contender)
-        if any("episode" in (one.a.unit, one.b.unit) for one in rivals):
+        if any({one.a.unit, one.b.unit} != {TRAINING_RUN} for one in rivals):
             return f"{self._level()} One training run speaks for its checkpoint, not its method."
         return self._level()
 
@@ -115,7 +139,31 @@ def compare(study: Study) -> Verdicts:
     own = own_pairs(study)
     family += len(own)
     confidence = Verdicts((), family).confidence
-    return Verdicts([_comparison(a, b, study.sign, confidence) for a, b in pairs + own], family)
+    return Verdicts([_comparison(study, a, b, confidence) for a, b in pairs + own], family)
+
+
+def ranks(study: Study, verdicts: Verdicts) -> dict[str, dict[Group, int]]:
+    """The rank of each group in each condition, best first. Equal groups share a rank.
+
+    Groups go by their merit, except that none stands above one that a verdict says is better. The
+    two can differ where the groups did not score the same episodes.
+    """
+    beaten_by: dict[Group, set[Group]] = {group: set() for group in study.groups}
+    for one in verdicts.comparisons:
+        if one.verdict != "cannot tell" and one.a.condition == one.b.condition:
+            winner, loser = (one.a, one.b) if one.verdict == "better" else (one.b, one.a)
+            beaten_by[loser].add(winner)
+    merits = {group: study.merit(group) for group in study.groups}
+    found: dict[str, dict[Group, int]] = {}
+    for condition, waiting in study.rankings.items():
+        placed = found[condition] = {}
+        while waiting:
+            unbeaten = [group for group in waiting if beaten_by[group] <= placed.keys()]
+            tied = [group for group in unbeaten if merits[group] == merits[unbeaten[0]]]
+            # Verdicts on different episodes can form a circle, which only a tie leaves true.
+            placed |= dict.fromkeys(tied or waiting, len(placed) + 1)
+            waiting = [group for group in waiting if group not in placed]  # noqa: PLW2901
+    return found
 
 
 def pairs_of(ranked: Sequence[T], baseline: T | None) -> tuple[list[tuple[T, T]], int]:
@@ -149,35 +197,92 @@ def baseline_of(study: Study) -> str | None:
     return matches[0]
 
 
-def _comparison(a: Group, b: Group, sign: int, confidence: float) -> Comparison:
-    difference, n = _paired(a, b, confidence) or _unpaired(a, b, confidence)
+def _comparison(study: Study, a: Group, b: Group, confidence: float) -> Comparison:
+    """The difference is of real scores only, but a winner must also win with its errors counted."""
+    difference, basis = difference_of(a, b, confidence)
+    verdict = verdict_on(difference, study.sign)
+    if verdict != "cannot tell" and (a if verdict == "better" else b).errors:
+        with_errors, _ = difference_of(study.penalised(a), study.penalised(b), confidence)
+        if verdict_on(with_errors, study.sign) != verdict:
+            return Comparison(a, b, difference, basis, "cannot tell", hangs_on_errors=True)
+    return Comparison(a, b, difference, basis, verdict)
+
+
+def verdict_on(difference: Difference, sign: int) -> Verdict:
+    """Better or worse if the interval excludes zero. `sign` is -1 where lower is better."""
     low, high = sorted([sign * difference.estimate.low, sign * difference.estimate.high])
-    basis = f"{difference.estimate.method}, {n}"
-    if low > 0 or high < 0:
-        return Comparison(a, b, difference, basis, "better" if low > 0 else "worse")
-    return Comparison(a, b, difference, basis, "cannot tell")
+    return "better" if low > 0 else "worse" if high < 0 else "cannot tell"
+
+
+def difference_of(a: Group, b: Group, confidence: float) -> tuple[Difference, str]:
+    """The mean of `a` less that of `b`, paired where it can be; and its method and n in words."""
+    difference, n = _paired(a, b, confidence) or _unpaired(a, b, confidence)
+    return difference, f"{difference.estimate.method}, {n}"
 
 
 def _paired(a: Group, b: Group, confidence: float) -> tuple[Difference, str] | None:
-    if not (shared := on_shared_episodes(a, b)):
+    if not (shared := paired_scores(a, b)):
         return None
-    ours, theirs = shared
-    n = counted(ours.shape[1], "episode")
+    ours, theirs = shared.sides
+    n = counted(ours.shape[1], shared.unit)
     if len(ours) == len(theirs) == 1:
-        if a.is_rate:
+        if a.is_rate and shared.unit == EPISODE:
             return samples.paired_rate_difference(ours[0], theirs[0], confidence), n
     elif a.contender == b.contender and list(a.runs) == list(b.runs):
         n = f"{len(ours)} paired runs, {n}"  # The same agents on both sides.
         ours, theirs = ours - theirs, np.zeros_like(theirs[:1])
     else:
         n = f"{len(ours)} and {len(theirs)} runs, {n}"
-    return samples.paired_difference(ours, theirs, confidence), n
+    return samples.paired_difference(ours, theirs, confidence, shared.unit), n
 
 
 def _unpaired(a: Group, b: Group, confidence: float) -> tuple[Difference, str]:
     ours, theirs = a.sample.to_numpy(), b.sample.to_numpy()
     n = f"unpaired, {counted(len(ours), a.unit)} and {counted(len(theirs), b.unit)}"
     return samples.unpaired_difference(ours, theirs, (a.unit, b.unit), confidence), n
+
+
+def _unequal_training(a: Group, b: Group) -> list[str]:
+    """The ways in which, by their checkpoints' own record, the two were not trained alike."""
+    remarks = []
+    ours, theirs = _budget(a), _budget(b)
+    if ours and theirs and max(ours, theirs) > _SAME_BUDGET * min(ours, theirs):
+        remarks.append(f"unequal training budgets: {ours:,} against {theirs:,} steps")
+    for name, described in {"training rewards": _reward, "learners": _learner}.items():
+        one, other = described(_training(a)), described(_training(b))
+        if one and other and one != other:
+            remarks.append(f"different {name}: {one} against {other}")
+    return remarks
+
+
+def _budget(group: Group) -> int:
+    """The median over the group's runs of their last `train_step`, or 0 if they do not say."""
+    runs = factors.grouped(group.entries, lambda entry: entry.settings.get("train_seed")).values()
+    steps = [max(entry.step for entry in run) for run in runs]
+    return int(np.median(steps)) if steps and min(steps) > 0 else 0
+
+
+def _training(group: Group) -> factors.Flat:
+    """The recorded settings of training on the task. A skill is learnt apart from the task."""
+    recorded = group.chosen[0].result.manifest.training if group.chosen else {}
+    return {key: value for key, value in leaves(recorded) if factors.root(key) != "skill"}
+
+
+def _reward(training: factors.Flat) -> str:
+    """The shaping terms, which are the numbers named `..._reward` or `..._penalty`."""
+    terms = [
+        f"{key.rpartition('.')[2]}={factors.value_text(value)}"
+        for key, value in sorted(training.items())
+        if key.endswith(("_reward", "_penalty")) and factors.is_number(value) and value
+    ]
+    return " ".join(terms) or ("the task's own" if training else "")
+
+
+def _learner(training: factors.Flat) -> str:
+    """The setting named `learner`, or else the only learner that has settings."""
+    named = {str(value) for key, value in training.items() if key.rpartition(".")[2] == "learner"}
+    named = named or {"ppo", "sac"} & {part for key in training for part in key.split(".")}
+    return named.pop() if len(named) == 1 else ""
 
 
 def _in_agent_units(run: factors.Flat) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis.statistics.samples import paired_ratio
+from hrleval.analysis.statistics.samples import TRAINING_RUN, mean_of_runs, on_shared_episodes, paired_ratio
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped, neutral, values
@@ -93,6 +93,7 @@ def own_pairs(study: Study) -> list[tuple[Group, Group]]:
 
 
 def curves(study: Study) -> list[Curve]:
+    """A curve for each contender and each strength that the runs vary."""
     nominal = _nominals(study)
     found = []
     for key in filter(factors.is_perturbation, study.condition_keys):
@@ -123,15 +124,34 @@ def _what_stays(study: Study, key: str, run: factors.Flat) -> str:
 def _curve(study: Study, key: str, setting: str, points: dict[float, Group], base: Group) -> Curve:
     strengths, groups = list(points), list(points.values())
     weights = np.asarray(np.trapezoid(np.eye(len(points)), strengths) / np.ptp(strengths))
-    mean = mean_interval(_shared_units(groups) @ weights)
+    counted = [study.with_errors_as_worst(group) for group in groups]
+    mean = _weighted_mean(counted, weights)
     floor, floor_name = _floor(study, base)
     retained, area = [_UNDEFINED] * len(groups), _UNDEFINED
     is_perturbed = distance(study, base) if neutral(key) is None else _strength(study, base)
     if not is_perturbed:
-        nominal, *leads = (_lead(group, floor, study.sign) for group in (base, *groups))
+        nominal = _lead(study.with_errors_as_worst(base), floor, study.sign)
+        leads = [_lead(group, floor, study.sign) for group in counted]
         retained = [_share([lead], np.ones(1), nominal) for lead in leads]
         area = _share(leads, weights, nominal)
     return Curve(key, setting, strengths, groups, retained, area, mean, floor_name)
+
+
+def _weighted_mean(groups: Sequence[Group], weights: Array) -> Estimate:
+    """The mean over groups of the same training runs, with a weight for each group."""
+    if tables := _shared_tables(groups):
+        mixed = np.tensordot(weights, tables, axes=1)
+        return mean_of_runs([pd.Series(run) for run in mixed], None, is_rate=False)
+    return mean_interval(_shared_units(groups) @ weights)
+
+
+def _shared_tables(groups: Sequence[Group]) -> list[Array]:
+    """Each group's scores (training runs, units), if all have the same runs, and several."""
+    first = groups[0]
+    if first.unit != TRAINING_RUN or any(list(g.runs) != list(first.runs) for g in groups):
+        return []
+    shared = on_shared_episodes([list(group.runs.values()) for group in groups], first.clusters)
+    return shared.sides if shared else []
 
 
 def _floor(study: Study, base: Group) -> tuple[pd.Series, str]:
@@ -156,7 +176,15 @@ def _lead(group: Group, floor: pd.Series, sign: int) -> Group:
 def _share(groups: Sequence[Group], weights: Array, nominal: Group) -> Estimate:
     """A weighted mean of scores over the nominal score."""
     scores = _shared_units([nominal, *groups])
-    return paired_ratio(scores[:, 1:] @ weights, scores[:, 0])
+    share = paired_ratio(scores[:, 1:] @ weights, scores[:, 0])
+    if math.isfinite(share.value) and (tables := _shared_tables([nominal, *groups])):
+        # The runs share their episodes, whose luck may be the larger source of error.
+        by_episode = np.mean(tables, axis=1).T
+        other = paired_ratio(by_episode[:, 1:] @ weights, by_episode[:, 0])
+        below = math.hypot(share.value - share.low, other.value - other.low)
+        above = math.hypot(share.high - share.value, other.high - other.value)
+        share = share._replace(low=share.value - below, high=share.value + above)
+    return share
 
 
 def _shared_units(groups: Sequence[Group]) -> Array:

@@ -2,15 +2,27 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
-from hrleval.evaluation.intervals import CONFIDENCE, Estimate
+from hrleval.evaluation.intervals import (
+    CONFIDENCE,
+    Estimate,
+    cluster_scores,
+    clustered_interval,
+    mean_interval,
+    rate_interval,
+    wilson_bounds,
+)
+from hrleval.evaluation.summary import Clusters
 from hrleval.trees import Array
 
-Unit: TypeAlias = Literal["episode", "training run"]
+EPISODE, TRAINING_RUN = "episode", "training run"
+"""Two of the units that a sample may count. The others are clusters, such as tasks or routes."""
 
 POWER = 0.8
 """The chance of a verdict that `Difference.more` plans for."""
@@ -20,6 +32,7 @@ _NEGLIGIBLE = 0.1
 
 
 def interquartile_mean(scores: Array) -> float:
+    """The mean of scores (n,) without their lowest and their highest quarter."""
     cut = len(scores) // 4
     return float(np.sort(scores)[cut : len(scores) - cut].mean())
 
@@ -30,13 +43,63 @@ def worst_mean(scores: Array, higher_is_better: bool = True) -> float:
     return float(ranked[: -(-len(scores) // 10)].mean())
 
 
-def as_rate(mean: Estimate) -> Estimate:
-    return mean._replace(low=max(mean.low, 0.0), high=min(mean.high, 1.0))
+class SharedScores(NamedTuple):
+    """The scores of several sides on the episodes that all of their runs played."""
+
+    sides: list[Array]
+    """For each side, an array (training runs, units)."""
+    unit: str
+    """What a column is: an episode, or a cluster such as a task."""
+
+
+def on_shared_episodes(
+    sides: Sequence[Sequence[pd.Series]], clusters: Clusters | None
+) -> SharedScores | None:
+    """Line up runs' scores, which are indexed by seed. `None` if under half of them are shared."""
+    runs = [run for side in sides for run in side]
+    seeds = reduce(pd.Index.intersection, (run.index for run in runs))
+    if len(seeds) < max(2, min(map(len, runs)) / 2):
+        return None
+    aligned = [
+        np.array([run.to_numpy()[run.index.get_indexer(seeds)] for run in side]) for side in sides
+    ]
+    if clusters and (ids := clusters.ids.loc[seeds]).nunique() > 1:
+        return SharedScores([cluster_scores(side, ids) for side in aligned], clusters.unit)
+    return SharedScores(aligned, EPISODE)
+
+
+def mean_of_runs(runs: Sequence[pd.Series], clusters: Clusters | None, is_rate: bool) -> Estimate:
+    """The mean score of one or more training runs, each given as its scores by episode seed.
+
+    One run gets an interval over its episodes or clusters. Several get one that allows both for
+    the spread between the runs and for the luck of the episodes that they share.
+    """
+    if len(runs) == 1:
+        [scores] = runs
+        if clusters and (ids := clusters.ids.loc[scores.index]).nunique() > 1:
+            return clustered_interval(scores.to_numpy(), ids, is_rate)
+        return rate_interval(round(scores.sum()), len(scores)) if is_rate else mean_interval(scores)
+
+    mean = mean_interval([scores.mean() for scores in runs])
+    units = min(map(len, runs), default=0)
+    if runs and (shared := on_shared_episodes([runs], clusters)):
+        [table] = shared.sides
+        units = table.shape[1]
+        two_way = paired_difference(table, np.zeros((1, units))).estimate
+        if math.isfinite(half := two_way.high - two_way.value):
+            mean = Estimate(mean.value, mean.value - half, mean.value + half, mean.n, "two-way t")
+    if is_rate and runs:  # Runs that never fail have no spread, but are no certainty.
+        low, high = wilson_bounds(mean.value, units * len(runs))
+        low, high = min(low, mean.low), max(high, mean.high)
+        mean = mean._replace(low=max(low, 0.0), high=min(high, 1.0))
+    return mean
 
 
 class Difference(NamedTuple):
+    """A difference between two means, and what it would take to be sure of its sign."""
+
     estimate: Estimate
-    more: Mapping[Unit, int]
+    more: Mapping[str, int]
     """How many more of each unit would give a verdict, if the observed difference is the truth."""
 
 
@@ -45,11 +108,11 @@ class _Noise(NamedTuple):
 
     variance: float
     n: int
-    unit: Unit
+    unit: str
 
 
-def paired_difference(a: Array, b: Array, confidence: float = CONFIDENCE) -> Difference:
-    """The mean of `a` less that of `b`, each of shape (training runs, shared episodes).
+def paired_difference(a: Array, b: Array, confidence: float = CONFIDENCE, unit: str = EPISODE) -> Difference:
+    """The mean of `a` less that of `b`, each of shape (training runs, shared episodes or `unit`s).
 
     Runs and episodes are both random, so both add to the error. With one run a side this is the
     paired t interval; where no episode favours one side in all of its runs, it is Welch's.
@@ -59,19 +122,14 @@ def paired_difference(a: Array, b: Array, confidence: float = CONFIDENCE) -> Dif
     sides = [side for side in (a, b) if len(side) > 1]
     # What is peculiar to one run in one episode is already in the spread of the runs' means.
     shared = _variance(by_episode) - sum(_residual(side) / len(side) for side in sides)
-    noises = [_noise(side.mean(axis=1), "training run") for side in sides]
-    noises.append(_Noise(max(shared, 0) / episodes, episodes, "episode"))
+    noises = [_noise(side.mean(axis=1), TRAINING_RUN) for side in sides]
+    noises.append(_Noise(max(shared, 0) / episodes, episodes, unit))
     method = "two-way t" if sides else "paired t"
     return _t_difference(float(by_episode.mean()), noises, confidence, method)
 
 
-def two_way_mean(scores: Array) -> Estimate:
-    """The mean of (training runs, shared episodes), with the error of both in its interval."""
-    return paired_difference(scores, np.zeros((1, scores.shape[1]))).estimate
-
-
 def unpaired_difference(
-    a: Array, b: Array, units: tuple[Unit, Unit], confidence: float = CONFIDENCE
+    a: Array, b: Array, units: tuple[str, str], confidence: float = CONFIDENCE
 ) -> Difference:
     """Welch's interval, for two samples that share no episodes."""
     noises = [_noise(a, units[0]), _noise(b, units[1])]
@@ -86,12 +144,13 @@ def paired_rate_difference(a: Array, b: Array, confidence: float = CONFIDENCE) -
     half = float(special.ndtri((1 + confidence) / 2)) * error
     value, centre = float(np.mean(a - b)), float(gained - lost)
     estimate = Estimate(value, max(centre - half, -1), min(centre + half, 1), n, "Bonett-Price")
-    return Difference(estimate, _more(value, [_Noise(error**2, n, "episode")], confidence))
+    return Difference(estimate, _more(value, [_Noise(error**2, n, EPISODE)], confidence))
 
 
 def _t_difference(
     value: float, noises: Sequence[_Noise], confidence: float, method: str
 ) -> Difference:
+    """Student's interval for a sum of errors, with Satterthwaite's degrees of freedom."""
     variance = sum(noise.variance for noise in noises)
     half, n, more = math.nan, min(noise.n for noise in noises), {}
     if variance > 0:
@@ -108,7 +167,7 @@ def _t_difference(
     return Difference(Estimate(value, value - half, value + half, n, method), more)
 
 
-def _more(value: float, noises: Sequence[_Noise], confidence: float) -> dict[Unit, int]:
+def _more(value: float, noises: Sequence[_Noise], confidence: float) -> dict[str, int]:
     """Every source of error that matters shrinks alike: more runs do not stand in for episodes."""
     variance = sum(noise.variance for noise in noises)
     if abs(value) <= 1e-6 * variance**0.5:
@@ -118,12 +177,12 @@ def _more(value: float, noises: Sequence[_Noise], confidence: float) -> dict[Uni
     for_t = z**2 / 2  # A t test needs about this many more than a z test.
     return {
         noise.unit: max(1, math.ceil(noise.n * variance / allowed + for_t) - noise.n)
-        for noise in sorted(noises, key=lambda noise: (noise.unit != "training run", noise.n))
+        for noise in sorted(noises, key=lambda noise: (noise.unit != TRAINING_RUN, noise.n))
         if noise.variance > _NEGLIGIBLE * min(allowed, variance)
     }
 
 
-def _noise(sample: Array, unit: Unit) -> _Noise:
+def _noise(sample: Array, unit: str) -> _Noise:
     return _Noise(_variance(sample) / len(sample), len(sample), unit)
 
 

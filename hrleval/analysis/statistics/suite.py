@@ -26,7 +26,8 @@ class Suite:
 
 
 def suites(study: Study) -> list[Suite]:
-    references = study.references or _observed_ranges(study)
+    """A suite for each condition under which some contender played two or more tasks."""
+    references = references_of(study)
     if len(references) < 2:
         return []
     if not study.references and (tied := [env for env in study.envs if env not in references]):
@@ -44,7 +45,7 @@ def _suite(
 ) -> Suite | None:
     tasks = sorted({group.settings["env"] for group in groups})
     played = {
-        name: {group.settings["env"]: _normalised(group, references) for group in own}
+        name: {group.settings["env"]: _normalised(study, group, references) for group in own}
         for name, own in grouped(groups, lambda group: group.contender).items()
     }
     whole = {name: runs for name, runs in played.items() if len(runs) == len(tasks)}
@@ -60,16 +61,22 @@ def _suite(
     return Suite(condition, tasks, dict(ranked), thresholds)
 
 
-def _normalised(group: Group, references: Mapping[str, Reference]) -> Array:
+def _normalised(study: Study, group: Group, references: Mapping[str, Reference]) -> Array:
     low, high = references[group.settings["env"]]
-    return (np.array([scores.mean() for scores in group.runs.values()]) - low) / (high - low)
+    return (np.array(_run_means(study, group)) - low) / (high - low)
 
 
-def _observed_ranges(study: Study) -> dict[str, Reference]:
-    """Without reference scores, each task's worst run is 0 and its best is 1."""
+def _run_means(study: Study, group: Group) -> list[float]:
+    return [scores.mean() for scores in study.with_errors_as_worst(group).runs.values()]
+
+
+def references_of(study: Study) -> Mapping[str, Reference]:
+    """The scores that normalise to 0 and 1: the user's, or else each task's worst and best run."""
+    if study.references:
+        return study.references
     ranges = {}
     for env, groups in grouped(study.groups, lambda group: group.settings["env"]).items():
-        means = sorted(scores.mean() for group in groups for scores in group.runs.values())
+        means = sorted(mean for group in groups for mean in _run_means(study, group))
         if means[0] < means[-1]:
             worst, *_, best = means if study.settings.higher_is_better else reversed(means)
             ranges[env] = Reference(worst, best)

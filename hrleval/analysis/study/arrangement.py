@@ -4,23 +4,24 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis.statistics.samples import Unit, as_rate
+from hrleval.analysis.statistics import samples
+from hrleval.analysis.statistics.samples import EPISODE, TRAINING_RUN, SharedScores, mean_of_runs
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import Flat, grouped, values
 from hrleval.analysis.study.published import Reference
-from hrleval.analysis.study.runs import join
+from hrleval.analysis.study.runs import is_repeatable, join, overtaking_seeds
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import counted
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result
-from hrleval.evaluation.intervals import Estimate, mean_interval, rate_interval
-from hrleval.trees import Array
+from hrleval.evaluation.intervals import Estimate, cluster_scores
+from hrleval.evaluation.summary import Clusters, Labels, clusters_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +30,28 @@ class Entry:
 
     settings: Flat
     result: Result
+    """The rows of all of those runs, with each episode once."""
     sources: Sequence[Result]
     scores: pd.Series
     """The metric by episode seed, in ascending order of seed."""
+    failed: pd.Index
+    """The seeds of the episodes that ended in an error, and so have no score."""
 
     @property
     def step(self) -> int:
+        """The checkpoint's `train_step`, or -1 if it has none."""
         return int(self.settings.get("train_step", -1))
+
+    @cached_property
+    def mean(self) -> float:
+        """The mean of its scores."""
+        return float(self.scores.mean())
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """The rows of the episodes that the ranking counts."""
+        rows = self.result.episodes
+        return rows[rows["seed"].isin(self.scores.index) & (rows["outcome"] != "error")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,29 +70,65 @@ class Group:
     is_rate: bool = False
     spread: float | None = None
     """What a published score gave after its ±."""
+    clusters: Clusters | None = None
+    """The task or route of each episode, by seed, if episodes share them."""
+    failed: Mapping[Any, pd.Index] = field(default_factory=dict)
+    """The seeds of the episodes that ended in an error, by `train_seed`."""
 
     @property
-    def unit(self) -> Unit:
-        """The unit of replication. Episodes support a claim about one checkpoint only."""
-        return "episode" if len(self.chosen) == 1 else "training run"
+    def unit(self) -> str:
+        """The unit of replication. Any but training runs support a claim about one checkpoint."""
+        if len(self.runs) > 1 or not self.chosen:
+            return TRAINING_RUN
+        return self.clusters.unit if self.clusters else EPISODE
 
     @cached_property
     def sample(self) -> pd.Series:
         """One score for each unit."""
-        if self.unit == "episode":
-            return next(iter(self.runs.values()))
-        return pd.Series([scores.mean() for scores in self.runs.values()], list(self.runs))
+        if self.unit == TRAINING_RUN:
+            return pd.Series([scores.mean() for scores in self.runs.values()], list(self.runs))
+        [scores] = self.runs.values()
+        if not self.clusters:
+            return scores
+        ids = self.clusters.ids.loc[scores.index]
+        return pd.Series(cluster_scores(scores.to_numpy(), ids), np.unique(ids))
 
     @cached_property
     def estimate(self) -> Estimate:
-        if self.is_rate and self.unit == "episode":
-            return rate_interval(round(self.sample.sum()), len(self.sample))
-        mean = mean_interval(self.sample)
-        return as_rate(mean) if self.is_rate else mean
+        """The mean of the metric, with its 95% interval."""
+        return mean_of_runs(list(self.runs.values()), self.clusters, self.is_rate)
+
+    def estimate_of(self, column: str) -> Estimate:
+        """The mean of any column of the rows, with the interval that the ranking would give it."""
+        runs, is_rate = [], False
+        for entry in self.chosen:
+            rows = entry.episodes.set_index("seed")
+            if column in rows and len(cells := rows[column].dropna().infer_objects()):
+                is_rate = pd.api.types.is_bool_dtype(cells)
+                runs.append(by_seed(cells.astype(float)))
+        return mean_of_runs(runs, self.clusters, is_rate)
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """The rows of the episodes that the ranking counts, from all of its training runs."""
+        parts = [entry.episodes for entry in self.chosen]
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+    @property
+    def errors(self) -> int:
+        """The number of its episodes that ended in an error."""
+        return sum(map(len, self.failed.values()))
+
+    def with_errors_as(self, score: float) -> "Group":
+        """This group with a score for each episode that ended in an error."""
+        runs = dict(self.runs)
+        for name, seeds in self.failed.items():
+            runs[name] = _filled(runs.get(name, pd.Series(dtype=float)), seeds, score)
+        return dataclasses.replace(self, runs=runs, failed={}) if self.errors else self
 
     @property
     def basis(self) -> str:
-        """The interval's method and n."""
+        """The interval's method and n, in words."""
         if self.is_one_figure:
             return "as published" if self.spread is None else f"as published, +/- {self.spread:g}"
         return f"{self.estimate.method}, {counted(self.estimate.n, self.unit)}"
@@ -88,13 +140,22 @@ class Group:
 
     @property
     def is_complete(self) -> bool:
-        return all(entry.result.summary["complete"] for entry in self.chosen)
+        """Whether every planned episode has a score."""
+        return not self.errors and all(entry.result.summary["complete"] for entry in self.chosen)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether an episode's seed decides its result, which is what pairing rests on."""
+        return all(is_repeatable(entry.result) for entry in self.chosen)
 
 
 @dataclass(frozen=True)
 class Study:
+    """Runs, arranged as contenders under conditions."""
+
     settings: ReportSettings
     metric: str
+    """The column that is ranked."""
     contender_keys: Sequence[str]
     condition_keys: Sequence[str]
     groups: Sequence[Group]
@@ -105,34 +166,82 @@ class Study:
 
     @property
     def sign(self) -> int:
+        """1 if a higher score is better, or else -1."""
         return 1 if self.settings.higher_is_better else -1
 
     @property
     def envs(self) -> list[str]:
+        """The names of the environments."""
         return list(dict.fromkeys(group.settings["env"] for group in self.groups))
 
     @cached_property
     def rankings(self) -> dict[str, list[Group]]:
-        """The groups of each condition, best first."""
+        """The groups of each condition, by `merit`, best first."""
         return {
-            condition: sorted(groups, key=lambda group: -self.sign * group.estimate.value)
+            condition: sorted(groups, key=self.merit, reverse=True)
             for condition, groups in grouped(self.groups, lambda group: group.condition).items()
         }
 
+    def merit(self, group: Group) -> tuple[float, int]:
+        """What groups are sorted by: the mean with errors penalised, then the fewest errors."""
+        runs = self.penalised(group).runs.values()
+        return self.sign * float(np.mean([scores.mean() for scores in runs])), -group.errors
 
-def on_shared_episodes(*groups: Group) -> list[Array] | None:
-    """Each group's scores as (training runs, episodes that all played); `None` if those are few."""
-    runs = [scores for group in groups for scores in group.runs.values()]
-    seeds = reduce(pd.Index.intersection, (scores.index for scores in runs))
-    if len(seeds) < max(2, min(map(len, runs)) / 2):
+    def penalised(self, group: Group) -> Group:
+        """The group with each error counted as worse than any score, so that none can help it."""
+        return group.with_errors_as(self._range(group).penalty) if group.errors else group
+
+    def with_errors_as_worst(self, group: Group) -> Group:
+        """The group with each error counted as the worst score seen in its environment."""
+        return group.with_errors_as(self._range(group).worst) if group.errors else group
+
+    def _range(self, group: Group) -> "_Range":
+        return self._ranges[group.settings["env"]]
+
+    @cached_property
+    def _ranges(self) -> "dict[str, _Range]":
+        by_env = grouped(self.groups, lambda group: group.settings["env"])
+        return {
+            env: _Range.of([s for g in own for s in g.runs.values()], self.sign, own[0].is_rate)
+            for env, own in by_env.items()
+        }
+
+
+@dataclass(frozen=True)
+class _Range:
+    """The scores that stand in for an error."""
+
+    worst: float
+    penalty: float
+    """As far beyond the worst score as the best is ahead of it, or for a flag its bad value."""
+
+    @staticmethod
+    def of(runs: Sequence[pd.Series], sign: int, is_rate: bool) -> "_Range":
+        if is_rate:
+            return _Range(float(sign < 0), float(sign < 0))
+        scores = sign * np.concatenate(runs)
+        return _Range(sign * scores.min(), sign * (scores.min() - np.ptp(scores)))
+
+
+def _filled(scores: pd.Series, failed: pd.Index, score: float) -> pd.Series:
+    return scores.reindex(failed.union(scores.index.astype(failed.dtype)), fill_value=score)
+
+
+def by_seed(scores: pd.Series) -> pd.Series:
+    """Scores that are indexed by seed, sorted, with the mean for a seed that occurs twice."""
+    return scores.sort_index() if scores.index.is_unique else scores.groupby(level=0).mean()
+
+
+def paired_scores(a: Group, b: Group) -> SharedScores | None:
+    """Both groups' scores on the same episodes, or `None` if they cannot be paired."""
+    if not (a.is_repeatable and b.is_repeatable):
         return None
-    return [
-        np.array([run.to_numpy()[run.index.get_indexer(seeds)] for run in group.runs.values()])
-        for group in groups
-    ]
+    sides = [list(group.runs.values()) for group in (a, b)]
+    return samples.on_shared_episodes(sides, a.clusters or b.clusters)
 
 
 def arrange(results: Sequence[Result], settings: ReportSettings) -> Study:
+    """Work out from the runs' settings who is compared, and under which conditions."""
     runs, keys = factors.factors_of([result.manifest for result in results], settings.group_by)
     contender_keys, condition_keys = _split(runs, keys, settings.group_by)
     metric, notes = _metric(runs, results, settings)
@@ -144,19 +253,51 @@ def arrange(results: Sequence[Result], settings: ReportSettings) -> Study:
     identity = [*condition_keys, *contender_keys, *keys, *factors.TRAINING]
     entries = []
     for same in grouped(range(len(runs)), lambda i: values(runs[i], identity)).values():
-        sources = [results[i] for i in same]
-        entry = Entry(runs[same[0]], joined := join(sources), sources, _scores(joined, metric))
-        if len(joined.episodes) < sum(len(source.episodes) for source in sources):
-            notes.append(
-                "Some runs repeat the episodes of others; each counts once, as last played."
-            )
-        if len(entry.scores):
+        entry = _entry(runs[same[0]], [results[i] for i in same], metric, notes)
+        if len(entry.scores) or len(entry.failed):
             entries.append(entry)
-        else:
-            notes.append(f"'{joined.folder}' has no episode with a {metric}, and is not ranked.")
     entries.sort(key=lambda entry: factors.ordering(entry.settings, identity))
     study = Study(settings, metric, contender_keys, condition_keys, (), notes=notes)
+    notes += _unlabelled_note(entries, contender_keys)
     return dataclasses.replace(study, groups=_groups(study, entries))
+
+
+def _entry(settings: Flat, sources: Sequence[Result], metric: str, notes: list[str]) -> Entry:
+    """Join the runs of one checkpoint under one condition, and note what does not count."""
+    joined = join(sources)
+    rows = joined.episodes
+    if len(rows) < sum(len(source.episodes) for source in sources):
+        notes.append("Some runs repeat the episodes of others; each counts once, as last played.")
+
+    fair = [set(run.episodes["seed"]).difference(overtaking_seeds(run)) for run in sources]
+    counts = rows["seed"].isin(set.union(*fair))
+    if not counts.all():
+        notes.append(
+            f"'{joined.folder}' was cut short. The ranking leaves out the "
+            f"{counted(int((~counts).sum()), 'episode')} that finished ahead of unfinished ones, "
+            "which would favour short episodes; resume=true finishes the run."
+        )
+    rows = rows[counts].set_index("seed")
+    is_error = (rows["outcome"] == "error").to_numpy()
+    scores = pd.Series([], dtype=float)
+    if {f"{metric}_mean", f"{metric}_rate"} & joined.summary.keys():
+        scores = rows[metric][~is_error].astype(float)
+        scores = by_seed(scores[np.isfinite(scores.to_numpy())])
+    if scores.empty:
+        notes.append(f"'{joined.folder}' has no episode with a {metric}, and is not ranked.")
+    return Entry(settings, joined, sources, scores, rows.index[is_error].difference(scores.index))
+
+
+def _unlabelled_note(entries: Sequence[Entry], contender_keys: Sequence[str]) -> list[str]:
+    """Tell how to pool files that look like the seeds or snapshots of one method."""
+    unlabelled = [e.settings for e in entries if not factors.is_labelled(e.result.manifest)]
+    has_weights = {"agent.checkpoint", factors.HASH, factors.LIVE} & set(contender_keys)
+    if not has_weights or len({values(run, factors.TRAINING) for run in unlabelled}) < 2:
+        return []
+    return [
+        "Checkpoints without a method label are separate contenders. To pool the seeds or "
+        "snapshots of one method, evaluate them with method=NAME."
+    ]
 
 
 def _split(
@@ -191,33 +332,52 @@ def _metric(
     return asked[0], []
 
 
-def _scores(result: Result, metric: str) -> pd.Series:
-    rows = result.episodes
-    if not {f"{metric}_mean", f"{metric}_rate"} & result.summary.keys():
-        return pd.Series([], dtype=float)
-    scores = pd.Series(rows[metric].to_numpy(float), rows["seed"].to_numpy())
-    scores = scores[np.isfinite(scores.to_numpy()) & (rows["outcome"] != "error").to_numpy()]
-    return scores.sort_index() if scores.index.is_unique else scores.groupby(level=0).mean()
-
-
 def _groups(study: Study, entries: Sequence[Entry]) -> list[Group]:
+    """A group for each contender under each condition in which it has any score."""
     keys = [*study.condition_keys, *study.contender_keys]
     names = _contender_names(study.contender_keys, entries)
-    merits = _merits(study, entries) if study.settings.checkpoint == "best" else None
+    best = _BestCheckpoint(study, entries) if study.settings.checkpoint == "best" else None
     groups = []
     for alike in grouped(entries, lambda entry: values(entry.settings, keys)).values():
         first = alike[0]
-        trainings = grouped(alike, lambda entry: entry.settings.get("train_seed")).values()
-        chosen = _distinct([_choose(checkpoints, merits) for checkpoints in trainings])
+        trainings = grouped(alike, _train_seed).values()
+        chosen = _distinct([best.of(own) if best else _last(own) for own in trainings])
         if len(chosen) < len(trainings):
             study.notes.append(
                 f"{names[first]}: one checkpoint has several train_seed labels, and counts once."
             )
-        condition = factors.label(first.settings, study.condition_keys) or first.settings["env"]
-        runs = {entry.settings.get("train_seed"): entry.scores for entry in chosen}
-        is_rate = f"{study.metric}_rate" in first.result.summary
-        groups.append(Group(names[first], condition, first.settings, runs, chosen, alike, is_rate))
+        if not (scored := [entry for entry in chosen if len(entry.scores)]):
+            continue
+        group = Group(
+            contender=names[first],
+            condition=factors.label(first.settings, study.condition_keys) or first.settings["env"],
+            settings=first.settings,
+            runs={_train_seed(entry): entry.scores for entry in scored},
+            chosen=scored,
+            entries=[entry for entry in alike if len(entry.scores)],
+            is_rate=f"{study.metric}_rate" in scored[0].result.summary,
+            clusters=_clusters(alike),
+            failed={_train_seed(entry): entry.failed for entry in chosen if len(entry.failed)},
+        )
+        groups.append(group)
     return groups
+
+
+def _train_seed(entry: Entry) -> Any:
+    return entry.settings.get("train_seed")
+
+
+def _last(checkpoints: Sequence[Entry]) -> Entry:
+    return max(checkpoints, key=lambda entry: entry.step)
+
+
+def _clusters(entries: Sequence[Entry]) -> Clusters | None:
+    """The task or route of every episode that these checkpoints played, by seed."""
+    labels = Labels.recorded(entries[0].result.summary)
+    if not labels.names:
+        return None
+    rows = pd.concat(entry.result.episodes for entry in entries)
+    return clusters_of(rows.drop_duplicates("seed").set_index("seed"), labels)
 
 
 def _contender_names(keys: Sequence[str], entries: Sequence[Entry]) -> dict[Entry, str]:
@@ -236,32 +396,52 @@ def _contender_names(keys: Sequence[str], entries: Sequence[Entry]) -> dict[Entr
     return dict(zip(entries, names, strict=True))
 
 
-def _is_held_out(scores: pd.Series) -> Any:
-    """About half of the episodes: the same ones for every checkpoint."""
-    return pd.util.hash_array(scores.index.to_numpy()) % 2 == 1
+class _BestCheckpoint:
+    """Chooses a training run's checkpoint on half of the episodes, and scores it on the others."""
 
+    def __init__(self, study: Study, entries: Sequence[Entry]) -> None:
+        self._merits: dict[Entry, float] = {}
+        self._held_out: dict[Entry, pd.Index] = {}
+        for in_env in grouped(entries, lambda entry: entry.settings["env"]).values():
+            if scores := [entry.scores for entry in in_env if len(entry.scores)]:
+                self._judge(study, in_env, _Range.of(scores, study.sign, False).penalty)
 
-def _merits(study: Study, entries: Sequence[Entry]) -> dict[Entry, float]:
-    """How each checkpoint did on the episodes kept for choosing, over all of its conditions."""
-    keys = [*study.contender_keys, "env", *factors.TRAINING]
-    merits: dict[Entry, float] = {}
-    for same in grouped(entries, lambda entry: values(entry.settings, keys)).values():
-        means = [entry.scores[~_is_held_out(entry.scores)].mean() for entry in same]
-        merits |= dict.fromkeys(same, study.sign * float(np.mean(means)))
-    return merits
+    def _judge(self, study: Study, entries: Sequence[Entry], penalty: float) -> None:
+        """Give each checkpoint one merit, from its choosing half under all of its conditions."""
+        keys = [*study.contender_keys, *factors.TRAINING]
+        for same in grouped(entries, lambda entry: values(entry.settings, keys)).values():
+            means = []
+            for entry in same:
+                scores, clusters = _filled(entry.scores, entry.failed, penalty), _clusters([entry])
+                # A task or route falls wholly into one half, the same one for every checkpoint.
+                units = clusters.ids.loc[scores.index] if clusters else scores.index
+                is_held_out = pd.util.hash_array(units.to_numpy()) % 2 == 1
+                self._held_out[entry] = scores.index[is_held_out]
+                means.append(scores[~is_held_out].mean())
+            self._merits |= dict.fromkeys(same, study.sign * float(np.mean(means)))
 
-
-def _choose(checkpoints: Sequence[Entry], merits: Mapping[Entry, float] | None) -> Entry:
-    if merits is None or len(checkpoints) == 1:
-        return max(checkpoints, key=lambda entry: entry.step)
-    usable = [e for e in checkpoints if np.isfinite(merits[e]) and _is_held_out(e.scores).any()]
-    if not usable:
-        raise UserError("report.checkpoint=best needs more episodes: it chooses on half of them")
-    best = max(usable, key=lambda entry: (merits[entry], entry.step))
-    return dataclasses.replace(best, scores=best.scores[_is_held_out(best.scores)])
+    def of(self, checkpoints: Sequence[Entry]) -> Entry:
+        """The best of one training run's checkpoints, with only its held-out episodes."""
+        if len(checkpoints) == 1 or checkpoints[0] not in self._merits:
+            return _last(checkpoints)
+        usable = [e for e in checkpoints if np.isfinite(self._merits[e]) and len(self._held_out[e])]
+        if not usable:
+            raise UserError("report.checkpoint=best needs more episodes: it chooses on half of them")
+        best = max(usable, key=lambda entry: (self._merits[entry], entry.step))
+        held_out = self._held_out[best]
+        scores = best.scores[best.scores.index.isin(held_out)]
+        return dataclasses.replace(best, scores=scores, failed=best.failed.intersection(held_out))
 
 
 def _distinct(chosen: Sequence[Entry]) -> list[Entry]:
     """Labelling one checkpoint with more training seeds does not make it more runs."""
-    same = grouped(chosen, lambda e: e.settings.get(factors.HASH) or e.scores.to_numpy().tobytes())
-    return [entries[0] for entries in same.values()]
+    return [entries[0] for entries in grouped(chosen, _weights).values()]
+
+
+def _weights(entry: Entry) -> Any:
+    """What tells one checkpoint from another: its files and its policy, or else its scores."""
+    settings = factors.settings_of(entry.result.manifest)
+    policy = [item for item in settings.items() if item[0].startswith("agent.policy.")]
+    if policy or factors.HASH in settings:
+        return settings.get(factors.HASH), *policy
+    return entry.scores.to_numpy().tobytes()

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from hrleval.analysis.statistics.samples import as_rate
+from hrleval.analysis.statistics.samples import mean_of_runs
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Entry, Group, Study
+from hrleval.analysis.study.arrangement import Entry, Group, Study, by_seed
 from hrleval.analysis.study.factors import grouped
-from hrleval.analysis.tables import Table, number_text
-from hrleval.evaluation.intervals import Estimate, mean_interval
-from hrleval.evaluation.summary import Labels, estimate, in_natural_order, split
+from hrleval.analysis.tables import Table, interval_note, number_text
+from hrleval.evaluation.intervals import Estimate
+from hrleval.evaluation.summary import Clusters, Labels, clusters_of, in_natural_order, split
 
 _SEED, _TRAINING, _REPEAT = "evaluation seed", "training run", "use of its seed"
 
@@ -29,10 +29,14 @@ class Share:
     """The mean of the breakdown's measure, for each value of `seed`."""
     episodes: int
     errors: int
+    clusters: Mapping[str, int]
+    """If its episodes share tasks or routes, the number of those by their name: `routes`."""
 
 
 @dataclass(frozen=True)
 class Breakdown:
+    """Every contender's results for each value of one label."""
+
     label: str
     measure: str
     """The column that matters most: the metric that was asked for, or else success."""
@@ -40,18 +44,20 @@ class Breakdown:
     note: str
 
     def table(self) -> Table:
+        """A row for each value, contender and condition."""
         varying = [k for k in ("condition", "contender") if self._varies(k)]
         has_seeds = any(len(share.by_seed) > 1 for share in self.shares)
         has_errors = any(share.errors for share in self.shares)
-        rows = [
-            {key: getattr(share, key) for key in varying}
-            | {self.label: share.value, "n": share.episodes}
-            | ({"errors": share.errors} if has_errors else {})
-            | {self.measure: share.scores.get(self.measure)}
-            | (self._over_seeds(share) if has_seeds else {})
-            | dict(share.scores)
-            for share in self.shares
-        ]
+        rows = []
+        for share in self.shares:
+            row = {key: getattr(share, key) for key in varying}
+            row |= {self.label: share.value, "n": share.episodes, **share.clusters}
+            if has_errors:
+                row["errors"] = share.errors
+            row[self.measure] = share.scores.get(self.measure)
+            if has_seeds:
+                row |= self._over_seeds(share)
+            rows.append(row | dict(share.scores))
         keys = [key for key in ("condition", self.label, "contender") if key in rows[0]]
         spread = " Over seeds: mean ± standard deviation of each seed's result." * has_seeds
         return Table(f"By {self.label}", rows, keys, self.note + spread)
@@ -72,6 +78,7 @@ class Breakdown:
 
     @property
     def is_rate(self) -> bool:
+        """Whether the measure is the rate of a flag."""
         scores = (share.scores.get(self.measure) for share in self.shares)
         return any(score and score.method == "Wilson" for score in scores)
 
@@ -85,11 +92,13 @@ def breakdowns(study: Study) -> list[Breakdown]:
     episodes = {names: _episodes(groups) for names, groups in pools.items()}
     entries = [entry for group in played for entry in group.chosen]
     columns = _columns(study, entries)
+    recorded = [Labels.recorded(entry.result.summary) for entry in entries]
+    labels = max(recorded, key=lambda own: len(own.names), default=Labels())
     found = []
     for label in dict.fromkeys(label for entry in entries for label in _labels(entry)):
-        shares = list(_shares(episodes, label, columns))
+        shares = list(_shares(episodes, label, columns, labels))
         if len({share.value for share in shares}) > (label != "suite"):
-            found.append(Breakdown(label, columns[0], shares, _note(played)))
+            found.append(Breakdown(label, columns[0], shares, _note(played, shares)))
     return found
 
 
@@ -122,39 +131,57 @@ def _episodes(groups: Sequence[Group]) -> pd.DataFrame:
 
 
 def _shares(
-    episodes: Mapping[tuple[str, str], pd.DataFrame], label: str, columns: Sequence[str]
+    episodes: Mapping[tuple[str, str], pd.DataFrame],
+    label: str,
+    columns: Sequence[str],
+    labels: Labels,
 ) -> Iterator[Share]:
+    """`episodes` has the rows of each condition and contender."""
     for condition, pools in grouped(episodes, lambda names: names[0]).items():
-        parts = {names[1]: split(episodes[names], label) for names in pools}
+        parts = {contender: split(episodes[condition, contender], label) for _, contender in pools}
         for value in in_natural_order({value for part in parts.values() for value in part}):
-            for contender in (contender for contender in parts if value in parts[contender]):
-                rows = parts[contender][value]
-                good = rows[rows["outcome"] != "error"]
-                scores = {name: s for name in columns if (s := _score(good, name))}
-                by_seed = _means(good, columns[0], _SEED).to_dict() if columns[0] in scores else {}
-                errors = len(rows) - len(good)
-                yield Share(contender, condition, value, scores, by_seed, len(good), errors)
+            for contender, part in parts.items():
+                if value in part:
+                    yield _share(contender, condition, value, part[value], columns, labels)
 
 
-def _score(rows: pd.DataFrame, column: str) -> Estimate | None:
-    """As in the ranking, the unit is the training run if there are several."""
-    pooled = estimate(rows[column]) if column in rows else None
-    if not (pooled and pooled.n):
+def _share(
+    contender: str,
+    condition: str,
+    value: str,
+    rows: pd.DataFrame,
+    columns: Sequence[str],
+    labels: Labels,
+) -> Share:
+    good = rows[rows["outcome"] != "error"].set_index("seed")
+    clusters = clusters_of(good[~good.index.duplicated()], labels)
+    scores = {name: score for name in columns if (score := _score(good, name, clusters))}
+    means = {}
+    if columns[0] in scores:
+        by_evaluation_seed = good[columns[0]].astype(float).groupby(good[_SEED].to_numpy())
+        means = by_evaluation_seed.mean().dropna().to_dict()
+    counts = {f"{clusters.unit}s": clusters.ids.nunique()} if clusters else {}
+    errors = len(rows) - len(good)
+    return Share(contender, condition, value, scores, means, len(good), errors, counts)
+
+
+def _score(rows: pd.DataFrame, column: str, clusters: Clusters | None) -> Estimate | None:
+    """The mean of a column of rows that are indexed by seed, as the ranking would give it."""
+    if column not in rows:
         return None
-    if rows[_TRAINING].nunique() == 1:
-        return pooled
-    mean = mean_interval(_means(rows, column, _TRAINING))
-    return as_rate(mean) if pooled.method == "Wilson" else mean
+    has_value = rows[column].notna().to_numpy()
+    cells = rows[column][has_value].infer_objects()
+    if cells.empty or not pd.api.types.is_numeric_dtype(cells):
+        return None
+    trainings = cells.astype(float).groupby(rows[_TRAINING].to_numpy()[has_value])
+    runs = [by_seed(scores) for _, scores in trainings]
+    return mean_of_runs(runs, clusters, pd.api.types.is_bool_dtype(cells))
 
 
-def _means(rows: pd.DataFrame, column: str, by: str) -> pd.Series:
-    return rows[column].astype(float).groupby(rows[by]).mean().dropna()
-
-
-def _note(groups: Sequence[Group]) -> str:
-    notes = ["[95% intervals] over n episodes: Student t for means, Wilson for rates."]
+def _note(groups: Sequence[Group], shares: Sequence[Share]) -> str:
+    notes = [interval_note(unit for share in shares for unit in share.clusters)]
     if any(len(group.chosen) > 1 for group in groups):
-        notes.append("With several training runs: Student t over the runs.")
+        notes.append("With several training runs: two-way t over the runs and their episodes.")
     if any("env.episodes_per_suite" in group.settings for group in groups):
         notes.append("env.episodes_per_suite took a balanced subset of each larger suite.")
     if not all(group.is_complete for group in groups):

@@ -17,10 +17,15 @@ Flat: TypeAlias = dict[str, Any]
 """Settings by dotted key. A part's own key holds its short name: `{"agent": "hsd3"}`."""
 
 TRAINING = ("train_seed", "train_step")
-SAMPLING = ("episodes", "seed", "episode_seeds", "precision", "metric", "metrics", "trajectories")
+SAMPLING = (
+    *("episodes", "seed", "episode_seeds", "precision"),
+    *("metric", "metrics", "observer", "observers", "trajectories"),
+)
 """Settings that choose which episodes are played and what is kept of them, but change none."""
 HASH = "agent.sha256"
 """Stands for the content of all of the agent's files."""
+LIVE = "agent.policy.id"
+"""Stands for a policy that was handed over as a Python object, and so has no files."""
 
 _TIMINGS = ("start", "duration", "every")
 _ORDER = ("agent", "method", "labels", "env", "perturbation", "also")
@@ -36,7 +41,7 @@ def settings_of(manifest: Manifest) -> Flat:
         elif key == "env.suite" and value and all(isinstance(name, str) for name in value):
             flat[key] = ",".join(value)
         elif value is not None:
-            flat[key] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+            flat[key] = _hashable(value)
     flat |= {part: manifest.names.get(part, flat.get(part, part)) for part in ("agent", "env")}
     flat.setdefault("method", flat["agent"])
     if manifest.files:
@@ -49,34 +54,101 @@ def factors_of(
 ) -> tuple[list[Flat], list[str]]:
     """Each run's settings, and the keys of those that make the runs evaluate different things.
 
-    Paths that only follow the labels are left out of the settings, unless named in `keep`.
+    Different weights count as one contender only if a `method` label says so. Paths that add
+    nothing to the labels are left out of the settings, unless they are named in `keep`.
     """
     runs = [settings_of(manifest) for manifest in manifests]
-    _forget_implied_paths(runs, manifests, keep)
+    recipes = _add_differing_training(runs, manifests)
+    # Without a method, a seed or a step does not say that two files have anything in common.
+    trainings = [
+        values(run, TRAINING) if is_labelled(manifest) else ()
+        for run, manifest in zip(runs, manifests, strict=True)
+    ]
+    own_labels = {key for run in runs for key in run if root(key) == "labels"}
+    method_keys = ["agent", "method", "env", *own_labels, *recipes]
+    for method in grouped(range(len(runs)), lambda i: values(runs[i], method_keys)).values():
+        checkpoints = list(grouped(method, trainings.__getitem__).values())
+        _forget_implied_arguments([[runs[i] for i in same] for same in checkpoints], keep)
+        for same in checkpoints:
+            _forget_implied_paths([runs[i] for i in same], [manifests[i] for i in same], keep)
+    for run, training in zip(runs, trainings, strict=True):
+        if any(label is not None for label in training):  # The labels name the object.
+            run.pop(LIVE, None)
+
     ignored = (*NOT_EVALUATED, *SAMPLING, *TRAINING)
     keys = [key for key in differing(runs) if key != HASH and root(key) not in ignored]
     keys = [key for key in keys if key != "env.group_by" and not _follows_its_part(key, runs)]
-    if varies_within(runs, HASH, [*keys, *TRAINING]):  # One path held different files.
-        keys.append(HASH)
+    named = [(values(run, keys), training) for run, training in zip(runs, trainings, strict=True)]
+    if len(set(zip(named, (run.get(HASH) for run in runs), strict=True))) > len(set(named)):
+        keys.append(HASH)  # One path held different files.
     return runs, keys
 
 
-def _forget_implied_paths(
-    runs: list[Flat], manifests: Sequence[Manifest], keep: Sequence[str]
-) -> None:
-    """Where the labels already say which files were read, their paths add nothing."""
-    own = {key for run in runs for key in run if root(key) == "labels"}
-    labels = ("agent", "method", "env", *TRAINING, *own)
-    for alike in grouped(range(len(runs)), lambda i: values(runs[i], labels)).values():
-        if len({runs[i].get(HASH) for i in alike}) > 1:
+def is_labelled(manifest: Manifest) -> bool:
+    """Whether the user or the checkpoint has said which method the agent is of."""
+    return manifest.config.get("method") is not None
+
+
+def _add_differing_training(runs: Sequence[Flat], manifests: Sequence[Manifest]) -> list[str]:
+    """Add the settings by which checkpoints of one method were trained differently; give the keys.
+
+    Two files that both call themselves `sac`, but had other learning rates, are two contenders.
+    A `method` that the user typed overrules this.
+    """
+    keys = []
+    untyped = [
+        (run, _training_of(manifest))
+        for run, manifest in zip(runs, manifests, strict=True)
+        if manifest.training and not any(o.startswith("method=") for o in manifest.overrides)
+    ]
+    for alike in grouped(untyped, lambda pair: values(pair[0], ["method", "env"])).values():
+        trainings = [training for _, training in alike]
+        # A setting that an older file does not record is no evidence of a difference.
+        varying = [key for key in differing(trainings) if all(key in each for each in trainings)]
+        for run, training in alike:
+            run |= {key: training[key] for key in varying}
+        keys += varying
+    return keys
+
+
+def _training_of(manifest: Manifest) -> Flat:
+    """A checkpoint's training settings, without the seeds and paths that differ from run to run."""
+    flat = {f"agent.training.{key}": _hashable(value) for key, value in leaves(manifest.training)}
+    return {k: v for k, v in flat.items() if "seed" not in k and "/" not in str(v)}
+
+
+def _forget_implied_arguments(checkpoints: Sequence[Sequence[Flat]], keep: Sequence[str]) -> None:
+    """Drop each argument of a Python policy that has its own value in every labelled checkpoint.
+
+    Such an argument, like a path or a seed, only says which of the method's weights to load.
+    """
+    runs = [run for same in checkpoints for run in same]
+    for key in differing(runs):
+        if not key.startswith("agent.policy.") or key in (*keep, LIVE):
             continue
-        for i in alike:
-            names = {PurePath(file["path"]).name for file in manifests[i].files.values()}
-            roles = {f"agent.{role}" for role in manifests[i].files}
-            for key, value in list(runs[i].items()):
-                named = isinstance(value, str) and value.rpartition("/")[2] in names
-                if key.startswith("agent.") and (named or key in roles) and key not in keep:
-                    del runs[i][key]
+        given = [{run.get(key) for run in same} for same in checkpoints]
+        if all(len(own) == 1 for own in given) and len(set.union(*given)) == len(given):
+            for run in runs:
+                run.pop(key, None)
+
+
+def _forget_implied_paths(
+    runs: Sequence[Flat], manifests: Sequence[Manifest], keep: Sequence[str]
+) -> None:
+    """Drop the paths of runs that have the same labels, if they all read the same files."""
+    if len({run.get(HASH) for run in runs}) > 1:
+        return
+    for run, manifest in zip(runs, manifests, strict=True):
+        names = {PurePath(file["path"]).name for file in manifest.files.values()}
+        roles = {f"agent.{role}" for role in manifest.files}
+        for key, value in list(run.items()):
+            is_path = key in roles or (isinstance(value, str) and value.rpartition("/")[2] in names)
+            if key.startswith("agent.") and is_path and key not in keep:
+                del run[key]
+
+
+def _hashable(value: Any) -> Any:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
 
 
 def _follows_its_part(key: str, runs: Sequence[Flat]) -> bool:
@@ -104,6 +176,7 @@ def varies_within(runs: Sequence[Flat], key: str, others: Sequence[str]) -> bool
 
 
 def root(key: str) -> str:
+    """The first part of a dotted key."""
     return key.partition(".")[0]
 
 
@@ -113,10 +186,12 @@ def part_of(key: str) -> str:
 
 
 def is_perturbation(key: str) -> bool:
+    """Whether a key belongs to `perturbation` or to one of those under `also`."""
     return root(key) in ("perturbation", "also")
 
 
 def is_number(value: Any) -> bool:
+    """Whether a value is an integer or a float, and not a flag."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -137,6 +212,7 @@ def strengths(run: Flat) -> dict[str, float]:
 
 
 def values(run: Flat, keys: Iterable[str]) -> tuple[Any, ...]:
+    """A run's value of each key, or `None` where it has none."""
     return tuple(run.get(key) for key in keys)
 
 
@@ -149,6 +225,7 @@ def ordering(run: Flat, keys: Iterable[str]) -> list[tuple[int, Any]]:
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """The items by their key, in the order in which the keys first appear."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

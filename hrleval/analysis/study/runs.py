@@ -28,6 +28,7 @@ class Sharded(Result):
 
 
 def folders_of(result: Result) -> list[Path]:
+    """The run folder of a result, or those of its shards."""
     parts = result.shards if isinstance(result, Sharded) else [result]
     return [part.folder for part in parts if part.folder]
 
@@ -91,7 +92,28 @@ def _load(folder: Path) -> Result:
 
 def _summary(rows: pd.DataFrame, planned: int, sources: Sequence[Result]) -> dict[str, Any]:
     labels = max((Labels.recorded(run.summary) for run in sources), key=lambda own: len(own.groups))
-    return summarise(rows, planned, labels)
+    summary = summarise(rows, planned, labels)
+    return summary if all(map(is_repeatable, sources)) else summary | {"repeatable": False}
+
+
+def is_repeatable(result: Result) -> bool:
+    """False if the run's audit found that an episode gives another result when played again."""
+    return bool(result.summary.get("repeatable", True))
+
+
+def overtaking_seeds(result: Result) -> list[int]:
+    """The seeds of the episodes that, in a run cut short, finished ahead of an unfinished one.
+
+    They are the short episodes, so counting them would bias the run's mean.
+    """
+    if isinstance(result, Sharded):
+        return [seed for shard in result.shards for seed in overtaking_seeds(shard)]
+    if result.manifest.status in ("complete", "incomplete"):
+        return []
+    first, step = map(int, (result.manifest.config.get("shard") or "1/1").split("/"))
+    rows = result.episodes.sort_values("episode")
+    in_order = rows["episode"] == range(first - 1, first - 1 + step * len(rows), step)
+    return rows["seed"][~in_order].tolist()
 
 
 def join(results: Sequence[Result]) -> Result:

@@ -34,6 +34,7 @@ def filtered(results: Sequence[Result], wanted: Mapping[str, Any]) -> list[Resul
 
 
 def with_outside_data(study: Study) -> Study:
+    """The study with the reference scores and the published scores that its settings name."""
     settings, envs = study.settings, study.envs
     if settings.references:
         study = dataclasses.replace(study, references=read_references(settings.references, envs))
