@@ -6,8 +6,9 @@ import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -52,6 +53,8 @@ _MARKERS = "os^DvPX<>"
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure for the report, with the data behind it."""
+
     title: str
     caption: str
     figure: Figure
@@ -80,12 +83,15 @@ class Palette:
         self._looks = {name: (colour, marker) for name, colour, marker in looks}
 
     def colour(self, name: str) -> str:
+        """The colour of a name."""
         return self._looks[name][0]
 
     def line(self, name: str) -> dict[str, Any]:
+        """Keywords for `Axes.plot` that give a name its colour and marker."""
         return {"color": self.colour(name), "marker": self._looks[name][1], "markersize": 4}
 
     def legend(self, figure: Figure, names: Iterable[str]) -> None:
+        """Put a legend of these names under the figure."""
         shown = list(dict.fromkeys(names))
         handles = [Line2D([], [], **self.line(name)) for name in shown]
         labels = [short(name) for name in shown]
@@ -96,7 +102,7 @@ class Palette:
 def grid(
     panels: Mapping[str, T], height: float = 2.7, across: int = 3
 ) -> tuple[Figure, list[tuple[Axes, T]]]:
-    """A titled panel for each of the first few items."""
+    """Make a figure with titled axes for each of the first few items, and pair them up."""
     shown = list(panels.items())[:MAX_PANELS]
     columns = 2 if len(shown) == 4 else min(len(shown), across)
     rows = math.ceil(len(shown) / columns)
@@ -120,11 +126,54 @@ def cut_note(panels: Mapping[str, Any], lines: int = 0, most: int = MAX_LINES) -
 
 
 def band(axes: Axes, x: Sequence[float], y: Sequence[Estimate], **line: Any) -> None:
+    """Draw a line through estimates, with their intervals as a band."""
     values, lows, highs, *_ = zip(*y, strict=True)
     axes.fill_between(x, lows, highs, color=line["color"], alpha=0.16, linewidth=0)
     axes.plot(x, values, linewidth=1.6, markevery=len(x) // 21 + 1, **line)
 
 
+class Line(NamedTuple):
+    """One contender's score against something."""
+
+    name: str
+    x: Sequence[float]
+    y: Sequence[Estimate]
+
+
+class Plot(NamedTuple):
+    """The lines of one pair of axes, best first."""
+
+    x_label: str
+    lines: list[Line]
+
+
+def line_chart(
+    data: Table, caption: str, plots: Mapping[str, Plot], y_label: str, palette: Palette
+) -> Chart:
+    """A chart with a pair of axes for each titled plot. It takes its title from `data`."""
+    figure, placed = grid(plots, height=3.3 if len(plots) < 3 else 2.7)
+    drawn = []
+    for axes, plot in placed:
+        for line in plot.lines[:MAX_LINES]:
+            band(axes, line.x, line.y, **palette.line(line.name))
+            drawn.append(line.name)
+        axes.set(xlabel=plot.x_label, ylabel=y_label)
+    palette.legend(figure, drawn)
+    most = max(len(plot.lines) for plot in plots.values())
+    return Chart(data.title, caption + cut_note(plots, most), figure, data)
+
+
+def name_cells(axes: Axes, columns: Sequence[str], rows: Sequence[str], **look: Any) -> None:
+    """Label the columns and rows of a heat map, and take away its frame."""
+    axes.set_xticks(np.arange(len(columns)) + 0.5, list(map(short, columns)), **look)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, list(map(short, rows)))
+    axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0))
+    axes.grid(False)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
 def short(text: str, length: int = 36) -> str:
+    """Printable text of at most this length, with its middle cut out if need be."""
     text, half = cell_text(text), length // 2
     return text if len(text) <= length else f"{text[: half - 1]}…{text[-half:]}"

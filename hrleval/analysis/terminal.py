@@ -37,8 +37,8 @@ _MAX_GROUPS = 100
 _MAX_NAMED = 4
 
 
-def print_results(results: Sequence[Result]) -> None:
-    """A row per job, with the settings in which they differ."""
+def print_results(results: Sequence[Result], metric: str | None = None) -> None:
+    """Print a row per job, with the settings in which they differ, and cautions on `metric`."""
     runs, keys = factors.factors_of([result.manifest for result in results])
     keys = _telling_apart(runs, keys)
     jobs = sorted(zip(runs, results, strict=True), key=lambda job: factors.ordering(job[0], keys))
@@ -52,7 +52,7 @@ def print_results(results: Sequence[Result]) -> None:
     for run, result in jobs:
         if lacking := shortfall(result):
             print_text(f"* Incomplete: {factors.label(run, keys) or 'only'} {lacking}.", "yellow")
-    for caution in cautions_on(results):
+    for caution in cautions_on(results, metric):
         print_text(caution, "yellow")
     for run, result in jobs:
         if use := result.summary.get("option_use"):

@@ -13,6 +13,7 @@ from hrleval.io.files import require_room
 from hrleval.settings import settings
 
 if TYPE_CHECKING:
+    from hrleval.analysis.report.writing import WrittenReport
     from hrleval.evaluation.folder import Result
 
 
@@ -27,7 +28,7 @@ class Report(Command):
     output: Path | None = None
     """Where the report goes; by default into `runs` if that is one folder, else under `outputs`."""
     report: ReportSettings = ReportSettings()
-    """What to compare, and how."""
+    """What the report compares, and how."""
 
     def run(self, launch: Launch) -> None:
         from hrleval.loggers.wandb.downloads import download, is_wandb
@@ -74,7 +75,26 @@ def report_on(
     """
     from hrleval.analysis.report.writing import write_report
 
-    return write_report(folders, failures, settings, output, files)
+    report = write_report(folders, failures, settings, output, files)
+    if settings.wandb:
+        print(f"W&B report: {_publish(report)}")
+    if report.failed_panels:
+        raise UserError(f"{' '.join(report.failed_panels)}; the rest of the report was written")
+    return report.loaded
+
+
+def _publish(report: "WrittenReport") -> str:
+    """Build a W&B Report of the same runs and verdicts, and return its link."""
+    from hrleval.analysis.study import factors
+    from hrleval.loggers.wandb.reports import publish
+
+    runs, keys = factors.factors_of([job.manifest for job in report.shown])
+    keys += [key for key in factors.TRAINING if factors.varies_within(runs, key, keys)]
+    differing = [key for key in keys if key != factors.HASH]
+    sentences = [f"{one.claim}: {one.evidence}." for one in report.verdicts.comparisons]
+    if sentences:
+        sentences.append(report.verdicts.note)
+    return publish(report.shown, report.title, differing, sentences)
 
 
 def _folders(source: str) -> list[Path]:

@@ -63,17 +63,3 @@ def _episodes_for_rare_failures(scores: pd.Series, mean: Estimate, precision: fl
     matters = mean.high - mean.value > _NEGLIGIBLE * precision
     seen = _FEWEST_OUTLIERS * scores.skew() ** 2 if matters and n > 2 else 0
     return max(FEWEST_FOR_A_MEAN, unseen, seen)
-
-
-def half_width(rows: pd.DataFrame, metric: str) -> float:
-    """Of the 95% interval of the metric's mean; infinite while there is none."""
-    found = estimate(scored(rows)[metric]) if metric in rows else None
-    return math.inf if found is None or found.n < 2 else (found.high - found.low) / 2
-
-
-def next_round(played: int, width: float, precision: float, limit: int) -> int:
-    """The episodes to have played by the end of the next round; `played` itself means stop."""
-    if width <= precision:
-        return played
-    growth = min(max(_MARGIN * (width / precision) ** 2, _LEAST_GROWTH), _MOST_GROWTH)
-    return min(math.ceil(played * growth), limit)

@@ -17,7 +17,7 @@ from hrleval.evaluation.intervals import (
 from hrleval.evaluation.observers import COLUMNS, OPTION_PREFIX
 from hrleval.evaluation.segmentation import summarise_masks
 from hrleval.protocols import EnvSettings
-from hrleval.protocols.families import ROUND, TASK
+from hrleval.protocols.families import ROUND, TASK, TaskFamily
 
 MAX_GROUPS = 1000
 """A label with more values than this names episodes rather than groups."""
@@ -36,7 +36,7 @@ class Labels(NamedTuple):
     def of(env: EnvSettings) -> "Labels":
         """The labels that an environment's cases give to the rows."""
         names = dict.fromkeys(name for case in env.cases() for name in case.labels)
-        has_every_task = getattr(env, "has_every_task", False)
+        has_every_task = isinstance(env, TaskFamily) and env.has_every_task
         return Labels(tuple(dict.fromkeys([*names, *env.groups])), env.groups, has_every_task)
 
     @staticmethod

@@ -1,15 +1,18 @@
-"""A table as CSV, Markdown or LaTeX. In each, a user's text stays text."""
+"""Tables as CSV, Markdown and LaTeX, and figures as SVG and PDF. A user's text stays text."""
 
 import csv
 import io
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from hrleval.analysis.canvas import Chart, rendered
 from hrleval.analysis.tables import Table, cell_parts, cell_text
 from hrleval.evaluation.intervals import Estimate
-from hrleval.io.files import as_cell
+from hrleval.io.files import as_cell, write_whole
 
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -18,6 +21,8 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
 _SUFFIXES = ("", " low", " high", " n", " method")
+USERS_PREFIX = "panel_"
+"""Starts the name of each file of a user's panel."""
 
 
 def to_csv(table: Table) -> str:
@@ -49,6 +54,7 @@ def _csv_cell(value: Any) -> Any:
 
 
 def to_markdown(table: Table) -> str:
+    """A pipe table, with the table's note under it."""
     rule = ["---:" if name in table.numeric_columns else "---" for name in table.columns]
     heading = [_markdown(name) for name in table.columns]
     rows = [[_markdown(row.get(name)) for name in table.columns] for row in table.rows]
@@ -86,3 +92,42 @@ def _latex(cell: Any) -> str:
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {"csv": to_csv, "md": to_markdown, "tex": to_latex}
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A table or a chart, with the content of its file in each format."""
+
+    name: str
+    exhibit: Table | Chart
+    files: Mapping[str, bytes]
+
+    @property
+    def folder(self) -> str:
+        """The folder of the report that its files go into."""
+        return "tables" if isinstance(self.exhibit, Table) else "figures"
+
+
+def export(name: str, exhibit: Table | Chart) -> Exported:
+    """Render a table or a chart in each of its formats."""
+    if isinstance(exhibit, Table):
+        files = {kind: write(exhibit).encode() for kind, write in FORMATS.items()}
+    else:
+        files = rendered(exhibit.figure, "svg", "pdf") | {"csv": to_csv(exhibit.data).encode()}
+    return Exported(name, exhibit, files)
+
+
+def save(exported: Sequence[Exported], names: Iterable[str], folder: Path) -> None:
+    """Write the files, and remove what an earlier report wrote that this one lacks.
+
+    `names` are those of all built-in exhibits, empty ones too. A user's other files are left alone.
+    """
+    for pattern in (*names, "rounds", "by_*", f"{USERS_PREFIX}*"):
+        for kind in (*FORMATS, "svg", "pdf"):
+            for part in ("tables", "figures"):
+                for earlier in (folder / part).glob(f"{pattern}.{kind}"):
+                    earlier.unlink()
+    for one in exported:
+        (folder / one.folder).mkdir(parents=True, exist_ok=True)
+        for kind, content in one.files.items():
+            write_whole(folder / one.folder / f"{one.name}.{kind}", content)

@@ -2,17 +2,21 @@
 
 import base64
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from hrleval.analysis.command_lines import command_line
+from hrleval.analysis.statistics.comparisons import Verdicts
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Entry, Group, Study
 from hrleval.analysis.study.runs import folders_of
-from hrleval.analysis.tables import cell_parts, counted, number_text
+from hrleval.analysis.tables import Table, cell_parts, counted, number_text
+from hrleval.evaluation.folder import Result
 
 MAX_VIDEOS = 12
 VIDEO_BYTES = 12_000_000
@@ -22,6 +26,8 @@ _MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf", "mp4": "video/mp4", 
 
 @dataclass(frozen=True)
 class Video:
+    """A recorded episode."""
+
     path: Path
     score: float
     title: str
@@ -65,7 +71,78 @@ def _recorded(entry: Entry) -> Iterator[tuple[Path, dict[str, Any]]]:
                         yield path, row
 
 
+def comparisons_table(study: Study, verdicts: Verdicts) -> Table:
+    """A row for each verdict."""
+    rows = [
+        {
+            "contender": one.a.contender,
+            "condition": one.a.condition,
+            "against": one.b.contender if one.a.condition == one.b.condition else one.b.condition,
+            "verdict": one.verdict,
+            f"{study.metric} difference": one.difference.estimate,
+            "interval": one.basis,
+            "remarks": "; ".join(one.remarks),
+        }
+        for one in verdicts.comparisons
+    ]
+    return Table("Comparisons", rows, ["contender", "condition", "against"], verdicts.note)
+
+
+def settings_table(results: Sequence[Result]) -> Table:
+    """A row per run: every setting and version that differs, and the command that repeats it."""
+    runs = _settings_and_versions(results)
+    keys = factors.differing(runs)
+    jobs = sorted(zip(runs, results, strict=True), key=lambda job: factors.ordering(job[0], keys))
+    rows = [
+        {key: factors.value_text(run.get(key)) for key in keys} | {"command": _command(result)}
+        for run, result in jobs
+    ]
+    return Table("Settings that differ, and the command for each run", rows)
+
+
+def shared_settings(results: Sequence[Result]) -> dict[str, str]:
+    """The settings and versions that all runs have in common, as text."""
+    runs = _settings_and_versions(results)
+    differing = set(factors.differing(runs))
+    return {key: factors.value_text(v) for key, v in runs[0].items() if key not in differing}
+
+
+def _settings_and_versions(results: Sequence[Result]) -> list[factors.Flat]:
+    manifests = [result.manifest for result in results]
+    runs = factors.settings_of(manifests)
+    for run, manifest in zip(runs, manifests, strict=True):
+        facts = {**manifest.versions, "commit": manifest.commit, "ran on": manifest.device}
+        run.update({key: value for key, value in facts.items() if value})
+    return runs
+
+
+def _command(result: Result) -> str:
+    """A run from Python has no command line, but its folder can be replayed."""
+    # A stored line's `report.*` keys could name a stranger's panel, and change no row.
+    own = [o for o in result.manifest.overrides if not re.match(r"\+*(resume=|(\w+@)?report\b)", o)]
+    return command_line(own or ["command=reproduce", f"runs={result.folder}"])
+
+
+def title_of(study: Study) -> str:
+    """The default heading, which says who was compared where."""
+    names = list(dict.fromkeys(group.contender for group in study.groups))
+    who = " vs ".join(names) if len(names) <= 3 else counted(len(names), "contender")
+    where = " and ".join(study.envs) if len(study.envs) <= 2 else f"{len(study.envs)} environments"
+    return f"{who} on {where}" if names else "No episode was scored"
+
+
+def facts_of(study: Study, results: Sequence[Result]) -> list[str]:
+    """Short phrases for the line under the heading."""
+    episodes = sum(result.summary["episodes"] for result in results)
+    facts = [counted(len(results), "run"), counted(episodes, "episode")]
+    if varied := dict.fromkeys([*study.contender_keys, *study.condition_keys]):
+        facts.append(f"varying {', '.join(varied)}")
+    direction = "" if study.settings.higher_is_better else ", lower is better"
+    return [*facts, f"ranked by {study.metric}{direction}"]
+
+
 def render(**content: Any) -> str:
+    """Fill the page's template, which escapes all text."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("hrleval.analysis.report"),
         autoescape=True,

@@ -162,7 +162,7 @@ def ranks(study: Study, verdicts: Verdicts) -> dict[str, dict[Group, int]]:
             tied = [group for group in unbeaten if merits[group] == merits[unbeaten[0]]]
             # Verdicts on different episodes can form a circle, which only a tie leaves true.
             placed |= dict.fromkeys(tied or waiting, len(placed) + 1)
-            waiting = [group for group in waiting if group not in placed]  # noqa: PLW2901
+            waiting = [group for group in waiting if group not in placed]
     return found
 
 

@@ -7,7 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis.statistics.samples import TRAINING_RUN, mean_of_runs, on_shared_episodes, paired_ratio
+from hrleval.analysis.statistics.samples import (
+    TRAINING_RUN,
+    mean_of_runs,
+    on_shared_episodes,
+    paired_ratio,
+)
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped, neutral, values

@@ -111,7 +111,9 @@ class _Noise(NamedTuple):
     unit: str
 
 
-def paired_difference(a: Array, b: Array, confidence: float = CONFIDENCE, unit: str = EPISODE) -> Difference:
+def paired_difference(
+    a: Array, b: Array, confidence: float = CONFIDENCE, unit: str = EPISODE
+) -> Difference:
     """The mean of `a` less that of `b`, each of shape (training runs, shared episodes or `unit`s).
 
     Runs and episodes are both random, so both add to the error. With one run a side this is the

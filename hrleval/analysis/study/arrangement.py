@@ -20,6 +20,7 @@ from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import counted
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result
+from hrleval.evaluation.identity import agent_content
 from hrleval.evaluation.intervals import Estimate, cluster_scores
 from hrleval.evaluation.summary import Clusters, Labels, clusters_of
 
@@ -291,7 +292,7 @@ def _entry(settings: Flat, sources: Sequence[Result], metric: str, notes: list[s
 def _unlabelled_note(entries: Sequence[Entry], contender_keys: Sequence[str]) -> list[str]:
     """Tell how to pool files that look like the seeds or snapshots of one method."""
     unlabelled = [e.settings for e in entries if not factors.is_labelled(e.result.manifest)]
-    has_weights = {"agent.checkpoint", factors.HASH, factors.LIVE} & set(contender_keys)
+    has_weights = {"agent.checkpoint", factors.HASH} & set(contender_keys)
     if not has_weights or len({values(run, factors.TRAINING) for run in unlabelled}) < 2:
         return []
     return [
@@ -426,7 +427,9 @@ class _BestCheckpoint:
             return _last(checkpoints)
         usable = [e for e in checkpoints if np.isfinite(self._merits[e]) and len(self._held_out[e])]
         if not usable:
-            raise UserError("report.checkpoint=best needs more episodes: it chooses on half of them")
+            raise UserError(
+                "report.checkpoint=best needs more episodes: it chooses on half of them"
+            )
         best = max(usable, key=lambda entry: (self._merits[entry], entry.step))
         held_out = self._held_out[best]
         scores = best.scores[best.scores.index.isin(held_out)]
@@ -440,8 +443,7 @@ def _distinct(chosen: Sequence[Entry]) -> list[Entry]:
 
 def _weights(entry: Entry) -> Any:
     """What tells one checkpoint from another: its files and its policy, or else its scores."""
-    settings = factors.settings_of(entry.result.manifest)
-    policy = [item for item in settings.items() if item[0].startswith("agent.policy.")]
-    if policy or factors.HASH in settings:
-        return settings.get(factors.HASH), *policy
+    manifest = entry.result.manifest
+    if content := agent_content(manifest):
+        return content, str(manifest.config.get("agent", {}).get("policy"))
     return entry.scores.to_numpy().tobytes()

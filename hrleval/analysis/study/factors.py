@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import PurePath
 from typing import Any, TypeAlias, TypeVar
 
+from hrleval.evaluation.identity import agent_content, comparable_configs
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import NOT_EVALUATED
 from hrleval.trees import leaves
@@ -23,18 +24,22 @@ SAMPLING = (
 )
 """Settings that choose which episodes are played and what is kept of them, but change none."""
 HASH = "agent.sha256"
-"""Stands for the content of all of the agent's files."""
-LIVE = "agent.policy.id"
-"""Stands for a policy that was handed over as a Python object, and so has no files."""
+"""Stands for the content of all of the agent's files, or for a live policy's identity."""
+_LIVE = "agent.policy.live"
+"""Only a policy that was handed over as a Python object has this."""
 
 _TIMINGS = ("start", "duration", "every")
 _ORDER = ("agent", "method", "labels", "env", "perturbation", "also")
 
 
-def settings_of(manifest: Manifest) -> Flat:
-    """A run's settings as hashable values. Without a `method` label, the agent's name serves."""
+def settings_of(manifests: Sequence[Manifest]) -> list[Flat]:
+    """Each run's settings as hashable values. Without a `method` label, the agent's name serves."""
+    return list(map(_flattened, manifests, comparable_configs(manifests)))
+
+
+def _flattened(manifest: Manifest, config: dict[str, Any]) -> Flat:
     flat: Flat = {"perturbation": "none"}
-    for key, value in leaves(manifest.config):
+    for key, value in leaves(config):
         if key.endswith("._target_"):
             part = key.removesuffix("._target_")
             flat[part] = manifest.names.get(part, str(value).rpartition(".")[2])
@@ -44,8 +49,8 @@ def settings_of(manifest: Manifest) -> Flat:
             flat[key] = _hashable(value)
     flat |= {part: manifest.names.get(part, flat.get(part, part)) for part in ("agent", "env")}
     flat.setdefault("method", flat["agent"])
-    if manifest.files:
-        flat[HASH] = "+".join(file["sha256"][:8] for _, file in sorted(manifest.files.items()))
+    if content := agent_content(manifest):
+        flat[HASH] = content
     return flat
 
 
@@ -57,7 +62,7 @@ def factors_of(
     Different weights count as one contender only if a `method` label says so. Paths that add
     nothing to the labels are left out of the settings, unless they are named in `keep`.
     """
-    runs = [settings_of(manifest) for manifest in manifests]
+    runs = settings_of(manifests)
     recipes = _add_differing_training(runs, manifests)
     # Without a method, a seed or a step does not say that two files have anything in common.
     trainings = [
@@ -71,17 +76,32 @@ def factors_of(
         _forget_implied_arguments([[runs[i] for i in same] for same in checkpoints], keep)
         for same in checkpoints:
             _forget_implied_paths([runs[i] for i in same], [manifests[i] for i in same], keep)
-    for run, training in zip(runs, trainings, strict=True):
-        if any(label is not None for label in training):  # The labels name the object.
-            run.pop(LIVE, None)
 
     ignored = (*NOT_EVALUATED, *SAMPLING, *TRAINING)
     keys = [key for key in differing(runs) if key != HASH and root(key) not in ignored]
     keys = [key for key in keys if key != "env.group_by" and not _follows_its_part(key, runs)]
-    named = [(values(run, keys), training) for run, training in zip(runs, trainings, strict=True)]
-    if len(set(zip(named, (run.get(HASH) for run in runs), strict=True))) > len(set(named)):
-        keys.append(HASH)  # One path held different files.
+    if _has_unnamed_weights(runs, manifests, keys):
+        keys.append(HASH)
     return runs, keys
+
+
+def _has_unnamed_weights(
+    runs: Sequence[Flat], manifests: Sequence[Manifest], keys: Sequence[str]
+) -> bool:
+    """Whether some runs played different weights, although no setting or label says so."""
+    agent_keys = [key for key in keys if root(key) in ("agent", "method", "labels", "env")]
+    contents = defaultdict(set)
+    for run, manifest in zip(runs, manifests, strict=True):
+        if not is_labelled(manifest):
+            naming = agent_keys
+        elif _LIVE not in run:
+            naming = [*agent_keys, *TRAINING]
+        elif any(label in run for label in TRAINING):
+            continue  # An object may get a new id in each evaluation, so its labels are believed.
+        else:
+            naming = list(keys)
+        contents[values(run, naming)].add(run.get(HASH))
+    return any(len(own) > 1 for own in contents.values())
 
 
 def is_labelled(manifest: Manifest) -> bool:
@@ -124,7 +144,7 @@ def _forget_implied_arguments(checkpoints: Sequence[Sequence[Flat]], keep: Seque
     """
     runs = [run for same in checkpoints for run in same]
     for key in differing(runs):
-        if not key.startswith("agent.policy.") or key in (*keep, LIVE):
+        if not key.startswith("agent.policy.") or key in keep:
             continue
         given = [{run.get(key) for run in same} for same in checkpoints]
         if all(len(own) == 1 for own in given) and len(set.union(*given)) == len(given):

@@ -12,6 +12,7 @@ from hrleval.analysis.study.factors import grouped
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.folder import EPISODES, Result, is_evaluation
+from hrleval.evaluation.identity import evaluation_keys
 from hrleval.evaluation.settings import NOT_EVALUATED
 from hrleval.evaluation.summary import Labels, summarise
 from hrleval.io.console import progress_bar
@@ -153,7 +154,9 @@ def join_shards(results: Sequence[Result]) -> tuple[list[Result], list[str]]:
     whole = [result for result in results if not result.manifest.config.get("shard")]
     shards = [result for result in results if result.manifest.config.get("shard")]
     notes = []
-    for parts in grouped(shards, lambda result: result.manifest.fingerprint).values():
+    keys = evaluation_keys([shard.manifest for shard in shards])
+    for indices in grouped(range(len(shards)), keys.__getitem__).values():
+        parts = [shards[i] for i in indices]
         joined = join(parts)
         summary = _summary(joined.episodes, _whole_plan(joined), parts)
         config = joined.manifest.config | {"shard": None}

@@ -19,7 +19,8 @@ from hrleval.trees import leaves
 
 def filtered(results: Sequence[Result], wanted: Mapping[str, Any]) -> list[Result]:
     """The runs that have, for every key, its value or one of its list."""
-    runs = [(factors.settings_of(result.manifest), result) for result in results]
+    settings = factors.settings_of([result.manifest for result in results])
+    runs = list(zip(settings, results, strict=True))
     known = {key for run, result in runs for key in (*run, *dict(leaves(result.manifest.config)))}
     for key, value in leaves(wanted):
         if key not in known:

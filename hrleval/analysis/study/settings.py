@@ -4,10 +4,11 @@ import importlib.util
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, InstanceOf
 
+from hrleval.analysis.panel import Panel
 from hrleval.errors import missing_extra
-from hrleval.settings import Settings, settings
+from hrleval.settings import Settings, Target, settings
 
 
 def _listed(keys: Any) -> Any:
@@ -19,11 +20,11 @@ class ReportSettings(Settings):
     """What a report compares, and how. By default it works that out from the runs."""
 
     title: str | None = None
-    """The page's heading."""
+    """The heading of the report's page; by default it names the contenders and environments."""
     metric: str | None = None
     """The column of `episodes.csv` to rank by; by default the runs' own `metric`."""
     higher_is_better: bool = True
-    """Set it to false for a cost or a fall rate."""
+    """Whether a higher value of the metric is better. Set it to false for a cost or a fall rate."""
     baseline: str | float | bool | None = None
     """The contender that every other is compared with, by its name or one of its values."""
     group_by: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
@@ -31,11 +32,14 @@ class ReportSettings(Settings):
     filter: dict[str, Any] = Field(default_factory=dict)
     """Keep the runs with this value, or one of a list: `report.filter.perturbation.std=[0,0.1]`."""
     checkpoint: Literal["last", "best"] = "last"
-    """Which of a training run counts. `best` is chosen on half the episodes, scored on the rest."""
+    """Which checkpoint stands for a training run. `best` is chosen on half of the episodes, and
+    scored on the other half."""
     references: Path | None = None
     """A CSV with columns `env`, `low` and `high`: the scores that normalise to 0 and to 1."""
     scores: Path | None = None
     """A CSV of scores from elsewhere, such as a paper's table, to rank beside the runs."""
+    panels: dict[str, Annotated[InstanceOf[Panel], Target]] = Field(default_factory=dict)
+    """Your own tables and figures, by name: `report.panels.effort._target_=my_panel.Effort`."""
     wandb: bool = False
     """Also build a W&B Report, and print its link."""
 

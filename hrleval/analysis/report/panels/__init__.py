@@ -1,11 +1,23 @@
-"""Parts of the report that appear only where the runs have the columns or files for them.
+"""The built-in panels. Each appears only where the runs have something for it."""
 
-Each module has `panels(study, palette)`, which gives its tables and charts by file name.
-"""
+from hrleval.analysis.panel import Panel
+from hrleval.analysis.report.panels.ablations import Ablations
+from hrleval.analysis.report.panels.checkpoints import Episodes, Learning, Transfer
+from hrleval.analysis.report.panels.groups import ByGroup
+from hrleval.analysis.report.panels.hierarchy import Decisions
+from hrleval.analysis.report.panels.navigation import Navigation
+from hrleval.analysis.report.panels.ranking import Ranking
+from hrleval.analysis.report.panels.robustness import Robustness
 
-from typing import TypeAlias
-
-from hrleval.analysis.canvas import Chart
-from hrleval.analysis.tables import Table
-
-Panels: TypeAlias = dict[str, Table | Chart | None]
+BUILT_IN: tuple[Panel, ...] = (
+    Ranking(),
+    Robustness(),
+    Episodes(),
+    Learning(),
+    ByGroup(),
+    Ablations(),
+    Decisions(),
+    Navigation(),
+    Transfer(),
+)
+"""In the order of the page."""

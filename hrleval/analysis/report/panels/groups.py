@@ -6,26 +6,37 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from hrleval.analysis.canvas import MAX_LINES, Chart, Palette, cut_note, grid, short
-from hrleval.analysis.report.panels import Panels
-from hrleval.analysis.study.arrangement import Study
+from hrleval.analysis.canvas import MAX_LINES, Chart, Palette, band, cut_note, grid, short
+from hrleval.analysis.panel import Exhibits, Panel, PanelContext
 from hrleval.analysis.study.breakdown import Breakdown, Share, breakdowns
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.tables import Table
+from hrleval.protocols.families import ROUND
+from hrleval.settings import settings
 
 _MAX_ROWS = 24
 _MAX_NAMES = 100
 
 
-def panels(study: Study, palette: Palette) -> Panels:
-    found: Panels = {}
-    for breakdown in breakdowns(study):
-        name, table = "by_" + re.sub(r"\W", "_", breakdown.label), breakdown.table()
-        found[f"{name}_chart"] = _chart(breakdown, table, palette, study.sign)
-        found[name] = table
-    return found
+@settings
+class ByGroup(Panel):
+    """A table and a chart for each label of the episodes, and a curve over few-shot rounds."""
+
+    section = "By group"
+    printed = ("by_*",)
+
+    def draw(self, context: PanelContext) -> Exhibits:
+        palette, sign = context.palette, context.study.sign
+        found: dict[str, Table | Chart | None] = {}
+        for breakdown in breakdowns(context.study):
+            name, table = "by_" + re.sub(r"\W", "_", breakdown.label), breakdown.table()
+            if breakdown.label == ROUND:
+                found["rounds"] = _rounds_chart(breakdown, table, palette, sign)
+            found[f"{name}_chart"] = _chart(breakdown, table, palette, sign)
+            found[name] = table
+        return found
 
 
 def _chart(breakdown: Breakdown, table: Table, palette: Palette, sign: int) -> Chart | None:
@@ -93,3 +104,25 @@ def _label(axes: Axes, breakdown: Breakdown, values: Sequence[str], upright: boo
     if breakdown.is_rate:
         axes.set(**{"ylim" if upright else "xlim": (-0.03, 1.03)})
         scores.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _rounds_chart(breakdown: Breakdown, table: Table, palette: Palette, sign: int) -> Chart | None:
+    """How a few-shot agent's score moves from each try at a task to the next."""
+    measure = breakdown.measure
+    shares = [share for share in breakdown.shares if measure in share.scores]
+    if not shares:
+        return None
+    last = {share.contender: sign * share.scores[measure].value for share in shares}
+    drawn = sorted(last, key=lambda name: -last[name])[:MAX_LINES]
+    conditions = grouped(shares, lambda share: share.condition)
+    figure, placed = grid(conditions, height=3.3 if len(conditions) < 3 else 2.7)
+    for axes, own in placed:
+        for name, points in grouped(own, lambda share: share.contender).items():
+            if name in drawn:
+                x, y = [int(p.value) for p in points], [p.scores[measure] for p in points]
+                band(axes, x, y, **palette.line(name))
+        axes.set(xlabel="earlier episodes on the task", ylabel=measure)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    palette.legend(figure, drawn)
+    caption = "Means with 95% intervals. Round 0 is zero-shot." + cut_note(conditions, len(last))
+    return Chart(f"{measure.capitalize()} per round", caption, figure, table)

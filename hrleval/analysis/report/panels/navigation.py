@@ -1,4 +1,4 @@
-"""Panels on navigation: paths, masks and actions, for the runs whose rows have them."""
+"""Paths, masks and actions, for the runs whose rows have them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,12 +12,12 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from hrleval.analysis.canvas import MAX_LINES, MAX_PANELS, Chart, Palette, cut_note, grid, short
-from hrleval.analysis.report.panels import Panels
-from hrleval.analysis.report.panels.columns import estimate_of, ranked_rows
+from hrleval.analysis.panel import Exhibits, Panel, PanelContext
 from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.tables import Table
 from hrleval.evaluation import action_traces, segmentation
 from hrleval.evaluation.segmentation import Matrix
+from hrleval.settings import settings
 
 _PATH_COLUMNS = {
     "success": "success",
@@ -35,16 +35,23 @@ _MAX_CLASSES = 12
 _TRACED_EPISODES, _TRACED_STEPS = 24, 300
 
 
-def panels(study: Study, palette: Palette) -> Panels:
-    played = [group for ranked in study.rankings.values() for group in ranked if group.chosen]
-    matrices = {g: m for g in _having(played, segmentation.COLUMN) if (m := _matrix(g))}
-    return {
-        "paths": _paths(study, _having(played, "path_length")),
-        "segmentation": _segmentation(study, matrices),
-        "confusion": _confusion(study, matrices),
-        "classes": _classes(study, matrices),
-        "action_traces": _traces(study, _having(played, action_traces.NAMES)),
-    }
+@settings
+class Navigation(Panel):
+    """Path lengths and SPL, the quality of predicted segmentation masks, and action traces."""
+
+    section = "Navigation"
+
+    def draw(self, context: PanelContext) -> Exhibits:
+        study = context.study
+        played = [group for ranked in study.rankings.values() for group in ranked if group.chosen]
+        matrices = {g: m for g in _having(played, segmentation.COLUMN) if (m := _matrix(g))}
+        return {
+            "paths": _paths(study, _having(played, "path_length")),
+            "segmentation": _segmentation(study, matrices),
+            "confusion": _confusion(study, matrices),
+            "classes": _classes(study, matrices),
+            "action_traces": _traces(study, _having(played, action_traces.NAMES)),
+        }
 
 
 def _having(groups: list[Group], column: str) -> list[Group]:
@@ -69,15 +76,15 @@ def _paths(study: Study, groups: list[Group]) -> Table:
     rows = [
         _names(study, group)
         | {
-            name: estimate_of(group, column)
+            name: group.estimate_of(column)
             for name, column in _PATH_COLUMNS.items()
             if _having([group], column)
         }
         for group in groups
     ]
     note = (
-        "SPL is success weighted by the shortest path over the path taken. 95% intervals over"
-        " episodes or, where there are several, over training runs."
+        "SPL is success weighted by the shortest path over the path taken. The 95% intervals are"
+        " computed as the ranking's."
     )
     if all(group.settings["method"] != "random" for group in study.groups):
         note += " For a baseline on the same episodes, add random to the sweep's agents."
@@ -85,7 +92,7 @@ def _paths(study: Study, groups: list[Group]) -> Table:
 
 
 def _matrix(group: Group) -> Matrix | None:
-    return segmentation.pooled(pd.concat(map(ranked_rows, group.chosen)))
+    return segmentation.pooled(group.episodes)
 
 
 def _segmentation(study: Study, matrices: Mapping[Group, Matrix]) -> Table:
@@ -156,7 +163,7 @@ def _draw_matrix(axes: Axes, matrix: Matrix) -> None:
 def _traces(study: Study, groups: list[Group]) -> Chart | None:
     if not groups:
         return None
-    named = {_title(study, g): ranked_rows(g.chosen[0]).head(_TRACED_EPISODES) for g in groups}
+    named = {_title(study, g): g.chosen[0].episodes.head(_TRACED_EPISODES) for g in groups}
     drawn = list(named.values())[:MAX_PANELS]
     colours = _colours(list(dict.fromkeys(n for rows in drawn for n in _action_names(rows))))
     figure, placed = grid(named, height=3, across=2)
