@@ -127,6 +127,11 @@ def cautions(result: Result, metric: str) -> list[str]:
             "episodes are not repeatable: the same seed gave another result, so comparisons with "
             "it are not paired"
         )
+    if result.manifest.selected_on_test:
+        found.append(
+            "the checkpoint was selected on routes of this test, so its score is too high; "
+            "evaluate it on another suite"
+        )
     if has_no_spread(mean):
         found.append(
             f"every {summary.get('unit', 'episode')} had the same {metric}, so the interval has no "

@@ -56,7 +56,8 @@ def cluster_scores(scores: Array, clusters: ArrayLike) -> Array:
 
     Episodes of one task or route are alike, so only the clusters are independent. Where all
     clusters have the same size, the result is their means. Otherwise it is their jackknife
-    pseudo-values, centred so that every episode still weighs the same in the overall mean.
+    pseudo-values, centred so that every episode still weighs the same in the overall mean, and
+    spread so that a t interval over them has the width of their effective number.
     """
     _, cluster_of, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
     mean = scores.mean(axis=-1, keepdims=True)
@@ -65,7 +66,10 @@ def cluster_scores(scores: Array, clusters: ArrayLike) -> Array:
     deviations = (scores - mean)[..., np.argsort(cluster_of, kind="stable")]
     totals = np.add.reduceat(deviations, sizes.cumsum() - sizes, axis=-1)
     influence = totals * (len(sizes) - 1) / (sizes.sum() - sizes)
-    return mean + (influence - influence.mean(axis=-1, keepdims=True))
+    # A few large clusters leave fewer degrees of freedom than the count of clusters suggests.
+    effective = max(sizes.sum() ** 2 / np.square(sizes).sum(), 2)
+    needed, usual = special.stdtrit([effective - 1, len(sizes) - 1], (1 + CONFIDENCE) / 2)
+    return mean + (influence - influence.mean(axis=-1, keepdims=True)) * (needed / usual)
 
 
 def clustered_interval(values: Array, clusters: ArrayLike, is_rate: bool = False) -> Estimate:

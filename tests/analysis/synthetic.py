@@ -1,16 +1,20 @@
 """Runs with chosen scores, in memory or as folders, for tests of the analysis."""
 
+import dataclasses
 import hashlib
 import json
 
 import numpy as np
 import pandas as pd
 
+from hrleval.analysis.canvas import Palette
+from hrleval.analysis.panel import PanelContext
+from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.study.arrangement import arrange
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.summary import summarise
+from hrleval.evaluation.summary import Labels, summarise
 from hrleval.io.files import write_json
 
 
@@ -53,6 +57,17 @@ def run(returns, *, agent="ppo", env="Hopper", noise=None, seeds=None, columns=N
     return Result(rows, summary, manifest)
 
 
+def labelled(returns, labels, **given):
+    """A run whose episodes have these labels, such as `{"task": [...]}`."""
+    result = run(returns, columns=labels | given.pop("columns", {}), **given)
+    summary = summarise(result.episodes, len(returns), Labels(tuple(labels)))
+    return dataclasses.replace(result, summary=summary)
+
+
+def with_manifest(result, **fields):
+    return dataclasses.replace(result, manifest=dataclasses.replace(result.manifest, **fields))
+
+
 def save(results, root):
     folders = [root / f"job{i}" for i in range(len(results))]
     for result, folder in zip(results, folders, strict=True):
@@ -65,3 +80,8 @@ def save(results, root):
 
 def study_of(results, **settings):
     return arrange(results, ReportSettings(**settings))
+
+
+def drawn_by(panel, study):
+    palette = Palette(group.contender for group in study.groups)
+    return panel.draw(PanelContext(study, compare(study), palette, ()))

@@ -8,14 +8,13 @@ import pytest
 from scipy import stats
 
 import hrleval
-from hrleval.analysis.canvas import Palette
-from hrleval.analysis.report.panels.groups import panels
+from hrleval.analysis.report.panels import ByGroup
 from hrleval.analysis.study.breakdown import breakdowns
 from hrleval.analysis.tables import cell_text
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.summary import Labels, in_natural_order, summarise_run
 from hrleval.loggers.layout import flat_summary, group_tables
-from tests.analysis.synthetic import run, study_of
+from tests.analysis.synthetic import drawn_by, run, study_of
 from tests.envs.suites import roads
 from tests.loggers.runs import TOYS
 
@@ -56,7 +55,7 @@ def test_names_and_numbers_are_in_their_natural_order():
 
 
 def test_training_runs_are_the_unit_where_there_are_several():
-    runs = [by_task([s, s + 2, 9], list("aab"), train_seed=s) for s in (1, 2, 6)]
+    runs = [by_task([s + 1, s + 1, 9], list("aab"), train_seed=s) for s in (1, 2, 6)]
     [found] = breakdowns(study_of(runs))
     score = found.table().rows[0]["return"]
     assert (score.value, score.n) == (4, 3)
@@ -76,7 +75,7 @@ def test_a_group_whose_episodes_all_failed_keeps_its_row():
 def test_the_chart_names_every_group_and_draws_every_contender(size):
     tasks = np.repeat([f"task {i}" for i in range(size)], 2)
     study = study_of([by_task(-np.arange(2 * size), tasks, agent=name) for name in "ab"])
-    [axes] = panels(study, Palette("ab"))["by_task_chart"].figure.axes
+    [axes] = drawn_by(ByGroup(), study)["by_task_chart"].figure.axes
     names = axes.get_yticklabels() if size == 3 else axes.get_xticklabels()[::-1]
     assert [name.get_text() for name in names] == tasks[::2].tolist()
     assert [len(line.get_xdata()) for line in axes.lines] == [size, size]
@@ -128,3 +127,11 @@ def test_labels_stay_text_from_python_and_in_a_run_that_was_cut_short(tmp_path):
     dataclasses.replace(result.manifest, status="interrupted").write(result.folder)
     suites, _ = breakdowns(study_of([Result.load(result.folder)]))
     assert [share.value for share in suites.shares] == ["01", "1", "1e3"]
+
+
+def test_few_shot_rounds_get_a_curve_of_their_means():
+    result = run([1, 4, 9, 3, 6, 7], columns={"round": [0, 1, 2] * 2})
+    summary = summarise_run(result.episodes, 6, Labels(["round"], ["round"]), 1.0, 1.0)
+    chart = drawn_by(ByGroup(), study_of([dataclasses.replace(result, summary=summary)]))["rounds"]
+    assert chart.figure.axes[0].lines[0].get_xydata().tolist() == [[0, 2], [1, 5], [2, 8]]
+    assert drawn_by(ByGroup(), study_of([run([1, 2, 3])]))["rounds"] is None

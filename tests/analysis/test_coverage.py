@@ -10,7 +10,8 @@ from hrleval.analysis.statistics.bootstrap import Resampled
 from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.settings import ReportSettings
-from hrleval.evaluation.intervals import mean_interval, rate_interval
+from hrleval.evaluation.intervals import clustered_interval, mean_interval, rate_interval
+from tests.analysis.synthetic import run, study_of
 
 
 def methods(rng, runs, favour):
@@ -36,6 +37,24 @@ def retained(rng):
     return samples.paired_ratio(0.6 * nominal + rng.normal(0, 2, 30), nominal), 0.6
 
 
+def method_on_shared_episodes(rng):
+    scores = rng.normal(0, 3, 20) + rng.normal(0, 0.3, (5, 1)) + rng.normal(size=(5, 20))
+    return samples.paired_difference(scores, np.zeros((1, 20))).estimate, 0
+
+
+def on_tasks(rng, sizes):
+    tasks = np.repeat(np.arange(len(sizes)), sizes)
+    scores = rng.normal(size=len(sizes))[tasks] + rng.normal(0, 0.3, len(tasks))
+    return clustered_interval(scores, tasks), 0
+
+
+def success_on_routes(rng):
+    """Most routes nearly always succeed, and some nearly never do."""
+    routes = np.repeat(np.arange(25), 4)
+    successes = rng.random(100) < rng.beta(0.8, 0.2, 25)[routes]
+    return clustered_interval(successes * 1.0, routes, is_rate=True), 0.8
+
+
 def suite(rng, runs, shift=0.0):
     return Resampled(
         [rng.normal(mean + shift, 0.15, runs) for mean in np.linspace(0.3, 0.7, 5)], rng
@@ -52,6 +71,10 @@ CASES = {
     "rate of 0.9 in 30 episodes": lambda rng: (rate_interval(rng.binomial(30, 0.9), 30), 0.9),
     "mean of 3 runs": lambda rng: (mean_interval(rng.normal(size=3)), 0),
     "mean of 5 skewed runs": lambda rng: (mean_interval(rng.gamma(4, 1, 5)), 4),
+    "mean of 5 runs on 20 shared episodes": method_on_shared_episodes,
+    "mean of 5 tasks, 10 times each": lambda rng: on_tasks(rng, [10] * 5),
+    "mean of 8 tasks, 1 to 20 times each": lambda rng: on_tasks(rng, [1, 1, 2, 3, 5, 8, 12, 20]),
+    "rate of 0.8 on 25 routes, 4 times each": success_on_routes,
     "paired skewed episodes": skewed_pair,
     "paired flags": flags,
     "3 runs against 3": lambda rng: methods(rng, (3, 3), favour=0),
@@ -67,7 +90,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_95_percent_interval_covers_the_truth_about_that_often(case):
     rng = np.random.default_rng(1)
-    trials = [CASES[case](rng) for _ in range(400 if "tasks" in case else 2000)]
+    trials = [CASES[case](rng) for _ in range(400 if "on 5 tasks" in case else 2000)]
     coverage = np.mean([found.low <= truth <= found.high for found, truth in trials])
     print(f"\n{case}: {coverage:.1%}")
     assert 0.92 <= coverage <= 0.99
@@ -77,10 +100,12 @@ def test_a_95_percent_interval_covers_the_truth_about_that_often(case):
 def test_equal_contenders_get_any_verdict_at_most_one_time_in_twenty(contenders, runs):
     rng = np.random.default_rng(2)
 
+    [entry] = study_of([run([0, 1])]).groups[0].chosen
+
     def group(name, hard):
         scores = hard + rng.normal(size=(runs, 30)) + rng.normal(size=(runs, 1)) * (runs > 1)
         own = dict(enumerate(map(pd.Series, scores)))
-        return Group(str(name), "Hopper", {"env": "Hopper"}, own, chosen=[None] * runs)
+        return Group(str(name), "Hopper", {"env": "Hopper"}, own, chosen=[entry] * runs)
 
     def has_verdict():
         hard = rng.exponential(3, 30)

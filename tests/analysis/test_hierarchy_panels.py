@@ -3,10 +3,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hrleval.analysis.canvas import Palette
-from hrleval.analysis.report.panels.hierarchy import panels
+from hrleval.analysis.report.panels import Ablations, Decisions
 from hrleval.cli.app import CONF
-from tests.analysis.synthetic import run, study_of
+from tests.analysis.synthetic import drawn_by, run, study_of
 from tests.options import walk
 
 N = 40
@@ -20,19 +19,21 @@ def luck(seed):
     return (draws - draws.mean()) / stats.sem(draws)
 
 
-def arm(scores, high=0, low=0, **config):
+def noisy(scores, high=0, low=0, **config):
     noise = {"_target_": NOISE, "high": high, "low": low}
     return run(scores, noise=noise, columns={"decisions": 3}, **config)
 
 
 def made(runs, **settings):
     study = study_of(runs, **settings)
-    return panels(study, Palette(group.contender for group in study.groups))
+    return drawn_by(Ablations(), study) | drawn_by(Decisions(), study)
 
 
 def diagnosis(at_high, at_low, sign=1, **settings):
     scores = [COURSES, COURSES + at_high + luck(1), COURSES + at_low + luck(2)]
-    runs = [arm(sign * s, *stds) for s, stds in zip(scores, [(0, 0), (1, 0), (0, 1)], strict=True)]
+    runs = [
+        noisy(sign * s, *stds) for s, stds in zip(scores, [(0, 0), (1, 0), (0, 1)], strict=True)
+    ]
     [row] = made(runs, **settings)["levels"].rows
     return row
 
@@ -59,10 +60,10 @@ def test_the_evidence_is_paired_and_corrected_for_its_three_intervals():
 
 
 def test_levels_are_compared_only_at_one_strength_and_on_the_same_episodes():
-    unequal = made([arm(COURSES), arm(COURSES - 1, high=1), arm(COURSES - 9, low=2)])
+    unequal = made([noisy(COURSES), noisy(COURSES - 1, high=1), noisy(COURSES - 9, low=2)])
     assert not unequal["levels"].rows
     assert [row["level"] for row in unequal["interventions"].rows] == ["low", "high"]
-    apart = made([arm(COURSES), arm(COURSES - 50, high=1, seeds=range(N, 2 * N))])
+    apart = made([noisy(COURSES), noisy(COURSES - 50, high=1, seeds=range(N, 2 * N))])
     assert apart["interventions"].rows[0]["finding"].startswith("Cannot tell")
 
 
@@ -114,7 +115,7 @@ def test_noise_that_every_run_has_is_no_intervention():
 
 def test_training_runs_that_disagree_allow_no_finding():
     runs = [
-        arm(COURSES + change + luck(seed), *stds, train_seed=seed)
+        noisy(COURSES + change + luck(seed), *stds, train_seed=seed)
         for seed, changes in enumerate([(0, -30, 0), (0, 0, -20), (0, -1, -40)])
         for change, stds in zip(changes, [(0, 0), (1, 0), (0, 1)], strict=True)
     ]

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from hrleval.analysis.canvas import Palette
-from hrleval.analysis.report.panels import navigation
+from hrleval.analysis.report.panels import Navigation
 from hrleval.evaluation.intervals import mean_interval, rate_interval
-from tests.analysis.synthetic import run, study_of
+from tests.analysis.synthetic import drawn_by, run, study_of
 
 WALKED = {"success": [True, False, True], "spl": [1, 0, 0.5], "path_length": [5, 9, 10]}
 ACTED = {"actions": ["a3b", "b", "ba"], "action_names": "left|right"}
@@ -12,8 +11,7 @@ SEEN = {"confusion": ['{"wall":[3,1],"door":[]}', '{"wall":[2],"door":[1,3]}', N
 
 
 def panels_of(*results):
-    study = study_of(results)
-    return navigation.panels(study, Palette(group.contender for group in study.groups))
+    return drawn_by(Navigation(), study_of(results))
 
 
 def test_runs_without_the_columns_have_no_panels():
@@ -35,11 +33,13 @@ def test_paths_stand_beside_the_random_baseline():
 
 def test_training_runs_are_the_unit_where_there_are_several():
     runs = [
-        run([i, 0, 1], columns=WALKED | {"spl": [i, 0, 0.5]}, train_seed=i, checkpoint=f"{i}")
+        run(
+            [i, 0, 1], columns=WALKED | {"spl": [i, 0, 0.5]}, method="m", train_seed=i, checkpoint=i
+        )
         for i in (0, 1)
     ]
     [row] = panels_of(*runs)["paths"].rows
-    assert row["SPL"] == mean_interval([0.5 / 3, 0.5])
+    assert row["SPL"][:4] == pytest.approx(mean_interval([0.5 / 3, 0.5])[:4])
 
 
 def test_masks_are_pooled_and_stand_beside_the_commonest_class():

@@ -153,6 +153,16 @@ def test_a_new_report_leaves_no_figure_of_the_last_one(cli, tmp_path):
     assert not figure.exists()
 
 
+def test_the_report_records_the_reference_scores(cli, tmp_path):
+    save([run([1, 2, 4])], tmp_path / "runs")
+    (tmp_path / "scale.csv").write_text("env,random,expert\nHopper,-17.25,3141.5\n")
+    assert cli("command=report runs=runs report.references=scale.csv")[0] == 0
+    recorded = pd.read_csv(tmp_path / "runs/report/tables/references.csv")
+    assert recorded.to_numpy().tolist() == [["Hopper", -17.25, 3141.5]]
+    text = (tmp_path / "runs/report.html").read_text("utf-8")
+    assert all(fact in text for fact in ("-17.25", "3141.5", "scale.csv"))
+
+
 def test_runs_with_no_score_still_get_a_page(tmp_path):
     write_report(save([run([np.nan, np.nan])], tmp_path), [], ReportSettings(), tmp_path)
     assert "0 of 2 episodes scored" in (tmp_path / "report.html").read_text("utf-8")

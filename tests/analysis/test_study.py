@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hrleval.analysis.report import findings, heat_maps
+from hrleval.analysis.report.page import settings_table
+from hrleval.analysis.report.panels import Ranking, Robustness
 from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.statistics.learning import learning_curve
 from hrleval.analysis.statistics.robustness import curves
-from hrleval.analysis.statistics.suite import suites
 from hrleval.analysis.study.factors import factors_of
 from hrleval.analysis.study.runs import join_shards
 from hrleval.analysis.study.selection import filtered, with_outside_data
 from hrleval.errors import UserError
-from tests.analysis.synthetic import run, study_of
+from tests.analysis.synthetic import drawn_by, run, study_of
 
 HARD = np.random.default_rng(0).normal(0, 5, 20)
 HARD -= HARD.mean()
@@ -28,6 +28,7 @@ def claims(study):
 
 def trained(scores, train_seed, step=None, **settings):
     path = f"{settings.get('labels')}/{train_seed}/{step}.zip"
+    settings.setdefault("method", "ppo")
     return run(scores, train_seed=train_seed, train_step=step, checkpoint=path, **settings)
 
 
@@ -50,18 +51,21 @@ def test_checkpoints_without_labels_are_told_apart_by_path_or_else_by_content():
 
 
 def test_a_methods_interval_is_over_training_runs_whatever_else_is_repeated():
-    runs = [trained(HARD + score, seed, 100) for seed, score in enumerate([1, 2, 6])]
+    flat = np.zeros(20)
+    runs = [trained(flat + score, seed, 100) for seed, score in enumerate([1, 2, 6])]
     earlier = [trained(HARD - 50, seed, 10) for seed in range(3)]
-    more_seeds = trained(HARD + 1, 0, 100, seeds=range(20, 40))
+    more_seeds = trained(flat + 1, 0, 100, seeds=range(20, 40))
     [group] = study_of([*runs, *earlier, runs[1], more_seeds]).groups
     expected = stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
     assert group.estimate[:4] == pytest.approx((3, *expected, 3))
-    assert group.basis == "Student t, 3 training runs"
+    assert group.basis == "two-way t, 3 training runs"
     assert [len(scores) for scores in group.runs.values()] == [40, 20, 20]
 
 
 def test_one_checkpoint_under_several_labels_is_one_run():
-    study = study_of([run(HARD, train_seed=seed, checkpoint="a.zip") for seed in range(3)])
+    study = study_of(
+        [run(HARD, train_seed=seed, checkpoint="a.zip", method="ppo") for seed in range(3)]
+    )
     assert study.groups[0].basis == "Student t, 20 episodes"
     assert "counts once" in study.notes[0]
 
@@ -94,14 +98,16 @@ def test_a_tie_on_every_episode_is_not_shown_as_certainty():
     assert "its checkpoint, not its method" in verdicts.note
 
 
-def test_the_ranking_shows_when_a_methods_shared_episodes_add_to_its_error():
-    def row(spread):
-        runs = [trained(HARD + spread * seed, seed) for seed in range(3)]
-        return findings.ranking(study_of(runs)).rows[0]
-
+def test_a_methods_interval_includes_the_luck_of_its_shared_episodes():
+    [group] = study_of([trained(HARD + 1e-6 * seed, seed) for seed in range(3)]).groups
     over_episodes = stats.ttest_1samp(HARD, 0).confidence_interval()
-    assert row(1e-6)["on any episodes"][1:3] == pytest.approx(over_episodes, abs=1e-4)
-    assert "on any episodes" not in row(10)
+    assert group.estimate[1:3] == pytest.approx(over_episodes, abs=1e-4)
+
+
+def test_runs_that_never_fail_are_no_certainty():
+    runs = [trained(HARD, seed, columns={"success": True}, metric="success") for seed in range(3)]
+    wilson = stats.binomtest(60, 60).proportion_ci(method="wilson")
+    assert study_of(runs).groups[0].estimate[:3] == pytest.approx((1, *wilson))
 
 
 def test_checkpoints_of_one_method_can_be_compared_by_path():
@@ -145,8 +151,8 @@ def test_errors_and_noise_in_each_agents_units_are_flagged():
     ]
     [one] = compare(study_of(runs)).comparisons
     assert one.basis == "paired t, 19 episodes"
-    assert "incomplete" in one.remarks[0]
-    assert "own units" in one.remarks[1]
+    assert "ended in an error: 1 against 0" in one.evidence
+    assert "own units" in one.remarks[-1]
 
 
 def test_retained_share_and_its_area_match_a_hand_calculation():
@@ -192,7 +198,7 @@ def test_an_absolute_value_or_a_timing_of_zero_is_not_unperturbed(setting):
 def test_the_heat_map_takes_the_two_factors_that_vary_together():
     grid = [run(HARD, noise={"p": p, "steps": steps}) for p in (0, 1) for steps in (0, 1)]
     line = [run(HARD, env="Ant", noise=std) for std in (0, 1, 2)]
-    chart = heat_maps.two_factors(study_of([*grid, *line]))
+    chart = drawn_by(Robustness(), study_of([*grid, *line]))["heat_map"]
     assert chart.data.columns == ["panel", "perturbation.p", "perturbation.steps", "return"]
 
 
@@ -211,7 +217,7 @@ def test_published_scores_are_ranked_across_tasks_but_one_figure_gets_no_verdict
     runs = [trained(HARD + x, seed, env=env) for (env, seed), x in scores.items()]
     files = {"scores": tmp_path / "paper.csv", "references": tmp_path / "r.csv"}
     study = with_outside_data(study_of(runs, **files))
-    rows = findings.across_tasks(study, suites(study)).rows
+    rows = drawn_by(Ranking(), study)["across_tasks"].rows
     iqms = {row["contender"]: row["IQM"].value for row in rows}
     assert iqms == pytest.approx({"ppo": 0.75, "TD3 (paper)": 0.5})
     assert claims(study) == []
@@ -230,7 +236,7 @@ def test_shards_are_joined_and_missing_ones_named():
     shards = [run([i, i], seeds=[i, i + 3], shard=f"{i}/3", episodes=6) for i in (1, 2, 3)]
     [whole], notes = join_shards(shards)
     assert (whole.summary["complete"], whole.summary["return_mean"], notes) == (True, 2, [])
-    assert "shard" not in findings.settings([whole]).rows[0]["command"]
+    assert "shard" not in settings_table([whole]).rows[0]["command"]
     [part], [note] = join_shards(shards[::2])
     assert (part.summary["episodes"], part.summary["planned"]) == (4, 6)
     assert "2/3" in note

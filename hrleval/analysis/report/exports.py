@@ -122,7 +122,7 @@ def save(exported: Sequence[Exported], names: Iterable[str], folder: Path) -> No
 
     `names` are those of all built-in exhibits, empty ones too. A user's other files are left alone.
     """
-    for pattern in (*names, "rounds", "by_*", f"{USERS_PREFIX}*"):
+    for pattern in (*names, "by_*", f"{USERS_PREFIX}*"):
         for kind in (*FORMATS, "svg", "pdf"):
             for part in ("tables", "figures"):
                 for earlier in (folder / part).glob(f"{pattern}.{kind}"):

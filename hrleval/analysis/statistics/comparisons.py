@@ -244,7 +244,11 @@ def _unpaired(a: Group, b: Group, confidence: float) -> tuple[Difference, str]:
 
 def _unequal_training(a: Group, b: Group) -> list[str]:
     """The ways in which, by their checkpoints' own record, the two were not trained alike."""
-    remarks = []
+    remarks = [
+        f"{group.contender} was selected on routes of this test"
+        for group in (a, b)
+        if any(entry.result.manifest.selected_on_test for entry in group.chosen)
+    ]
     ours, theirs = _budget(a), _budget(b)
     if ours and theirs and max(ours, theirs) > _SAME_BUDGET * min(ours, theirs):
         remarks.append(f"unequal training budgets: {ours:,} against {theirs:,} steps")

@@ -1,18 +1,20 @@
 """Finds run folders, reads them as data, and joins those that evaluated the same thing."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hrleval.analysis.study.factors import grouped
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.folder import EPISODES, Result, is_evaluation
-from hrleval.evaluation.identity import evaluation_keys
+from hrleval.evaluation.identity import comparable_configs, evaluation_keys
 from hrleval.evaluation.settings import NOT_EVALUATED
 from hrleval.evaluation.summary import Labels, summarise
 from hrleval.io.console import progress_bar
@@ -69,17 +71,21 @@ def load_runs(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
 
 def _superseded(results: Sequence[Result]) -> list[Path]:
     """Jobs of a sweep that a later one repeats, with the same path and labels but other weights."""
-    stale = []
     swept = [r for r in results if r.folder and r.manifest.sweep and r.manifest.files]
-    for alike in grouped(swept, _job_without_weights).values():
+    configs = comparable_configs([result.manifest for result in swept])
+    stale = []
+    for same in grouped(range(len(swept)), lambda i: _job(swept[i], configs[i])).values():
+        alike = [swept[i] for i in same]
         newest = max(alike, key=lambda result: result.manifest.started).manifest
         stale += [r.folder for r in alike if r.folder and r.manifest.files != newest.files]
     return stale
 
 
-def _job_without_weights(result: Result) -> str:
-    config = {k: v for k, v in result.manifest.config.items() if k not in NOT_EVALUATED}
-    return str([result.folder and result.folder.parent, config])
+def _job(result: Result, config: dict[str, Any]) -> str:
+    """Names a job of a sweep by all but the content of its agent's files and code."""
+    kept = {key: value for key, value in config.items() if key not in NOT_EVALUATED}
+    kept["agent"] = {key: value for key, value in config.get("agent", {}).items() if key != "code"}
+    return json.dumps([str(result.folder and result.folder.parent), kept], sort_keys=True)
 
 
 def _load(folder: Path) -> Result:
@@ -113,7 +119,7 @@ def overtaking_seeds(result: Result) -> list[int]:
         return []
     first, step = map(int, (result.manifest.config.get("shard") or "1/1").split("/"))
     rows = result.episodes.sort_values("episode")
-    in_order = rows["episode"] == range(first - 1, first - 1 + step * len(rows), step)
+    in_order = rows["episode"] == first - 1 + step * np.arange(len(rows))
     return rows["seed"][~in_order].tolist()
 
 

@@ -29,7 +29,7 @@ class ByGroup(Panel):
 
     def draw(self, context: PanelContext) -> Exhibits:
         palette, sign = context.palette, context.study.sign
-        found: dict[str, Table | Chart | None] = {}
+        found: dict[str, Table | Chart | None] = {"rounds": None}
         for breakdown in breakdowns(context.study):
             name, table = "by_" + re.sub(r"\W", "_", breakdown.label), breakdown.table()
             if breakdown.label == ROUND:

@@ -13,7 +13,7 @@ from hrleval.analysis.statistics.robustness import unperturbed_first
 from hrleval.analysis.statistics.samples import TRAINING_RUN
 from hrleval.analysis.statistics.suite import Suite, references_of, suites
 from hrleval.analysis.study.arrangement import Group, Study
-from hrleval.analysis.study.factors import grouped
+from hrleval.analysis.study.factors import grouped, value_text
 from hrleval.analysis.tables import Table, counted
 from hrleval.evaluation.intervals import Estimate
 from hrleval.io.files import sha256
@@ -174,7 +174,8 @@ def _references(study: Study, tasks: Sequence[Suite]) -> Table:
     """The scores behind every normalised figure, so that the report does not rest on their file."""
     used = references_of(study) if study.references or tasks else {}
     rows = [
-        {"env": env, "low": float(low), "high": float(high)} for env, (low, high) in used.items()
+        {"env": env, "low": value_text(low), "high": value_text(high)}
+        for env, (low, high) in used.items()
     ]
     source = "the worst and the best run on each task"
     if path := study.settings.references:
