@@ -1,7 +1,6 @@
 """Our checkpoint: one safetensors file whose metadata says how to rebuild and label the agent."""
 
 import json
-import re
 import zipfile
 from abc import ABC
 from collections.abc import Iterator, Mapping
@@ -17,7 +16,7 @@ from hrleval.errors import UserError
 from hrleval.io.files import check_size, require_file, write_whole
 from hrleval.io.pickles import check_archive, reading
 from hrleval.protocols import AgentSettings, Provenance
-from hrleval.settings import Index, Settings, describe_invalid, settings
+from hrleval.settings import Index, Settings, choice_name, chosen, describe_invalid, settings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,12 +27,10 @@ MAX_HEADER_MEGABYTES = 16
 MAX_TORCH_MEGABYTES = 2048
 PRETRAINED = Path(__file__).parent / "pretrained"
 
-_ROBOTS = {"walker": "walker", "humanoid_pc": "humanoid", "humanoid": "humanoid env.robot=humanoid"}
-
 
 @settings
 class Header(Settings):
-    """The JSON under the metadata key `hrleval`."""
+    """What a checkpoint says of itself. It is stored as JSON under the metadata key `hrleval`."""
 
     format: int = FORMAT_VERSION
     method: str
@@ -48,23 +45,27 @@ class Header(Settings):
     """Networks and preprocessing, in the method's own terms."""
     training: dict[str, Any]
     """The settings that it was trained with."""
+    selected_on: tuple[str, ...] = ()
+    """Short hashes of the suite routes on which it was chosen as the best, if it was."""
 
 
 @settings
 class Checkpointed(AgentSettings, ABC):
-    """The settings of a method that plays one of these files."""
+    """The base of the settings of a method that plays one of hrleval's checkpoints."""
 
     method: ClassVar[str]
 
     checkpoint: Path | None = None
-    """By default the one shipped for the environment."""
+    """The checkpoint to play; by default the one shipped for the environment."""
 
     def checkpoint_for(self, env_name: str) -> Path:
+        """The file to play on this environment: the user's, or else the shipped one."""
         if self.checkpoint is None:
             return shipped(self.method, env_name)
         return require_file(self.checkpoint)
 
     def provenance(self, env_name: str) -> Provenance:
+        """The checkpoint, with the labels in its header."""
         return provenance(self.method, {"checkpoint": self.checkpoint_for(env_name)})
 
 
@@ -85,12 +86,16 @@ def shipped(method: str, env_name: str, *shortcuts: str) -> Path:
 
 def _choice_of(env_name: str) -> str:
     """The overrides that choose the environment of this name."""
-    if (own := gymnasium.registry.get(f"hrleval/{env_name}-v0")) is None:
+    own = gymnasium.registry.get(f"hrleval/{env_name}-v0")
+    if own is None:
         return f"env=gym env.id={env_name}" if env_name in gymnasium.registry else "env=..."
-    # But for the robots, a choice is named after its settings class: `AntDir` is `ant_dir`.
-    words = re.findall("[A-Z][a-z]*", own.kwargs["_target_"])
-    choice = _ROBOTS.get(own.kwargs.get("robot", ""), "_".join(words).lower())
-    return f"env={choice}" + (f" env.task={own.kwargs['task']}" if "task" in own.kwargs else "")
+    choice = choice_name("env", own.kwargs)
+    overrides = [f"env={choice}"]
+    if "robot" in own.kwargs and own.kwargs["robot"] != chosen("env", choice).robot:
+        overrides.append(f"env.robot={own.kwargs['robot']}")
+    if "task" in own.kwargs:
+        overrides.append(f"env.task={own.kwargs['task']}")
+    return " ".join(overrides)
 
 
 def save(path: Path, header: Header, tensors: Mapping[str, "Tensor"]) -> None:
@@ -98,17 +103,23 @@ def save(path: Path, header: Header, tensors: Mapping[str, "Tensor"]) -> None:
     from safetensors.torch import save as serialise
 
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_whole(path, serialise(plain, {"hrleval": json.dumps(vars(header))}))
+    fields = dict(vars(header))
+    if not header.selected_on:  # Versions that do not know the field can then read the file.
+        del fields["selected_on"]
+    write_whole(path, serialise(plain, {"hrleval": json.dumps(fields)}))
 
 
 def is_safetensors(path: Path) -> bool:
-    """Whether a file, whatever its name, starts as ours do: a length, then JSON."""
+    """Whether a file starts as safetensors do, with a length and then JSON, whatever its name."""
     with require_file(path).open("rb") as file:
         return file.read(10)[8:] == b'{"'
 
 
 def read_header(path: Path, method: str | None = None) -> Header:
-    """A checkpoint's header, without loading its weights or torch; it must be of `method`."""
+    """Read a checkpoint's header without loading its weights or torch.
+
+    If `method` is given, a checkpoint of any other method is refused.
+    """
     try:
         with safetensors.safe_open(require_file(path), "numpy") as file:
             text = (file.metadata() or {}).get("hrleval")
@@ -139,7 +150,11 @@ def provenance(method: str, files: Mapping[str, Path]) -> Provenance:
 
 @contextmanager
 def expecting(path: Path, what: str) -> Iterator[None]:
-    """Blame the checkpoint for whatever is amiss while `what` is put together from it."""
+    """Turn any error in this block into a `UserError` saying that `path` is not `what`.
+
+    Use it while building an agent from a file's content, where a missing key or a wrong shape is
+    the file's fault.
+    """
     try:
         yield
     except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
@@ -150,26 +165,27 @@ def expecting(path: Path, what: str) -> Iterator[None]:
 
 
 def read_tensors(path: Path) -> dict[str, "Tensor"]:
+    """All of a checkpoint's tensors by name, on the CPU."""
     from safetensors.torch import load_file
 
     return load_file(require_file(path))
 
 
 def under(tensors: Mapping[str, "Tensor"], prefix: str) -> dict[str, "Tensor"]:
-    """The tensors of one part of a state dictionary, without its dotted prefix."""
+    """The tensors whose names start with `prefix` and a dot, under the rest of their names."""
     start = f"{prefix}."
     return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
 
 
 def check_torch_file(path: Path) -> None:
-    """Torch unpacks whatever an archive claims to hold."""
+    """Refuse a torch archive that would unpack to more than the limit; torch itself has none."""
     if zipfile.is_zipfile(path := require_file(path)):
         with reading(path, "checkpoint"), zipfile.ZipFile(path) as archive:
             check_archive(f"checkpoint '{path}'", archive.infolist(), MAX_TORCH_MEGABYTES)
 
 
 def read_torch_file(path: Path) -> dict[str, Any]:
-    """A dictionary that `torch.save` wrote, loaded without running any code from it."""
+    """Load a dictionary that `torch.save` wrote, without running any code from it."""
     import torch
 
     path = require_file(path)

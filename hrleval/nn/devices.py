@@ -9,7 +9,7 @@ from hrleval.errors import UserError
 
 
 def resolve_device(requested: str) -> str:
-    """The torch device for `cpu` or `cuda[:N]`. For `auto`, a GPU if there is one."""
+    """The torch device for `cpu`, `cuda[:N]` or `auto`, which is a GPU if there is one."""
     if requested == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     if requested != "cpu":
@@ -45,7 +45,10 @@ def torch_seeded(seed: int) -> Iterator[None]:
 
 
 def exact_convolutions(device: str) -> AbstractContextManager[object]:
-    """By default cuDNN rounds their inputs to three digits, and may sum in any order."""
+    """Make convolutions on a GPU repeatable and as precise as float32, inside a `with` block.
+
+    By default cuDNN rounds their inputs to about three digits, and may sum in any order.
+    """
     if device == "cpu":
         return nullcontext()
     return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

@@ -1,8 +1,13 @@
-"""The one way to describe, build and run a network."""
+"""Fully connected networks, and inference whose results do not depend on the batch size.
+
+Matrix libraries choose kernels by the shapes of their inputs, and kernels round differently. In a
+chaotic simulation one last bit changes an episode, so `infer` and `linear` pad their inputs to
+shapes at which every row is computed alike.
+"""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -25,6 +30,7 @@ _WIDE = 128
 """From this many inputs and outputs, oneDNN with packed weights beats BLAS on a full batch."""
 
 LOG_STD_RANGE = (-5.0, 2.0)
+"""The bounds of a Gaussian policy's log standard deviation."""
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
@@ -54,7 +60,7 @@ class Architecture(Settings):
     outputs: Count
     """Size of the linear output."""
     activation: Literal["relu", "elu", "tanh"] = "relu"
-    """Follows each hidden layer."""
+    """The function that follows each hidden layer."""
     skip: bool = False
     """Whether later hidden layers also see the input, after the hidden part (D2RL)."""
     layer_norm: bool = False
@@ -68,6 +74,7 @@ class Architecture(Settings):
 
     @property
     def selected(self) -> int:
+        """The number of inputs that the first layer reads."""
         return self.inputs if self.selection is None else len(self.selection)
 
 
@@ -86,12 +93,13 @@ class Selector(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, raw: Tensor) -> Tensor:
+        """Map (..., raw inputs) to (..., selected inputs)."""
         scaled = (raw.index_select(-1, self.index) - self.shift) * self.scale
         return torch.where(self.squash, scaled.tanh(), scaled)
 
 
 class Network(nn.Module):
-    """An `Architecture`, built."""
+    """The network that an `Architecture` describes: `select`, then `trunk`, then a linear head."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -99,18 +107,22 @@ class Network(nn.Module):
         self.select = nn.Identity() if spec.selection is None else Selector(spec.selection)
         self.activation = _ACTIVATIONS[spec.activation]
         sizes = [spec.selected, *spec.hidden]
-        self.layers = nn.ModuleList(
-            nn.Linear(sizes[i] + (spec.selected if spec.skip and i else 0), width)
-            for i, width in enumerate(spec.hidden)
-        )
+        self.layers = nn.ModuleList()
+        for i, width in enumerate(spec.hidden):
+            skipped_in = spec.selected if spec.skip and i > 0 else 0
+            self.layers.append(nn.Linear(sizes[i] + skipped_in, width))
         self.norm = nn.LayerNorm(sizes[1]) if spec.layer_norm else None
         self.head = nn.Linear(sizes[-1], spec.outputs)
 
     def forward(self, raw: Tensor) -> Tensor:
+        """Map (..., inputs) to (..., outputs)."""
         return self.output(self.select(raw))
 
     def output(self, selected: Tensor) -> Tensor:
-        """The head stays in float32 under autocast: bfloat16 cannot tell near values apart."""
+        """Map inputs that have been through `select` to (..., outputs).
+
+        The head stays in float32 under autocast, because bfloat16 cannot tell near values apart.
+        """
         hidden = self.trunk(selected)
         if hidden.dtype != torch.bfloat16:
             return self.head(hidden)
@@ -118,7 +130,7 @@ class Network(nn.Module):
             return self.head(hidden.float())
 
     def trunk(self, selected: Tensor, layers: Iterable[Any] | None = None) -> Tensor:
-        """The last hidden layer, from inputs that have been through `select`."""
+        """The last hidden layer, from selected inputs. `layers` stand in for the network's own."""
         hidden = selected
         for i, layer in enumerate(self.layers if layers is None else layers):
             if i and self.architecture.skip:
@@ -130,28 +142,44 @@ class Network(nn.Module):
         return hidden
 
 
+def bounded_std(log_std: Array) -> Array:
+    """A Gaussian policy's standard deviations, within the bounds that it was trained with."""
+    return np.exp(np.clip(log_std, *LOG_STD_RANGE))
+
+
 def restore(architecture: Architecture, weights: Mapping[str, Tensor]) -> Network:
-    """A network with exactly these weights."""
+    """Build a network with exactly these weights."""
     return with_weights(partial(Network, architecture), weights)
 
 
 def with_weights(build: Callable[[], M], weights: Mapping[str, Tensor]) -> M:
-    """The module that `build` makes, allocating nothing until its sizes match the weights'."""
+    """The module that `build` makes, with these weights in place of its own.
+
+    Nothing is allocated until the shapes are known to match, so a damaged header cannot exhaust
+    the memory. Weights that are not finite are refused: the argmax of their NaN outputs would be
+    a valid action, and would be scored.
+    """
     with torch.device("meta"):
         network = build()
     for name, expected in network.state_dict().items():
         found = tuple(weights[name].shape) if name in weights else "missing"
         if found != expected.shape:
             raise UserError(f"weight '{name}' should be {tuple(expected.shape)}, but is {found}")
-    network.load_state_dict({k: weights[k].float() for k in network.state_dict()}, assign=True)
+    state = {name: weights[name].float() for name in network.state_dict()}
+    for name, weight in state.items():
+        if not weight.isfinite().all():
+            raise UserError(f"weight '{name}' is not finite; training diverged")
+    network.load_state_dict(state, assign=True)
     return network
 
 
 def linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
-    """A linear layer for acting, in which no row's last bits depend on its place in the batch."""
+    """A frozen linear layer, in which no row's last bits depend on its place in the batch.
+
+    `weight` is (outputs, inputs). The layer takes (rows, inputs), as `infer` pads them.
+    """
     if min(weight.shape) >= _WIDE and weight.is_cpu and _has_fast_onednn():
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous())
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+        return _onednn_linear(weight, bias)
     # For few outputs BLAS picks kernels whose sums follow each row's alignment in memory.
     width, extra = len(weight), -len(weight) % ROW_MULTIPLE
     weight = nn.functional.pad(weight, (0, 0, 0, extra))
@@ -160,25 +188,50 @@ def linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     return (lambda x: padded(x)[:, :width]) if extra else padded
 
 
+def _onednn_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous())
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+
+
+@cache
 def _has_fast_onednn() -> bool:
+    """Whether oneDNN's packed linear layer is fast on this processor, and works in this torch.
+
+    Its two operators are private to torch, so they are tried once on small whole numbers, whose
+    sums are exact. If a release removes or changes them, plain BLAS is used.
+    """
     backends = torch.backends
-    return bool(backends.mkldnn.is_available()) and backends.cpu.get_cpu_capability() == "AVX512"
+    if not (backends.mkldnn.is_available() and backends.cpu.get_cpu_capability() == "AVX512"):
+        return False
+    weight = torch.arange(_WIDE * _WIDE, dtype=torch.float32).view(_WIDE, _WIDE) % 7
+    bias, rows = weight[0], weight[:ROW_MULTIPLE] - 2
+    try:
+        found = _onednn_linear(weight, bias)(rows)
+        return torch.equal(found, nn.functional.linear(rows, weight, bias))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def for_acting(network: Network, device: str, half: bool = False) -> Callable[[Tensor], Tensor]:
-    """The network's function in as few calls as it takes, on `linear`'s layers, for `infer`.
+    """A frozen, faster copy of the network as a function, to be run by `infer`.
 
-    If `half`, it leaves out the second half of its outputs: the log std of a Gaussian.
+    With `half`, it leaves out the second half of its outputs: a Gaussian's log standard deviations,
+    which a deterministic policy does not need.
     """
     acting: Any = copy.deepcopy(network).to(device).requires_grad_(False)
-    layers, head = [linear(each.weight, each.bias) for each in acting.layers], acting.head
+    layers = [linear(layer.weight, layer.bias) for layer in acting.layers]
+    head = acting.head
     kept = head.out_features // 2 if half else head.out_features
     select, output = acting.select.forward, linear(head.weight[:kept], head.bias[:kept])
     return lambda raw: output(acting.trunk(select(raw), layers))
 
 
 def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
-    """Run `network` on arrays, so that no row's result depends on the batch around it."""
+    """Run `network` on arrays, so that no row's result depends on the batch around it.
+
+    `inputs` is an array or a dictionary of arrays, each (rows, ...), and so is the result. The
+    network is given tensors on `device`, in float32 if they were floats, with rows of zeros added.
+    """
     rows = 0
 
     def to_padded_tensor(array: Array) -> Tensor:
@@ -198,7 +251,7 @@ def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
 
 
 def on_device(inputs: Tree, device: str) -> Tree:
-    """Arrays as tensors, unpadded, for a network that cannot go through `infer`."""
+    """Turn arrays into tensors on `device`, unpadded, for a network that cannot use `infer`."""
     tensors = tree_map(lambda array: torch.from_numpy(array.astype(_network_type(array))), inputs)
     return tensors if device == "cpu" else _transferred(tensors, device)
 
@@ -208,6 +261,8 @@ def _network_type(array: Array) -> Any:
 
 
 def _in_blocks(network: Callable[[Any], Any], inputs: Tree, rows: int) -> Tree:
+    """Run the network on `GPU_ROWS` rows at a time, and return the first `rows` results."""
+
     def filled(tensor: Tensor) -> Tensor:
         return torch.cat([tensor, tensor.new_zeros(-len(tensor) % GPU_ROWS, *tensor.shape[1:])])
 

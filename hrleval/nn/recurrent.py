@@ -7,9 +7,10 @@ from hrleval.trees import Array
 
 
 class SlotMemory:
-    """A network reads and writes it by `keys`, which go through `infer` with its other inputs.
+    """A recurrent state for each slot, which starts as `blank`.
 
-    The zeros with which `infer` pads them are the key of a spare row.
+    A network reads and writes states by indexing with keys, which go through `infer` with its other
+    inputs. `infer` pads a batch with zeros, so key 0 is a spare row that belongs to no slot.
     """
 
     def __init__(self, num_slots: int, blank: Tensor) -> None:
@@ -17,6 +18,7 @@ class SlotMemory:
 
     @staticmethod
     def keys(slots: Array) -> Array:
+        """The keys under which these slots' states are kept."""
         return slots + 1
 
     def __getitem__(self, keys: Tensor) -> Tensor:
@@ -27,4 +29,5 @@ class SlotMemory:
 
     @torch.inference_mode()
     def clear(self, slots: Array) -> None:
+        """Set these slots' states back to `blank`, for new episodes."""
         self._rows[torch.from_numpy(self.keys(slots))] = self._blank

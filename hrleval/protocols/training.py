@@ -39,27 +39,27 @@ class SacSettings(Settings):
     warmup: Index = 10_000
     """Steps of uniform random actions before the first update."""
     updates: Count = 4
-    """Critic updates in a round."""
+    """Updates of the critics in each round of updates."""
     update_interval: Count = 1
-    """Steps of the whole batch from one round to the next."""
+    """Steps of the whole batch from one round of updates to the next."""
     batch_size: BatchSize = 512
     """Transitions in an update."""
     actor_interval: Count = 2
-    """The actor, temperature and targets move on every this-many-th update."""
+    """Updates of the critics for each update of the actor, entropy weight and target critics."""
     replay_size: ReplaySize = 1_000_000
-    """Transitions kept."""
+    """Transitions kept in the replay buffer."""
     n_step: Count = 3
     """Rewards summed before bootstrapping."""
     discount: Share = 0.975
-    """Per environment step."""
+    """The discount for each environment step."""
     polyak: Share = 0.02
     """How far the target critics move towards the critics each time."""
     learning_rate: Positive = 6e-4
-    """Adam's, for the actor."""
+    """Adam's learning rate for the actor."""
     critic_learning_rate: Positive | None = None
-    """By default the actor's."""
+    """The learning rate of the critics; by default the actor's."""
     temperature_learning_rate: Positive | None = None
-    """By default the actor's."""
+    """The learning rate of the entropy weight; by default the actor's."""
     final_learning_rate: Share = 1.0
     """The share of the learning rate left at the end; it falls linearly."""
     initial_temperature: Positive = 0.1
@@ -83,25 +83,28 @@ class PpoSettings(Settings):
     minibatches: Count = 8
     """Gradient steps in a pass."""
     discount: Share = 0.97
-    """Per step."""
+    """The discount for each step."""
     gae_lambda: Share = 0.9
-    """Of generalised advantage estimation."""
+    """The lambda of generalised advantage estimation."""
     clip: Positive = 0.2
     """How far from 1 the probability ratio is rewarded."""
     entropy_weight: NonNegative = 0.003
-    """Of the entropy bonus."""
+    """The weight of the entropy bonus."""
     value_weight: NonNegative = 0.5
-    """Of the value loss."""
+    """The weight of the value loss."""
     max_gradient_norm: Positive = 1.0
-    """Gradients are scaled down to this."""
+    """A gradient with a larger norm is scaled down to this one."""
     learning_rate: Positive = 8e-4
-    """Adam's."""
+    """Adam's learning rate at the start."""
     final_learning_rate: Share = 0.1
     """The share of the learning rate left at the end; it falls linearly."""
 
 
 def with_presets(presets: Mapping[str, Mapping[str, Any]]) -> BeforeValidator:
-    """Marks a recipe whose key `preset` chooses the values of whatever else is not given."""
+    """Let a field of training settings take the key `preset`, which is `quick` by default.
+
+    The preset of that name supplies every value that the user does not give.
+    """
 
     def fill(given: Any) -> Any:
         if not isinstance(given, Mapping):
@@ -115,7 +118,7 @@ def with_presets(presets: Mapping[str, Mapping[str, Any]]) -> BeforeValidator:
 
 
 def merged(base: Any, changes: Any) -> Any:
-    """Nested dictionaries, with `changes` laid over `base`."""
+    """Lay `changes` over `base`, merging nested dictionaries key by key."""
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
     return {**base, **{key: merged(base.get(key), value) for key, value in changes.items()}}
@@ -126,13 +129,17 @@ class TrainingJob:
     """What `command=train` hands to a method's trainer."""
 
     env: EnvSettings
-    """Of a task family, the training split, whichever one is to be evaluated."""
+    """The task. A task family is narrowed to its training split, so no test task is trained on."""
     train_seed: int
+    """Seeds the weights, the exploration and the training episodes."""
     folder: Path
+    """The run folder, for checkpoints and snapshots."""
     log: Callable[[str, int, Mapping[str, float]], None]
     """Records figures, given the stage's name and the environment steps so far."""
     device: str
+    """Where networks are trained: `cpu` or `cuda[:N]`."""
     threads: int
+    """The cores that simulators and learner may use."""
 
     def __post_init__(self) -> None:
         if isinstance(self.env, TaskFamily):
@@ -156,7 +163,7 @@ class Trainable(ABC):
 
     @abstractmethod
     def check_trainable(self, env: EnvSettings) -> None:
-        """Refuse a bad pairing or a bad file, before a folder is used up."""
+        """Raise a `UserError` for a bad pairing or a bad file, before the run folder is created."""
 
     def refuse_code(self, env: EnvSettings) -> None:  # noqa: B027
         """Refuse files that name code to run. It is not called under `trust=true`."""
@@ -166,5 +173,5 @@ class Trainable(ABC):
         """Train an agent, and return its checkpoint in `job.folder`."""
 
     def trained(self, checkpoint: Path) -> Any:
-        """The settings that play a checkpoint which these have trained."""
+        """The settings that evaluate `checkpoint`, which `train` has written."""
         return dataclasses.replace(self, checkpoint=checkpoint)  # type: ignore[type-var]

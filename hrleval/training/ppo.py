@@ -7,32 +7,31 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hrleval.evaluation.rollout import Transition
+from hrleval.protocols import Transition
 from hrleval.protocols.training import PpoSettings
 from hrleval.training.learner import Learner, anneal
-from hrleval.training.recording import recorded
 from hrleval.training.replay import stored_fields
 from hrleval.trees import Array
 
 
 class ActorCritic(nn.Module, ABC):
-    """What PPO needs of a method's networks."""
+    """The networks that PPO trains. Observations are (rows, size), and so are actions."""
 
     @abstractmethod
     def sample(self, observation: Tensor, generator: torch.Generator) -> Tensor:
-        """An action for each row."""
+        """Draw an action for each row, using `generator` alone."""
 
     @abstractmethod
     def score(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """Each action's log-probability, and the entropy to reward."""
+        """The log-probability of each action, and the entropy to reward. Both are (rows,)."""
 
     @abstractmethod
     def value(self, observation: Tensor) -> Tensor:
-        """The expected discounted return from each row."""
+        """The expected discounted return from each observation, as (rows,)."""
 
 
 class Rollout(NamedTuple):
-    """Steps ready to learn from."""
+    """Steps that are ready to learn from. Every field has a row for each step."""
 
     observation: Tensor
     action: Tensor
@@ -42,7 +41,10 @@ class Rollout(NamedTuple):
 
 
 def advantages(errors: Tensor, done: Tensor, decay: float) -> Tensor:
-    """Generalised advantages from one-step errors (time, slot); none crosses an episode's end."""
+    """Generalised advantage estimates from one-step errors. All three tensors are (time, slot).
+
+    `decay` is the discount times lambda. No estimate reaches past a step at which `done` is 1.
+    """
     carried, result = decay * (1 - done), errors.clone()
     for t in reversed(range(len(errors) - 1)):
         result[t] += carried[t] * result[t + 1]
@@ -50,7 +52,7 @@ def advantages(errors: Tensor, done: Tensor, decay: float) -> Tensor:
 
 
 class Ppo(Learner):
-    """Trains `policy` in place."""
+    """Trains `policy` in place. Every slot must be live in every step."""
 
     def __init__(
         self,
@@ -61,14 +63,19 @@ class Ppo(Learner):
     ) -> None:
         super().__init__()
         self.policy = policy.to(device)
-        self._optimiser = torch.optim.Adam(policy.parameters(), eps=1e-5, fused=True)
+        self._weights = list(policy.parameters())
+        self._optimiser = torch.optim.Adam(self._weights, eps=1e-5, fused=True)
         self._settings, self._generator, self._device = settings, generator, device
         self._steps: list[Transition] = []
 
+    @torch.no_grad()
     def act(self, slots: Array, observation: Array) -> Array:
-        return self._sample(torch.tensor(observation, device=self._device)).cpu().numpy().copy()
+        """Sample actions for observations of (slots, size)."""
+        inputs = torch.tensor(observation, device=self._device)
+        return self.policy.sample(inputs, self._generator).cpu().numpy()
 
     def learn(self, transition: Transition, progress: float) -> None:
+        """Keep the step. After `horizon` of them, make several passes over them in minibatches."""
         settings = self._settings
         self._steps.append(transition)
         if len(self._steps) < settings.horizon:
@@ -79,33 +86,40 @@ class Ppo(Learner):
         for _ in range(settings.epochs):
             order = torch.randperm(len(rollout.action), generator=self._generator)
             for rows in order.to(self._device).chunk(settings.minibatches):
-                self.losses = self._update(*(field.index_select(0, rows) for field in rollout))
+                self._update(Rollout(*(field.index_select(0, rows) for field in rollout)))
 
     def parts(self) -> dict[str, Any]:
+        """The policy, its optimiser and the generator. A rollout under way is not kept."""
         return {"policy": self.policy, "optimiser": self._optimiser, "generator": self._generator}
 
     @torch.no_grad()
     def rollout(self, steps: list[Transition]) -> Rollout:
-        """Score the steps under the policy that played them. Time limits bootstrap.
+        """Work out the steps' advantages and value targets under the policy that played them.
 
-        A step that failed is left out, and the one before it counts as a time limit.
+        An episode that ends at a time limit is continued by the value of its last observation. A
+        step that failed is left out, and the one before it is treated as a time limit.
         """
-        flat = stored_fields(steps, self._device)
+        fields = stored_fields(steps, self._device)
+        observation, action = fields["observation"], fields["action"]
         real = ~torch.tensor(np.concatenate([step.failed for step in steps]), device=self._device)
         discount, by_time = self._settings.discount, (len(steps), -1)
-        value = self.policy.value(flat["observation"])
-        future = (1 - flat["terminated"]) * self.policy.value(flat["next_observation"])
-        errors = (flat["reward"] + discount * future - value).where(real, 0).view(by_time)
+
+        value = self.policy.value(observation)
+        future = (1 - fields["terminated"]) * self.policy.value(fields["next_observation"])
+        errors = (fields["reward"] + discount * future - value).where(real, 0).view(by_time)
         decay = discount * self._settings.gae_lambda
-        advantage = advantages(errors, flat["done"].view(by_time), decay).flatten()
-        log_prob, _ = self.policy.score(flat["observation"], flat["action"])
-        whole = flat["observation"], flat["action"], log_prob, advantage, value + advantage
-        kept = Rollout(*(field[real] for field in whole))
-        centred = kept.advantage - kept.advantage.mean()
-        return kept._replace(advantage=centred / (kept.advantage.std(correction=0) + 1e-8))
+        advantage = advantages(errors, fields["done"].view(by_time), decay).flatten()
+        value_target = value + advantage
+        log_prob, _ = self.policy.score(observation, action)
+
+        advantage = advantage[real]
+        standardised = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
+        return Rollout(
+            observation[real], action[real], log_prob[real], standardised, value_target[real]
+        )
 
     def loss(self, batch: Rollout) -> Tensor:
-        """The clipped surrogate, the value error and the entropy bonus."""
+        """The weighted value error, minus the clipped surrogate objective and the entropy bonus."""
         settings = self._settings
         log_prob, entropy = self.policy.score(batch.observation, batch.action)
         ratio = (log_prob - batch.log_prob).exp()
@@ -120,16 +134,8 @@ class Ppo(Learner):
         bonus = settings.entropy_weight * entropy.mean()
         return settings.value_weight * value_loss - surrogate - bonus
 
-    @recorded
-    def _update(self, *fields: Tensor) -> dict[str, Tensor]:
-        """Step on a part of a `Rollout`, and give its figures."""
+    def _update(self, batch: Rollout) -> None:
         self._optimiser.zero_grad()
-        self.loss(Rollout(*fields)).backward()
-        nn.utils.clip_grad_norm_(self.policy.parameters(), self._settings.max_gradient_norm)
+        self.loss(batch).backward()
+        nn.utils.clip_grad_norm_(self._weights, self._settings.max_gradient_norm, foreach=True)
         self._optimiser.step()
-        return self.losses
-
-    @recorded
-    @torch.no_grad()
-    def _sample(self, observation: Tensor) -> Tensor:
-        return self.policy.sample(observation, self._generator)

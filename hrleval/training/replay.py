@@ -7,11 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hrleval.evaluation.rollout import Transition
+from hrleval.protocols import Transition
 
 
 class Sample(NamedTuple):
-    """A batch whose target is `reward + discount * V(next_observation)`."""
+    """A batch of steps, each with the target `reward + discount * V(next_observation)`.
+
+    Observations and actions are (rows, size). `reward` and `discount` are (rows,), and cover all
+    the steps up to `next_observation`.
+    """
 
     observation: Tensor
     action: Tensor
@@ -21,7 +25,10 @@ class Sample(NamedTuple):
 
 
 class Replay:
-    """A ring of batched steps, (time, slot, ...). Every slot must be live in every step."""
+    """A ring buffer of the last `capacity` transitions, stored as (time, slot, ...).
+
+    Every slot must be live in every step. A step's place in the ring is `time * slots + slot`.
+    """
 
     def __init__(self, capacity: int, n_step: int, discount: float, device: str) -> None:
         self._capacity, self._n_step, self._discount = capacity, n_step, discount
@@ -31,9 +38,11 @@ class Replay:
 
     @property
     def ready(self) -> bool:
+        """Whether it holds enough steps for one n-step return."""
         return self._added >= self._n_step
 
     def add(self, transition: Transition) -> None:
+        """Store one step of the batch, in place of the oldest if the ring is full."""
         step = stored_fields([transition], self._device)
         if not self._fields:
             length = max(self._capacity // len(transition.slots), self._n_step)
@@ -48,26 +57,33 @@ class Replay:
         self._added += 1
 
     def state_dict(self) -> dict[str, Any]:
+        """The ring's content, for a snapshot."""
         return {"fields": self._fields, "added": self._added}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The episodes that were under way are gone, so their last steps count as truncations."""
+        """Restore the ring. Episodes that were under way are gone, so they end as if truncated."""
         self._fields = {name: ring.to(self._device) for name, ring in state["fields"].items()}
         self._added = state["added"]
         ends = self._fields["done"]
         ends[(self._added - 1) % len(ends)] = 1
 
     def sample(self, count: int, generator: torch.Generator) -> Sample:
-        """Returns stop at an episode's end, and bootstrap there unless it was a termination."""
-        length, width = self._fields["reward"].shape
+        """Draw `count` steps uniformly, each with its n-step return.
+
+        A return stops at its episode's end. It is continued by the next observation's value there,
+        unless the episode terminated.
+        """
+        length, num_slots = self._fields["reward"].shape
         oldest, newest = max(self._added - length, 0), self._added - self._n_step
-        drawn = torch.randint(oldest * width, (newest + 1) * width, (count,), generator=generator)
-        first = last = drawn.to(self._device) % (length * width)
+        drawn = torch.randint(
+            oldest * num_slots, (newest + 1) * num_slots, (count,), generator=generator
+        )
+        first = last = drawn.to(self._device) % (length * num_slots)
         reward = self._read("reward", first)
         discount = torch.full_like(reward, self._discount)
         for _ in range(self._n_step - 1):
             goes_on = self._goes_on(last)
-            last = (last + width * goes_on) % (length * width)
+            last = (last + num_slots * goes_on) % (length * num_slots)
             reward += goes_on * discount * self._read("reward", last)
             discount = torch.where(goes_on, self._discount * discount, discount)
         return Sample(
@@ -79,7 +95,7 @@ class Replay:
         )
 
     def _read(self, name: str, places: Tensor) -> Tensor:
-        """A step's place is `time * slots + slot`."""
+        """One field of the steps at these places."""
         return self._fields[name].flatten(0, 1).index_select(0, places)
 
     def _goes_on(self, places: Tensor) -> Tensor:
@@ -88,10 +104,10 @@ class Replay:
 
 
 class StepConditionedReplay(Replay):
-    """For an action that is held over `interval` steps (Whitney et al., 2020).
+    """Replay for an action that is held over `interval` steps (Whitney et al., 2020).
 
-    Every step starts a return, which runs up to the next decision. The observation's entry `clock`
-    counts the steps since the last one.
+    Every step starts a return, which runs up to the next decision. Entry `clock` of the observation
+    counts the steps since the last decision.
     """
 
     def __init__(
@@ -116,7 +132,7 @@ def _replace_failed(
 
 
 def stored_fields(steps: Sequence[Transition], device: str) -> dict[str, Tensor]:
-    """What learners keep of these steps, one after another, as float32 tensors."""
+    """The fields that learners keep, by name, as float32 tensors of (steps * slots, ...)."""
 
     def joined(name: str) -> Tensor:
         rows = np.concatenate([getattr(step, name) for step in steps], dtype=np.float32)

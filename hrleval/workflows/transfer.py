@@ -1,7 +1,8 @@
 """Sample efficiency across instances of an environment, from the curves of training runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import matplotlib
 import pandas as pd
@@ -20,8 +21,22 @@ _NOTE = (
 )
 
 
+class StudyRun(NamedTuple):
+    """One training run of a study."""
+
+    curves: Path
+    """Its `curves.csv`."""
+    policy: str
+    """The label of what was trained, such as `K = 4`."""
+    instance: int
+    """The number of the environment's instance."""
+
+
 def returns_so_far(curves: Path) -> pd.Series:
-    """At each report of a run, the mean return of every episode finished up to then."""
+    """The mean return of all episodes that had finished by each report, indexed by its step.
+
+    It is NaN at a report before the first episode's end.
+    """
     points = pd.read_csv(curves)
     points["name"] = points["name"].str.partition("/")[2]
     table = points.pivot(index="env_steps", columns="name", values="value")
@@ -30,15 +45,24 @@ def returns_so_far(curves: Path) -> pd.Series:
     return total / table["episodes"].cumsum()
 
 
-def summarise(runs: Mapping[Path, tuple[str, int]], title: str, folder: Path) -> None:
-    """Print and save the table and figure of these curves, each with its policy and instance.
+def scores_of(runs: Sequence[StudyRun]) -> pd.DataFrame:
+    """`returns_so_far`, with a row for each run and a column for each report.
+
+    A whole column is NaN unless every run had finished an episode by then. The runs that had are
+    those with the shortest episodes, and their mean would say nothing of the others.
+    """
+    labels = [(run.policy, run.instance) for run in runs]
+    index = pd.MultiIndex.from_tuples(labels, names=["policy", "instance"])
+    scores = pd.DataFrame([returns_so_far(run.curves) for run in runs], index)
+    return scores.dropna(axis="columns").reindex(columns=scores.columns)
+
+
+def summarise(runs: Sequence[StudyRun], title: str, folder: Path) -> None:
+    """Print the study's table, and save it and its figure in `folder` as `transfer.*`.
 
     The first run's policy is the baseline.
     """
-    scores = pd.DataFrame(
-        [returns_so_far(curves) for curves in runs],
-        pd.MultiIndex.from_tuples(runs.values(), names=["policy", "instance"]),
-    )
+    scores = scores_of(runs)
     table = _table(scores, title)
     print_table(table)
     for kind, write in exports.FORMATS.items():
@@ -49,6 +73,7 @@ def summarise(runs: Mapping[Path, tuple[str, int]], title: str, folder: Path) ->
 
 
 def _by_instance(scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """For each policy, the mean of its runs on each instance."""
     policies = scores.index.unique("policy")
     return {policy: scores.loc[policy].groupby("instance").mean() for policy in policies}
 
@@ -60,13 +85,11 @@ def _estimates(means: pd.DataFrame) -> dict[str, Estimate]:
 def _table(scores: pd.DataFrame, title: str) -> Table:
     means = _by_instance(scores)
     baseline, *others = means
-    rows = [
-        {"policy": name, "runs": len(scores.loc[name]), **_estimates(means[name])} for name in means
-    ]
-    rows += [
-        {"policy": f"gain of {name}", **_estimates(means[name] - means[baseline])}
-        for name in others
-    ]
+    rows: list[dict[str, Any]] = []
+    for name in means:
+        rows.append({"policy": name, "runs": len(scores.loc[name]), **_estimates(means[name])})
+    for name in others:
+        rows.append({"policy": f"gain of {name}", **_estimates(means[name] - means[baseline])})
     return Table(title, rows, ["policy"], _NOTE)
 
 

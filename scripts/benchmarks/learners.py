@@ -10,7 +10,7 @@ from typing import Any
 import hrleval
 from benchmarks.timing import heading, rate, row, seconds_of
 from hrleval.agents.multipolar import Multipolar
-from hrleval.agents.multipolar.recipe import Recipe, TransferPpo, TransferSac
+from hrleval.agents.multipolar.config import MultipolarTraining, TransferPpo, TransferSac
 from hrleval.envs.external import Gym
 from hrleval.nn.devices import torch_threads
 from hrleval.protocols.training import TrainingJob
@@ -36,7 +36,7 @@ def table(repeats: int) -> Iterator[str]:
 
 def _ours(name: str, seed: int) -> tuple[float, float]:
     """MULTIPOLAR without sources is the plain learner on a plain network."""
-    recipe = Recipe(ppo=PPO, sac=SAC, reports=1, validation_episodes=0)
+    recipe = MultipolarTraining(ppo=PPO, sac=SAC, reports=1, validation_episodes=0)
     with tempfile.TemporaryDirectory() as folder:
         job = TrainingJob(Gym(id=ENVS[name]), seed, Path(folder), lambda *_: None, "cpu", 1)
         seconds = seconds_of(partial(Multipolar(training=recipe).train, job))
@@ -81,7 +81,7 @@ def _sb3_sac(seed: int) -> Any:
         batch_size=SAC.batch_size,
         tau=SAC.polyak,
         gamma=SAC.discount,
-        policy_kwargs={"net_arch": list(Recipe().hidden)},
+        policy_kwargs={"net_arch": list(MultipolarTraining().hidden)},
         seed=seed,
         device="cpu",
     )

@@ -1,10 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from hrleval import UserError
+from hrleval.nn import networks
 from hrleval.nn.devices import resolve_device, torch_threads
-from hrleval.nn.networks import Architecture, Input, Network, for_acting, infer
+from hrleval.nn.networks import Architecture, Input, Network, for_acting, infer, restore
 
 
 @pytest.mark.parametrize("activation", ["relu", "elu", "tanh"])
@@ -25,6 +28,22 @@ def test_inputs_are_selected_shifted_scaled_and_squashed():
     network = Network(Architecture(inputs=3, hidden=[], outputs=1, selection=selection))
     selected = network.select(torch.tensor([[0.25, 9.0, 5.0]]))
     assert selected[0].tolist() == pytest.approx([12, np.tanh(0.5)])
+
+
+@pytest.mark.parametrize("operator", [None, lambda *_: 1 / "", lambda x, *_: x])
+def test_a_torch_whose_onednn_operator_is_gone_or_changed_falls_back(operator, monkeypatch):
+    mkldnn = SimpleNamespace(_reorder_linear_weight=lambda weight: weight)
+    if operator:
+        mkldnn._linear_pointwise = operator
+    monkeypatch.setattr(torch.ops, "mkldnn", mkldnn)
+    monkeypatch.setattr(networks, "_has_fast_onednn", networks._has_fast_onednn.__wrapped__)
+    assert networks.linear(torch.ones(128, 128), None)(torch.ones(16, 128)).eq(128).all()
+
+
+def test_weights_that_are_not_finite_are_refused():
+    weights = {"head.weight": torch.zeros(2, 1), "head.bias": torch.tensor([0, torch.nan])}
+    with pytest.raises(UserError, match=r"'head\.bias' is not finite"):
+        restore(Architecture(inputs=1, hidden=[], outputs=2), weights)
 
 
 def test_an_absent_gpu_is_refused():

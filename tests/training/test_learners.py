@@ -11,10 +11,10 @@ from hrleval.nn.devices import torch_threads
 from hrleval.nn.networks import Architecture, Network
 from hrleval.protocols import EnvBatch, Step
 from hrleval.protocols.training import PpoSettings, SacSettings, TrainingJob
-from hrleval.training import learner, recording
+from hrleval.training import learner
 from hrleval.training.ppo import ActorCritic, Ppo, Rollout, advantages
 from hrleval.training.replay import Replay, Sample
-from hrleval.training.sac import Sac, squashed_sample
+from hrleval.training.sac import SacLearner, squashed_sample
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_the_squashed_density_equals_torchs(generator):
 
 def test_sacs_critic_loss_matches_a_hand_calculation(generator):
     actor = Network(Architecture(inputs=1, hidden=[4], outputs=2))
-    sac = Sac(actor, SacSettings(initial_temperature=1e-12), generator)
+    sac = SacLearner(actor, SacSettings(initial_temperature=1e-12), generator)
     for critic, constant in zip([*sac.critics, *sac.targets], [1, 2, 5, 4], strict=True):
         critic.head.weight.data.zero_()
         critic.head.bias.data.fill_(constant)
@@ -143,34 +143,27 @@ def test_ppos_loss_matches_a_hand_calculation(generator):
 def test_sac_learns(generator, job):
     actor = Network(Architecture(inputs=1, hidden=[32], outputs=2))
     settings = SacSettings(warmup=256, batch_size=64, learning_rate=1e-2, replay_size=4096)
-    pauses = learner.train(Sac(actor, settings, generator), Echo(), job, "", steps=3200, reports=10)
+    pauses = learner.train(
+        SacLearner(actor, settings, generator), Echo(), job, "", steps=3200, reports=10
+    )
     returns = [figures["return"] for _, figures in pauses]
     assert returns[0] < -0.4 < -0.15 < returns[-1]
 
 
-def small_sac(generator):
-    actor = Network(Architecture(inputs=1, hidden=[8, 8], outputs=2))
-    settings = SacSettings(warmup=64, batch_size=16, replay_size=256, final_learning_rate=0.1)
-    return Sac(actor, settings, generator)
-
-
-def small_ppo(generator):
-    """Its last minibatch is smaller than the others."""
-    return Ppo(Linear(), PpoSettings(horizon=2, minibatches=3), generator)
-
-
-@pytest.mark.parametrize("build", [small_sac, small_ppo])
-def test_recording_changes_nothing_that_is_learnt_or_reported(build, job, monkeypatch):
-    def trained(stage):
-        with learner.seeded_weights(0, "test") as generator:
-            pupil = build(generator)
-        figures = list(learner.train(pupil, Echo(), job, stage, steps=384, reports=3))
-        networks = [part for part in pupil.parts().values() if isinstance(part, torch.nn.Module)]
-        return figures, [weight.tolist() for each in networks for weight in each.parameters()]
-
-    quickly = trained("recorded")
-    monkeypatch.setattr(recording, "MAX_BYTES", -1)
-    assert quickly == trained("plain")
+def test_an_update_uses_the_settings_of_its_own_time(generator):
+    """The last update's learning rate is zero here, so it must leave the weights as they were."""
+    policy = Linear()
+    ppo = Ppo(policy, PpoSettings(horizon=1, minibatches=1, final_learning_rate=0), generator)
+    gains = []
+    for progress in (0, 0.3, 0.6, 1):
+        step = step_of(1, 1, 1)
+        for name in ("observation", "next_observation", "action"):
+            setattr(step, name, np.array([[1.0], [-0.1]]))
+        step.reward, step.done = np.array([1.0, 0.0]), np.ones(2)
+        step.terminated, step.failed = np.ones(2), np.zeros(2, bool)
+        ppo.learn(step, progress)
+        gains.append(policy.gain.item())
+    assert gains[0] != gains[1] != gains[2] == gains[3]
 
 
 def test_ppo_learns(generator, job):

@@ -4,7 +4,7 @@ import torch
 
 from hrleval import checkpoints
 from hrleval.training.curves import Curves
-from hrleval.training.snapshot import Snapshot
+from hrleval.training.learner import Snapshot
 
 T = "agent.training"
 TRAIN = (

@@ -8,10 +8,14 @@ from gymnasium import Space
 from pydantic import BeforeValidator
 
 from hrleval import checkpoints
-from hrleval.agents.hsd3 import presets
-from hrleval.agents.hsd3.goal_file import from_file
-from hrleval.agents.hsd3.goal_space import GoalSpace
-from hrleval.agents.hsd3.recipe import Recipe
+from hrleval.agents.hsd3.config import (
+    BANDIT_PRESETS,
+    HSD3_PRESETS,
+    METHOD,
+    SD_PRESETS,
+    Hsd3Training,
+)
+from hrleval.agents.hsd3.goal_space import GoalSpace, from_file
 from hrleval.errors import UserError
 from hrleval.io.files import require_file
 from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
@@ -19,11 +23,8 @@ from hrleval.protocols.training import Trainable, TrainingJob, with_presets
 from hrleval.settings import Count, Index, Share, settings
 
 if TYPE_CHECKING:
-    from hrleval.agents.hsd3.loading import Spaces
+    from hrleval.agents.hsd3.loading import LevelSpaces
 
-METHOD = "hsd3"
-METHODS = (METHOD, "sd", "hsd_bandit")
-"""Those whose checkpoints hold a skill."""
 
 _SKILL_TASKS = {
     f"{robot}Goals": f"{robot}Hurdles" for robot in ("Walker", "Humanoid", "HumanoidPC")
@@ -37,10 +38,11 @@ def _shipped_skill(given: Any) -> Any:
 
 @settings
 class Hsd3(AgentSettings, Trainable):
-    """A checkpoint of ours holds its whole interface, and a setting left at `None` is read from it.
+    """A high level chooses a subset of goal features and a goal in it, and a skill moves the robot.
 
-    The original's files hold no settings. For them and for training, `None` means the value in the
-    original's experiments.
+    A checkpoint of hrleval's records how its levels are joined, so a setting left at `None` is read
+    from it. The original's files record no settings. For them, and for training, `None` means the
+    value in the original's experiments.
     """
 
     batch_independent = True
@@ -49,7 +51,7 @@ class Hsd3(AgentSettings, Trainable):
     """Whether a policy chooses the subset at each decision."""
 
     checkpoint: Path | None = None
-    """Ours, or the original's `checkpoint.pt`; by default the one shipped for the environment."""
+    """A checkpoint of hrleval's, or the original's `checkpoint.pt`; by default the shipped one."""
     skill: Annotated[Path | None, BeforeValidator(_shipped_skill)] = None
     """Another skill: `walker` for the shipped one, a checkpoint of ours, or the original's file.
 
@@ -64,7 +66,11 @@ class Hsd3(AgentSettings, Trainable):
     ] = None
     """A built-in goal space, a YAML file, or its content; by default the robot's own."""
     subsets: str | None = None
-    """`0#1#3+4`, `all`, `torso`, a pattern for feature names, or `from_lo`: the skill's own."""
+    """The groups of features whose combinations the high level chooses between.
+
+    It is feature ids such as `0#1#3+4`, `all`, `torso`, a pattern for features' names, or `from_lo`
+    for the subsets that the skill was trained on.
+    """
     rank_min: int = 1
     """The fewest groups in a subset."""
     rank_max: int = 99
@@ -72,15 +78,16 @@ class Hsd3(AgentSettings, Trainable):
     from_lo_eps: Share = 1.0
     """`from_lo` keeps the subsets on which the skill scored at least 1 minus this."""
     task_map: dict[Index, Index] | None = None
-    """The slot of each feature in a skill that has no sidecar; by default in ascending order."""
+    """Each feature's place in the goal of a skill that has no sidecar; by default ascending."""
     delta_actions: bool | None = None
     """Whether every goal is a displacement; off in the original."""
     mask_feats: str | None = None
     """Features, as `1#4`, whose goal is held at the centre of their range."""
-    training: Annotated[Recipe, with_presets(presets.HSD3)] = Recipe()
+    training: Annotated[Hsd3Training, with_presets(HSD3_PRESETS)] = Hsd3Training()
     """How `command=train` trains it; `training.preset` is `quick`, `paper` or `paper_humanoid`."""
 
     def provenance(self, env_name: str) -> Provenance:
+        """The checkpoint with its labels, and the skill's files if they are separate."""
         files = {"checkpoint": self.checkpoint_for(env_name)}
         if self.skill is not None:
             files["skill"] = require_file(self.skill, "skill")
@@ -89,16 +96,19 @@ class Hsd3(AgentSettings, Trainable):
         return checkpoints.provenance(self.method, files)
 
     def build(self, context: AgentContext) -> Agent:
-        from hrleval.agents.hsd3.agent import SkillAgent
+        """The whole agent, or the skill alone on a task that sets the goals itself."""
+        from hrleval.agents.hsd3.agent import Hsd3Agent, SkillAgent
         from hrleval.agents.hsd3.loading import load_hierarchy, load_skill_alone
-        from hrleval.agents.hsd3.view import ViewingAgent
 
         if context.env_name in _SKILL_TASKS:
             return SkillAgent(load_skill_alone(self, context), context)
-        return ViewingAgent(load_hierarchy(self, context), context, self.deterministic)
+        return Hsd3Agent(load_hierarchy(self, context), context, self.deterministic)
 
-    def spaces(self, observation_space: Space[Any]) -> "Spaces":
-        """Those of the levels over `skill` or `checkpoint`, on a task that observes this."""
+    def spaces(self, observation_space: Space[Any]) -> "LevelSpaces":
+        """What each level observes and chooses, on a task with this observation space.
+
+        They depend on the skill, so `skill` or `checkpoint` must be set.
+        """
         from hrleval.agents.hsd3 import loading
 
         if not (path := self.skill or self.checkpoint):
@@ -107,28 +117,37 @@ class Hsd3(AgentSettings, Trainable):
         return loading.spaces_of(skill.wiring, observation_space)
 
     def refuse_code(self, env: EnvSettings) -> None:
+        """Refuse a goal space that names functions to run."""
         from hrleval.agents.hsd3.loading import refuse_code
 
         refuse_code(self)
 
     def check_trainable(self, env: EnvSettings) -> None:
+        """Refuse a goal space, subsets or a skill that do not fit the environment."""
         from hrleval.agents.hsd3.train import prepare
 
         prepare(self, env)
 
     def train(self, job: TrainingJob) -> Path:
+        """Train a skill, unless `skill` gives one, and then a high level over it."""
         from hrleval.agents.hsd3.train import train
 
         return train(self, job)
 
     def checkpoint_for(self, env_name: str) -> Path:
-        if given := self.checkpoint or (env_name in _SKILL_TASKS and self.skill):
-            return require_file(given)
+        """The file to play on this environment: the user's, or else the shipped one."""
+        if self.checkpoint is not None:
+            return require_file(self.checkpoint)
+        if env_name in _SKILL_TASKS and self.skill is not None:
+            return require_file(self.skill)
         shortcuts = ["agent.skill=walker"] if re.fullmatch(r"Walker[A-Za-z]+", env_name) else []
         return checkpoints.shipped(self.method, _SKILL_TASKS.get(env_name, env_name), *shortcuts)
 
     def sidecar(self) -> Path | None:
-        """The original's list of a skill's subsets: beside the skill, or else the checkpoint."""
+        """The JSON file in which the original lists a skill's subsets, if there is one.
+
+        It lies beside the skill's file or, if no skill is given, beside the checkpoint.
+        """
         weights, ending = (self.skill, "_abs") if self.skill else (self.checkpoint, "-lo_abs")
         if weights is None or checkpoints.is_safetensors(weights):
             return None
@@ -143,8 +162,8 @@ class Sd(Hsd3):
     method: ClassVar[str] = "sd"
     chooses: ClassVar[bool] = False
 
-    training: Annotated[Recipe, with_presets(presets.SD)] = Recipe()
-    """As for HSD-3."""
+    training: Annotated[Hsd3Training, with_presets(SD_PRESETS)] = Hsd3Training()
+    """How `command=train` trains it, with the same keys and presets as HSD-3."""
 
 
 @settings
@@ -154,5 +173,5 @@ class HsdBandit(Hsd3):
     method: ClassVar[str] = "hsd_bandit"
     chooses: ClassVar[bool] = False
 
-    training: Annotated[Recipe, with_presets(presets.BANDIT)] = Recipe()
-    """As for HSD-3."""
+    training: Annotated[Hsd3Training, with_presets(BANDIT_PRESETS)] = Hsd3Training()
+    """How `command=train` trains it, with the same keys and presets as HSD-3."""

@@ -1,4 +1,4 @@
-"""The three-level agent: subset, goal, skill. And its skill alone, on goals that a task sets."""
+"""HSD-3 as it acts: the whole agent, and its skill alone on goals that a task sets."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,10 @@ import numpy as np
 
 from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.agents.hsd3.subsets import feature_ids
+from hrleval.agents.hsd3.view import ObservationView
+from hrleval.agents.vectors import action_scaler
 from hrleval.errors import UserError
-from hrleval.nn.networks import LOG_STD_RANGE, for_acting, infer
+from hrleval.nn.networks import bounded_std, for_acting, infer
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.protocols.agents import Tap, Taps
 from hrleval.streams import Streams
@@ -18,7 +20,10 @@ from hrleval.trees import Array, Tree, take
 
 
 class Skill:
-    """The frozen skill, steering each slot towards the goal that it was last given."""
+    """The frozen skill, which steers each slot towards the goal that it was last given.
+
+    `subset` (slots,) and `target` (slots, steered features) are what each slot is aiming for.
+    """
 
     def __init__(
         self, hierarchy: Hierarchy, num_slots: int, device: str, taps: Taps = Agent.taps
@@ -31,20 +36,25 @@ class Skill:
         self._goal = np.zeros((num_slots, self._interface.goal_size))
 
     def command(self, slots: Array, subset: Array, goal: Array, observation: Tree) -> None:
+        """Give these slots a new subset (slots,) and a normalised goal (slots, goal_size).
+
+        A goal that is a displacement counts from where `observation` says that the robot is.
+        """
         features = self._interface.features(observation)
         self.subset[slots], self._goal[slots] = subset, goal
         self.target[slots] = self._interface.target(subset, goal, features)
 
     def act(self, slots: Array, observation: Tree) -> Array:
+        """The skill's mean action for each slot, as (slots, actions) in [-1, 1]."""
         subset, target, goal = self.subset[slots], self.target[slots], self._goal[slots]
-        if (heard := self._taps("low.goal", slots, goal)) is not goal:
-            target += self._interface.in_raw_units(subset, heard - goal)
+        if (perturbed := self._taps("low.goal", slots, goal)) is not goal:
+            target += self._interface.in_raw_units(subset, perturbed - goal)
         inputs = self._interface.skill_input(subset, target, observation)
         return np.tanh(infer(self._network, inputs, self._device))
 
 
-class _OverSkill(Agent):
-    """Sets goals for the skill, and reports on them."""
+class _GoalSetter(Agent):
+    """The base of agents that set goals for a skill, and report them as diagnostics."""
 
     def __init__(self, hierarchy: Hierarchy, context: AgentContext, *taps: Tap) -> None:
         self._interface = hierarchy.wiring.interface
@@ -69,24 +79,32 @@ class _OverSkill(Agent):
         """The subset and the normalised goal for each slot."""
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        """Restart these slots' step counts, so that their first step sets a goal."""
         self._steps[slots] = 0
 
     def act(self, slots: Array, observation: Tree) -> Array:
-        sensed, steps = self.taps("low.observation", slots, observation), self._steps[slots]
+        """Set new goals where they are due, and let the skill act."""
+        skill_view = self.taps("low.observation", slots, observation)
+        steps = self._steps[slots]
         self._decided[slots] = decided = self._is_due(steps)
-        if len(due := decided.nonzero()[0]):
+        due = decided.nonzero()[0]
+        if len(due):
             deciding, seen = slots[due], take(observation, due)
             subset, goal = self._choose(deciding, seen)
             # A displacement counts from where the skill thinks it is.
-            origin = seen if sensed is observation else take(sensed, due)
+            origin = seen if skill_view is observation else take(skill_view, due)
             self._skill.command(deciding, subset, goal, origin)
             self._goal[deciding] = self._skill.target[deciding] + self._nan_where_free[subset]
         self._steps[slots] = steps + 1
         self._achieved[slots] = self._interface.features(observation)
-        return self._skill.act(slots, sensed)
+        return self._skill.act(slots, skill_view)
 
     def diagnostics(self, slots: Array) -> Columns:
-        """`goal` and `achieved` are raw values by slot of the skill; `goal` is NaN where free."""
+        """The subset in force, whether it was just chosen, and the goal beside what was achieved.
+
+        `goal` and `achieved` are raw values of (slots, steered features). `goal` is NaN for the
+        features that the subset leaves free.
+        """
         return {
             "option": self._skill.subset[slots],
             "decided": self._decided[slots],
@@ -95,11 +113,14 @@ class _OverSkill(Agent):
         }
 
 
-class Hsd3Agent(_OverSkill):
-    """Decides at the first step of an episode, and then at every `interval`-th."""
+class Hsd3Agent(_GoalSetter):
+    """The whole agent. It decides at an episode's first step, and then every `interval` steps."""
 
     def __init__(self, hierarchy: Hierarchy, context: AgentContext, deterministic: bool) -> None:
-        super().__init__(hierarchy, context, *get_args(Tap))
+        self._view = ObservationView(hierarchy.wiring.goal_space, context.observation_space)
+        self._to_bounds = action_scaler(context.action_space)
+        viewed_context = replace(context, observation_space=self._view.observation_space)
+        super().__init__(hierarchy, viewed_context, *get_args(Tap))
         self.options, self._interval = hierarchy.wiring.subsets, hierarchy.wiring.interval
         self._device, self._deterministic = context.device, deterministic
         self._subset_network = for_acting(hierarchy.networks["subset"], context.device)
@@ -107,24 +128,30 @@ class Hsd3Agent(_OverSkill):
         self._streams = Streams("policy", context.num_slots)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        """Restart these slots' step counts, and seed their sampling from their episodes."""
         super().reset(slots, episodes)
         self._streams.reset(slots, episodes)
 
+    def act(self, slots: Array, observation: Tree) -> Array:
+        """Act on the environment's own observations, and between its own bounds."""
+        return self._to_bounds(super().act(slots, self._view(observation)))
+
     def decide(self, slots: Array, observation: Tree) -> tuple[Array, Array]:
-        """A subset for each slot, and a goal in [-1, 1] that is zero outside it."""
-        logits, heads = infer(
+        """Choose a subset (slots,) and a goal (slots, goal_size) that is zero outside it."""
+        outputs = infer(
             lambda x: {"subset": self._subset_network(x), "goal": self._goal_network(x)},
             self._interface.high_level_input(observation),
             self._device,
-        ).values()
-        logits, sampling = self.taps("high.option", slots, logits), not self._deterministic
+        )
+        logits = self.taps("high.option", slots, outputs["subset"])
+        sampling = not self._deterministic
         subset = self._streams.categorical(slots, logits) if sampling else logits.argmax(axis=1)
-        heads = heads.reshape(len(slots), -1, *self._interface.goal_mask.shape)
+        # The axes are the slot, the mean or the log std, the subset, and the goal's entry.
+        heads = outputs["goal"].reshape(len(slots), -1, *self._interface.goal_mask.shape)
         chosen = heads[np.arange(len(slots)), :, subset]
         goal = chosen[:, 0]
         if sampling:
-            std = np.exp(np.clip(chosen[:, 1], *LOG_STD_RANGE))
-            goal = goal + std * self._streams.normal(slots, goal.shape[1:])
+            goal = goal + bounded_std(chosen[:, 1]) * self._streams.normal(slots, goal.shape[1:])
         return subset, np.tanh(goal) * self._interface.goal_mask[subset]
 
     def _is_due(self, steps: Array) -> Array:
@@ -135,10 +162,11 @@ class Hsd3Agent(_OverSkill):
         return subset, self.taps("high.goal", slots, goal)
 
 
-class SkillAgent(_OverSkill):
-    """The skill with no high level: each episode's option `goal` has raw values by feature id.
+class SkillAgent(_GoalSetter):
+    """The skill with no high level, on a task that sets one goal for each episode.
 
-    The goal is not read from the observation, so that perturbing the senses leaves it exact.
+    The episode's option `goal` has raw values by feature id. The goal is not read from the
+    observation, so it stays exact when observations are perturbed.
     """
 
     def __init__(self, hierarchy: Hierarchy, context: AgentContext) -> None:
@@ -147,15 +175,16 @@ class SkillAgent(_OverSkill):
         self._subsets = {tuple(feature_ids(name)): i for i, name in enumerate(wiring.subsets)}
         self._task_map = wiring.task_map
         self._subset = np.zeros(context.num_slots, np.int64)
-        self._asked = np.zeros((context.num_slots, self._interface.goal_size))
+        self._episode_goal = np.zeros((context.num_slots, self._interface.goal_size))
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        """Take each slot's subset and goal from its episode."""
         super().reset(slots, episodes)
-        self._asked[slots] = 0
+        self._episode_goal[slots] = 0
         for slot, episode in zip(slots.tolist(), episodes, strict=True):
-            self._ask(slot, episode.options["goal"])
+            self._take_goal(slot, episode.options["goal"])
 
-    def _ask(self, slot: int, goal: Mapping[int, float]) -> None:
+    def _take_goal(self, slot: int, goal: Mapping[int, float]) -> None:
         space, features = self._interface.space, tuple(sorted(goal))
         if features not in self._subsets:
             raise UserError(
@@ -164,10 +193,10 @@ class SkillAgent(_OverSkill):
             )
         self._subset[slot] = self._subsets[features]
         for i, value in goal.items():
-            self._asked[slot, self._task_map[i]] = space.psi[i] * value + space.offset[i]
+            self._episode_goal[slot, self._task_map[i]] = space.psi[i] * value + space.offset[i]
 
     def _is_due(self, steps: Array) -> Array:
         return steps == 0
 
     def _choose(self, slots: Array, observation: Tree) -> tuple[Array, Array]:
-        return self._subset[slots], self._asked[slots]
+        return self._subset[slots], self._episode_goal[slots]

@@ -1,12 +1,18 @@
-"""Goal spaces: the features that a skill can be asked to steer, and their normalisation."""
+"""Goal spaces: the features that a skill can be asked to steer, built in or read from YAML."""
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pydantic
+import yaml
 
 from hrleval.errors import UserError
-from hrleval.settings import Index, Settings, settings
+from hrleval.io.files import read_limited
+from hrleval.settings import Index, Settings, describe_invalid, settings
 from hrleval.trees import Array
 
 _WIDTH_EPSILON = 1e-7
@@ -17,7 +23,7 @@ class Feature(Settings):
     """One number that a goal can name."""
 
     name: str
-    """For tables, and for the subset grammar's patterns."""
+    """Its name in tables, and for the patterns of `agent.subsets`."""
     low: float
     """The value that a normalised goal of -1 stands for."""
     high: float
@@ -73,24 +79,30 @@ class GoalSpace(Settings):
 
     @cached_property
     def psi_inverse(self) -> Array:
+        """Half the width of each feature's range."""
         return np.array([f.high - f.low + _WIDTH_EPSILON for f in self.features]) / 2
 
     @cached_property
     def offset_inverse(self) -> Array:
+        """The centre of each feature's range."""
         return np.array([f.low for f in self.features]) + self.psi_inverse
 
     @cached_property
     def psi(self) -> Array:
+        """The factor from each feature's raw units to normalised ones."""
         return 1 / self.psi_inverse
 
     @cached_property
     def offset(self) -> Array:
+        """The normalised value of each feature's raw zero."""
         return -self.offset_inverse * self.psi
 
     def normalise(self, values: Array) -> Array:
+        """Map raw values (..., features) so that each feature's range becomes [-1, 1]."""
         return self.psi * values + self.offset
 
     def denormalise(self, normalised: Array) -> Array:
+        """The inverse of `normalise`."""
         return self.psi_inverse * normalised + self.offset_inverse
 
 
@@ -123,11 +135,56 @@ def humanoid() -> GoalSpace:
 
 
 def _feet(**ranges: tuple[float, float]) -> list[Feature]:
-    return [
-        Feature(name=f"{side}_foot:p{axis}", low=low, high=high)
-        for side in ("left", "right")
-        for axis, (low, high) in ranges.items()
-    ]
+    """The position of each foot along the given axes."""
+    features = []
+    for side in ("left", "right"):
+        for axis, (low, high) in ranges.items():
+            features.append(Feature(name=f"{side}_foot:p{axis}", low=low, high=high))
+    return features
 
 
 BUILT_IN = {"walker": walker, "humanoid": humanoid}
+
+
+def built_in_for(sizes: Mapping[str, int]) -> GoalSpace | None:
+    """The built-in goal space whose features are observed, given the size of each observed part."""
+    for make in BUILT_IN.values():
+        space = make()
+        if sizes.get(space.key) == len(space.features):
+            return space
+    return None
+
+
+class _Loader(yaml.BaseLoader):
+    """Reads YAML without aliases or repeated keys.
+
+    Every value stays text for its field to parse, since a feature may be called `no`.
+    """
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise UserError(f"line {self.line + 1} has an alias; write its value out")
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        for key, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise UserError(f"'{key}' is given twice from line {node.start_mark.line + 1} on")
+        return super().construct_mapping(node, deep)
+
+
+def from_file(given: Any) -> Any:
+    """The goal space in the file that `given` names. Any other value is left as it is."""
+    if not isinstance(given, str | Path) or given in BUILT_IN:
+        return given
+    path = Path(given)
+    text = read_limited(path, f"goal space (not {' or '.join(BUILT_IN)})", megabytes=1)
+    try:
+        content = yaml.load(text, _Loader)
+        if not isinstance(content, dict):
+            raise UserError("it should start with `features:` and a list of them")
+        return GoalSpace(**content)
+    except pydantic.ValidationError as error:
+        raise UserError(f"goal space '{path}': {describe_invalid(error)}") from None
+    except (yaml.YAMLError, UserError, RecursionError) as error:
+        raise UserError(f"goal space '{path}': {' '.join(str(error).split())}") from None

@@ -2,17 +2,17 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from hrleval import checkpoints
-from hrleval.agents.hsd3 import Hsd3, Sd, goal_space, original, subsets
+from hrleval.agents.hsd3 import goal_space, original, subsets
 from hrleval.agents.hsd3.goal_space import GoalSpace
 from hrleval.agents.hsd3.hierarchy import Hierarchy, Wiring
 from hrleval.agents.hsd3.original import Sidecar
-from hrleval.agents.hsd3.view import View
+from hrleval.agents.hsd3.view import ObservationView
 from hrleval.agents.vectors import action_scaler, part_sizes, unbounded
 from hrleval.errors import UserError
 from hrleval.io.trust import refuse_foreign_code
@@ -21,20 +21,23 @@ from hrleval.protocols import AgentContext
 from hrleval.settings import to_config
 from hrleval.trees import zeros_for
 
+if TYPE_CHECKING:
+    from hrleval.agents.hsd3 import Hsd3
 
-class Spaces(NamedTuple):
+
+class LevelSpaces(NamedTuple):
     """What the levels observe, and what the high level chooses."""
 
     high_level_observation: spaces.Box
     """Every part but the goal features, in the keys' alphabetical order, then a time of 0."""
     high_level_action: spaces.Dict
-    """A `subset`, and a `goal` with an entry for each slot of the skill."""
+    """A `subset`, and a `goal` with an entry for each feature that the skill steers."""
     skill_observation: spaces.Box
     """The displacement still to go, the robot without its hidden entries, and the subset's mask."""
 
 
-def load_hierarchy(settings: Hsd3, context: AgentContext) -> Hierarchy:
-    """The agent to evaluate."""
+def load_hierarchy(settings: "Hsd3", context: AgentContext) -> Hierarchy:
+    """Load the agent to evaluate. `settings.skill`, if it is set, replaces its own skill."""
     path = settings.checkpoint_for(context.env_name)
     networks, stored = _read(path, settings.method)
     if not {"subset", "goal", "skill"} <= set(networks):
@@ -51,16 +54,20 @@ def load_hierarchy(settings: Hsd3, context: AgentContext) -> Hierarchy:
     return hierarchy
 
 
-def load_skill(settings: Hsd3, path: Path, observation_space: Space[Any]) -> Hierarchy:
-    """A skill to train a high level over. How often that decides is for the task to say."""
+def load_skill(settings: "Hsd3", path: Path, observation_space: Space[Any]) -> Hierarchy:
+    """Load a skill to train a high level over.
+
+    The interval between decisions comes from the settings or the task, and not from the skill's
+    file, which may have been trained for another task.
+    """
     skill, stored = _read_skill(path)
     wiring = wire(settings, observation_space, stored, _sidecar(settings, stored))
     interval = settings.interval or _usual_interval(observation_space)
     return Hierarchy(dataclasses.replace(wiring, interval=interval), {"skill": skill})
 
 
-def load_skill_alone(settings: Hsd3, context: AgentContext) -> Hierarchy:
-    """The skill to evaluate on a task that sets its goals."""
+def load_skill_alone(settings: "Hsd3", context: AgentContext) -> Hierarchy:
+    """Load the skill to evaluate on a task that sets its goals."""
     path = settings.skill or settings.checkpoint_for(context.env_name)
     skill = load_skill(settings, path, context.observation_space)
     check_fit(skill, context.observation_space, context.action_space)
@@ -68,21 +75,27 @@ def load_skill_alone(settings: Hsd3, context: AgentContext) -> Hierarchy:
 
 
 def refuse_functions(space: GoalSpace) -> None:
+    """Refuse a goal space that names code to run. It is not called under `trust=true`."""
     refuse_foreign_code(to_config(space), "the goal space")
 
 
-def refuse_code(settings: Hsd3) -> None:
-    """Refuse functions in the goal space that training would take, its own or else its skill's."""
+def refuse_code(settings: "Hsd3") -> None:
+    """Refuse functions in the goal space that training would use: the user's, or the skill's."""
     if isinstance(settings.goal_space, GoalSpace):
         refuse_functions(settings.goal_space)
-    elif not settings.goal_space and settings.skill and (stored := _read(settings.skill)[1]):
-        refuse_functions(stored.goal_space)
+    elif not settings.goal_space and settings.skill:
+        _, stored = _read(settings.skill)
+        if stored:
+            refuse_functions(stored.goal_space)
 
 
-def for_method(settings: Hsd3, hierarchy: Hierarchy) -> Hierarchy:
-    """SD has one subset: unless the user names it, every feature that the skill steers."""
+def for_method(settings: "Hsd3", hierarchy: Hierarchy) -> Hierarchy:
+    """Narrow the hierarchy to one subset if the method is SD.
+
+    Unless the user names that subset, it has every feature that the skill steers.
+    """
     wiring = hierarchy.wiring
-    if not isinstance(settings, Sd) or len(wiring.subsets) == 1:
+    if settings.method != "sd" or len(wiring.subsets) == 1:
         return hierarchy
     if settings.subsets not in (None, "from_lo"):
         raise UserError(
@@ -94,45 +107,45 @@ def for_method(settings: Hsd3, hierarchy: Hierarchy) -> Hierarchy:
 
 
 def wire(
-    settings: Hsd3,
+    settings: "Hsd3",
     observation_space: Space[Any],
     stored: Wiring | None = None,
     sidecar: Sidecar | None = None,
 ) -> Wiring:
-    """Each value is the user's, or else the stored one, or else the original's default."""
+    """Decide how the levels are joined.
+
+    Each value is the user's, or else the one in `stored`, or else the original's default. `sidecar`
+    says what the skill was trained on.
+    """
     space = choose_goal_space(settings, observation_space, stored)
     chosen = _choose_subsets(settings, space, stored, sidecar)
     task_map = sidecar.task_map if sidecar else settings.task_map or subsets.task_map(chosen)
-    options = {
-        name: value
-        for source in (stored, settings)
-        for name in ("interval", "delta_actions", "mask_feats")
-        if (value := getattr(source, name, None)) is not None
-    }
-    options.setdefault("interval", _usual_interval(observation_space))
+    options: dict[str, Any] = {"interval": _usual_interval(observation_space)}
+    for source in (stored, settings):
+        for name in ("interval", "delta_actions", "mask_feats"):
+            if (value := getattr(source, name, None)) is not None:
+                options[name] = value
     return Wiring(goal_space=space, subsets=tuple(chosen), task_map=dict(task_map), **options)
 
 
 def choose_goal_space(
-    settings: Hsd3, observation_space: Space[Any], stored: Wiring | None = None
+    settings: "Hsd3", observation_space: Space[Any], stored: Wiring | None = None
 ) -> GoalSpace:
     """The user's, the stored one, or the built-in one with as many features as are observed."""
     given = settings.goal_space or (stored and stored.goal_space)
     if given:
         return goal_space.BUILT_IN[given]() if isinstance(given, str) else given
-    built_in, sizes = (
-        [make() for make in goal_space.BUILT_IN.values()],
-        part_sizes(observation_space),
-    )
-    return next((s for s in built_in if sizes.get(s.key) == len(s.features)), built_in[0])
+    # If none fits, `ObservationView` refuses the Walker's and says what the environment lacks.
+    return goal_space.built_in_for(part_sizes(observation_space)) or goal_space.walker()
 
 
-def spaces_of(wiring: Wiring, observation_space: Space[Any]) -> Spaces:
-    blank = zeros_for(View(wiring.goal_space, observation_space).observation_space, 1)
+def spaces_of(wiring: Wiring, observation_space: Space[Any]) -> LevelSpaces:
+    """The levels' spaces under this wiring, on a task with this observation space."""
+    blank = zeros_for(ObservationView(wiring.goal_space, observation_space).observation_space, 1)
     interface = wiring.interface
     low = interface.skill_input(np.zeros(1, int), interface.features(blank), blank)
     goal = spaces.Box(-1, 1, (interface.goal_size,), np.float32)
-    return Spaces(
+    return LevelSpaces(
         unbounded(interface.high_level_input(blank).shape[1]),
         spaces.Dict(subset=spaces.Discrete(len(wiring.subsets)), goal=goal),
         unbounded(low.shape[1]),
@@ -173,13 +186,14 @@ def _read_skill(path: Path) -> tuple[Network, Wiring | None]:
 
 
 def _read(path: Path, method: str | None = None) -> tuple[dict[str, Network], Wiring | None]:
+    """A file's networks, and its wiring if it is one of hrleval's."""
     if not checkpoints.is_safetensors(path):
         return original.read_networks(path, method), None
     hierarchy = Hierarchy.load(path)
     return hierarchy.networks, hierarchy.wiring
 
 
-def _sidecar(settings: Hsd3, skill_wiring: Wiring | None) -> Sidecar | None:
+def _sidecar(settings: "Hsd3", skill_wiring: Wiring | None) -> Sidecar | None:
     """What the skill was trained on, from the original's sidecar or from our own header."""
     if skill_wiring is not None:
         return Sidecar(dict.fromkeys(skill_wiring.subsets, 1.0), skill_wiring.task_map)
@@ -188,7 +202,7 @@ def _sidecar(settings: Hsd3, skill_wiring: Wiring | None) -> Sidecar | None:
 
 
 def _choose_subsets(
-    settings: Hsd3, space: GoalSpace, stored: Wiring | None, sidecar: Sidecar | None
+    settings: "Hsd3", space: GoalSpace, stored: Wiring | None, sidecar: Sidecar | None
 ) -> list[str]:
     ranks = settings.rank_min, settings.rank_max
     if settings.subsets not in (None, "from_lo"):

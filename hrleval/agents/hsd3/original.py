@@ -23,9 +23,11 @@ class Sidecar(NamedTuple):
     scores: Mapping[str, float]
     """How well it does on each subset, from 0 to 1."""
     task_map: Mapping[int, int]
+    """Each feature's place in the skill's goal."""
 
 
 def read_sidecar(path: Path) -> Sidecar:
+    """Read the `*_abs.json` file that the original writes beside a skill."""
     content = read_json(path, "sidecar")
     try:
         return Sidecar(
@@ -39,7 +41,10 @@ def read_sidecar(path: Path) -> Sidecar:
 
 
 def read_networks(path: Path, method: str | None = None) -> dict[str, Network]:
-    """The acting networks of `method`'s `checkpoint.pt`, or the skill of a skill file."""
+    """Read the acting networks of a `checkpoint.pt`, or the skill of a skill's file, by name.
+
+    If `method` is given, a file of any other method is refused.
+    """
     checkpoints.check_torch_file(path)
     with torch.serialization.safe_globals(_stand_ins(path)):
         content = checkpoints.read_torch_file(path)
@@ -51,6 +56,7 @@ def read_networks(path: Path, method: str | None = None) -> dict[str, Network]:
 
 
 def _recognise(content: Mapping[str, Any]) -> tuple[str, dict[str, Network]]:
+    """The method that wrote a file, which the names of its weights show, and its networks."""
     weights = content.get("_model", content)
     if "pi.0.layers.0.weight" in weights:
         return "sac", {"policy": _network(weights, "pi", _GAUSSIAN, trunk=0)}
@@ -85,14 +91,16 @@ def _merits(bandit: StandIn) -> Tensor:
 def _network(
     weights: Mapping[str, Any], name: str, heads: tuple[str, ...], trunk: int = 1
 ) -> Network:
-    """A D2RL trunk under `name.TRUNK`, and its heads under the next number, as one layer."""
+    """Rebuild a D2RL network, whose heads become one layer.
+
+    The original keeps the trunk under `name.TRUNK`, and the heads under the next number.
+    """
     width, inputs = weights[f"{name}.{trunk}.layers.0.weight"].shape
     state: dict[str, Tensor] = checkpoints.under(weights, f"{name}.{trunk}")
     depth = len(state) // 2
     for part in ("weight", "bias"):
-        state[f"head.{part}"] = torch.cat(
-            [weights[f"{name}.{trunk + 1}.{h}.{part}"] for h in heads]
-        )
+        pieces = [weights[f"{name}.{trunk + 1}.{head}.{part}"] for head in heads]
+        state[f"head.{part}"] = torch.cat(pieces)
     outputs = len(state["head.bias"])
     architecture = Architecture(inputs=inputs, hidden=(width,) * depth, outputs=outputs, skip=True)
     return restore(architecture, state)

@@ -19,9 +19,10 @@ from hrleval.settings import Target, settings, to_config
 
 @settings
 class OverSkill(BatchTuning, EnvSettings):
-    """A step is a decision. The action is a score for each subset, then the goal, all in [-1, 1].
+    """A task in which each step is one decision of a high level, carried out by a frozen skill.
 
-    The subset with the highest score is taken. With a single subset, there are no scores.
+    The action is a score for each subset and then the goal, all in [-1, 1]. The subset with the
+    highest score is taken. With a single subset, there are no scores.
     """
 
     world: Annotated[InstanceOf[EnvSettings], Target]
@@ -29,7 +30,7 @@ class OverSkill(BatchTuning, EnvSettings):
     agent: Annotated[InstanceOf[Hsd3], Target] = Field(default_factory=lambda: Hsd3(skill="walker"))  # type: ignore[arg-type]
     """Names the `skill`, and may set its `subsets`, `interval` and so on."""
     function: tuple[str, ...] = ()
-    """Each of the goal space's functions, by name: no other is run."""
+    """The functions that the goal space may run, as `module:function`. Any other is refused."""
 
     def __post_init__(self) -> None:
         if self.agent.skill is None:
@@ -37,25 +38,30 @@ class OverSkill(BatchTuning, EnvSettings):
 
     @property
     def name(self) -> str:
+        """The task's name, followed by `OverSkill`."""
         return f"{self.world.name}OverSkill"
 
     @property
     def preferred_slots(self) -> int:
+        """The batch size at which the task runs best."""
         return tuning_of(self.world).preferred_slots
 
     @property
     def groups(self) -> tuple[str, ...]:
+        """The labels by which the task's results are broken down."""
         return self.world.groups
 
     def cases(self) -> Sequence[Case]:
+        """The task's own cases."""
         return self.world.cases()
 
     def identity(self) -> dict[str, Any]:
-        """The skill counts by its content, wherever it lies."""
+        """What decides the episodes. The skill counts by its content, wherever its file lies."""
         agent = to_config(self.agent) | {"skill": sha256(self._skill), "training": None}
         return {"over_skill": agent, "world": self.world.identity()}
 
     def build(self, context: EnvContext) -> EnvBatch:
+        """Build the task, load the skill, and check that the two fit."""
         from hrleval.agents.hsd3 import loading, steering
 
         with ExitStack() as on_failure:
@@ -67,14 +73,14 @@ class OverSkill(BatchTuning, EnvSettings):
             if code := sorted(map(str, named - {None, *self.function})):
                 raise UserError(f"the goal space names code; to run it, give function={code}")
             on_failure.pop_all()
-        return steering.by_scores(steering.Steered(world, skill), len(skill.wiring.subsets))
+        return steering.by_scores(steering.SteeredBatch(world, skill), len(skill.wiring.subsets))
 
     def make(self, **options: Any) -> gymnasium.Env[Any, Any]:
-        """As a Gymnasium environment; `options` are those of `gymnasium.make`."""
+        """Make it as a Gymnasium environment. `options` are those of `gymnasium.make`."""
         return gymnasium.make(self._spec(), **options)
 
     def make_vec(self, num_envs: int, **options: Any) -> gymnasium.vector.VectorEnv[Any, Any, Any]:
-        """As a vector environment, in which skill and physics run on the whole batch."""
+        """Make it as a vector environment, in which skill and physics run on the whole batch."""
         return gymnasium.make_vec(self._spec(), num_envs, **options)
 
     @property

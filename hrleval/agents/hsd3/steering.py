@@ -1,5 +1,6 @@
 """A task as a high level meets it, through the frozen skill: step by step, or by decisions."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,11 +21,15 @@ _COMBINED: Mapping[str, Callable[[Array, Array], Array]] = {
 }
 
 
-class Steered(EnvBatch):
-    """A step is the robot's. An action, a subset's index and a goal, is heeded at decisions only.
+class SteeredBatch(EnvBatch):
+    """The task with the skill in control. A step is one step of the robot.
 
-    The observation is the high level's, whose last entry counts the steps since a decision.
-    `shape(observation before, step)` gives the reward, where that is not the task's own.
+    An action is (slots, 1 + goal_size): a subset's index, and then a goal. It is read at decisions,
+    and ignored between them. The observation is the high level's input, whose last entry counts the
+    steps since the last decision.
+
+    `shaped_reward(observation before, step)` replaces the task's reward, whose sum is then reported
+    as the metric `task_return`.
     """
 
     def __init__(
@@ -32,26 +37,28 @@ class Steered(EnvBatch):
         world: EnvBatch,
         hierarchy: Hierarchy,
         device: str = "cpu",
-        shape: Callable[[Tree, Step], Array] | None = None,
+        shaped_reward: Callable[[Tree, Step], Array] | None = None,
     ) -> None:
         wiring, slots = hierarchy.wiring, world.num_slots
         self.world, self.interval = viewed(world, wiring.goal_space), wiring.interval
-        self._interface, self._shape = wiring.interface, shape
+        self._interface, self._shaped_reward = wiring.interface, shaped_reward
         self._skill = Skill(hierarchy, slots, device)
         self._observation = zeros_for(self.world.observation_space, slots)
         self._steps = np.zeros(slots, np.int64)
 
         self.num_slots, self.fps, self.max_steps = slots, world.fps, world.max_steps
-        self.metrics = {**world.metrics, **({"task_return": "sum"} if shape else {})}
+        self.metrics = {**world.metrics, **({"task_return": "sum"} if shaped_reward else {})}
         size = self._interface.high_level_input(self._observation).shape[1]
         self.observation_space = unbounded(size)
         self.action_space = unbounded(1 + self._interface.goal_size)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
+        """Start episodes, whose first step is a decision."""
         self._steps[slots] = 0
-        return self._seen(slots, self.world.reset(slots, episodes))
+        return self._high_level_input(slots, self.world.reset(slots, episodes))
 
     def step(self, slots: Array, action: Array) -> Step:
+        """Hand the skill new goals where a decision is due, and let it take one step."""
         before = take(self._observation, slots)
         if len(due := np.flatnonzero(self._steps[slots] % self.interval == 0)):
             subset, goal = action[due, 0].astype(np.int64), action[due, 1:]
@@ -60,8 +67,8 @@ class Steered(EnvBatch):
         self._steps[slots] += 1
         out_of_time = self._steps[slots] >= (self.max_steps or np.inf)
         return Step(
-            self._seen(slots, step.observation),
-            self._shape(before, step) if self._shape else step.reward,
+            self._high_level_input(slots, step.observation),
+            self._shaped_reward(before, step) if self._shaped_reward else step.reward,
             step.terminated,
             out_of_time if step.truncated is None else out_of_time | step.truncated,
             {**step.info, "task_return": step.reward},
@@ -69,32 +76,35 @@ class Steered(EnvBatch):
             step.bystanders,
         )
 
-    def _seen(self, slots: Array, observation: Tree) -> Array:
+    def _high_level_input(self, slots: Array, observation: Tree) -> Array:
         put(self._observation, slots, observation)
         seen = self._interface.high_level_input(observation)
         seen[:, -1] = self._steps[slots] % self.interval
         return seen
 
 
-class Decisions(EnvBatch):
-    """A step is a decision, and all that the skill does until the next or the episode's end.
+class DecisionBatch(EnvBatch):
+    """The task with one step for each decision: all that the skill does until the next one.
 
-    `decode` turns actions of `action_space` into those of `Steered`.
+    Rewards are summed over those steps. `decode` turns actions of `action_space` into those of
+    `SteeredBatch`.
     """
 
     def __init__(
-        self, steered: Steered, action_space: Space[Any], decode: Callable[[Array], Array]
+        self, steered: SteeredBatch, action_space: Space[Any], decode: Callable[[Array], Array]
     ) -> None:
         self._steered, self._decode = steered, decode
         self.observation_space, self.action_space = steered.observation_space, action_space
         self.num_slots, self.fps = steered.num_slots, steered.fps / steered.interval
-        self.max_steps = steered.max_steps and -(-steered.max_steps // steered.interval)
+        self.max_steps = steered.max_steps and math.ceil(steered.max_steps / steered.interval)
         self.metrics = steered.metrics
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
+        """Start episodes of the task."""
         return self._steered.reset(slots, episodes)
 
     def step(self, slots: Array, action: Array) -> Step:
+        """Step the robot `interval` times. A slot whose episode ends or fails stops early."""
         action = self._decode(action)
         step = self._steered.step(slots, action)
         observation, reward, terminated, truncated = map(np.array, _outcome(step))
@@ -106,8 +116,8 @@ class Decisions(EnvBatch):
             if not len(rows := np.flatnonzero(~over)):
                 break
             step = self._steered.step(slots[rows], action[rows])
-            observation[rows], paid, terminated[rows], truncated[rows] = _outcome(step)
-            reward[rows] += paid
+            observation[rows], step_reward, terminated[rows], truncated[rows] = _outcome(step)
+            reward[rows] += step_reward
             for name, values in info.items():
                 values[rows] = _COMBINED[self.metrics[name]](values[rows], step.info[name])
             errors |= step.errors
@@ -116,16 +126,19 @@ class Decisions(EnvBatch):
         return Step(observation, reward, terminated, truncated, info, errors, bystanders)
 
     def render(self, slot: int) -> Array:
+        """The task's own picture of a slot."""
         return self._steered.world.render(slot)
 
     def close(self) -> None:
+        """Close the task."""
         self._steered.world.close()
 
 
-def by_scores(steered: Steered, subsets: int) -> Decisions:
-    """Decisions in one box, which any library can learn: a score for each subset, then the goal.
+def by_scores(steered: SteeredBatch, subsets: int) -> DecisionBatch:
+    """Decisions whose action is one box, so that any library can learn them.
 
-    The subset with the highest score is taken. With only one, there are no scores.
+    The box holds a score for each subset, and then the goal. The subset with the highest score is
+    taken. With only one subset, there are no scores.
     """
     scores = subsets if subsets > 1 else 0
 
@@ -134,7 +147,7 @@ def by_scores(steered: Steered, subsets: int) -> Decisions:
         return np.column_stack([subset, action[:, scores:].clip(-1, 1)])
 
     size = scores + spaces.flatdim(steered.action_space) - 1
-    return Decisions(steered, spaces.Box(-1, 1, (size,), np.float32), decode)
+    return DecisionBatch(steered, spaces.Box(-1, 1, (size,), np.float32), decode)
 
 
 def _outcome(step: Step) -> tuple[Any, ...]:

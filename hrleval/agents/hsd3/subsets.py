@@ -7,11 +7,11 @@ Its rank counts groups. The order of a list of subsets indexes policy heads: it 
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 
 from hrleval.agents.hsd3.goal_space import GoalSpace
 from hrleval.errors import UserError
+from hrleval.io.console import warn
 
 MAX_SUBSETS = 10_000
 
@@ -34,7 +34,8 @@ def parse(spec: str, space: GoalSpace, rank_min: int = 1, rank_max: int = 99) ->
     The spec is `0#1#3+4` (groups of ids), `all`, `torso`, or a pattern for the start of features'
     names. A bound of zero or less gives the single groups alone.
     """
-    groups = ["+".join(map(str, group)) for group in _groups(spec, space) if _usable(group, space)]
+    usable = [group for group in _groups(spec, space) if _usable(group, space)]
+    groups = ["+".join(map(str, group)) for group in usable]
     if len(groups) < max(rank_min, 1):
         raise UserError(f"'{spec}' gives {len(groups)} groups, fewer than rank {max(rank_min, 1)}")
     if len(groups) > _MAX_GROUPS:
@@ -50,7 +51,24 @@ def parse(spec: str, space: GoalSpace, rank_min: int = 1, rank_max: int = 99) ->
             f"'{spec}' at ranks {rank_min} to {rank_max} gives {count:,} subsets; "
             f"it must give 1 to {MAX_SUBSETS:,}"
         )
-    return [",".join(chosen) for rank in ranks for chosen in itertools.combinations(groups, rank)]
+    found: list[str] = []
+    for rank in ranks:
+        found += map(",".join, itertools.combinations(groups, rank))
+    return found
+
+
+def refuse_unknown_features(spec: str, space: GoalSpace) -> None:
+    """Refuse a spec with a feature id that the goal space lacks.
+
+    `parse` drops such a group, as the original does, so that the original's configs still give the
+    subsets that their checkpoints were trained on. New training must not lose a group to a typo.
+    """
+    highest = max(feature_ids(spec)) if _NUMERIC.fullmatch(spec) else 0
+    if highest >= len(space.features):
+        raise UserError(
+            f"agent.subsets names feature {highest}, but the goal space's features are "
+            f"0 to {len(space.features) - 1}"
+        )
 
 
 def from_scores(
@@ -63,7 +81,7 @@ def from_scores(
 
 
 def within_ranks(subsets: Sequence[str], rank_min: int, rank_max: int) -> list[str]:
-    """Apply each bound that is above zero."""
+    """The subsets whose rank is within the bounds. A bound of zero or less does not apply."""
     highest = rank_max if rank_max > 0 else math.inf
     kept = [subset for subset in subsets if rank_min <= _rank(subset) <= highest]
     if not kept:
@@ -74,7 +92,7 @@ def within_ranks(subsets: Sequence[str], rank_min: int, rank_max: int) -> list[s
 
 
 def task_map(subsets: Sequence[str]) -> dict[int, int]:
-    """The slot of each feature in the skill's inputs: the used ids, numbered in ascending order."""
+    """Each used feature's place in the skill's goal, numbered in ascending order of id."""
     used = sorted({feature for subset in subsets for feature in feature_ids(subset)})
     return {feature: slot for slot, feature in enumerate(used)}
 
@@ -93,7 +111,7 @@ def _usable(group: list[int], space: GoalSpace) -> bool:
     features = space.features
     usable = all(i < len(features) and features[i].low < features[i].high for i in group)
     if not usable:
-        warnings.warn(f"dropping group {group}: a feature is unknown or has no range", stacklevel=2)
+        warn(f"dropping group {group}: a feature is unknown or has no range")
     return usable
 
 

@@ -1,36 +1,36 @@
-"""Any environment as HSD-3 needs it: named rows of numbers, the goal features among them."""
+"""Presents any environment as HSD-3 needs it: named rows of numbers, goal features among them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from hrleval.agents.hsd3.agent import Hsd3Agent
 from hrleval.agents.hsd3.goal_space import Feature, GoalSpace
-from hrleval.agents.hsd3.hierarchy import Hierarchy
-from hrleval.agents.vectors import Translated, action_scaler, flat_parts, part_sizes, unbounded
+from hrleval.agents.vectors import Translated, flat_parts, part_sizes, unbounded
 from hrleval.errors import UserError
-from hrleval.protocols import AgentContext, EnvBatch
+from hrleval.protocols import EnvBatch
 from hrleval.settings import locate
 from hrleval.trees import Array, Tree
 
 
-class View:
+class ObservationView:
     """Turns an environment's observations into those that `Interface` reads.
 
-    A feature's function is imported when the first observation comes, and not before.
+    The result is a dictionary of (rows, size) arrays, in which the goal space's `key` holds the
+    features' values. A feature's function is imported only when the first observation comes.
     """
 
     def __init__(self, space: GoalSpace, observation_space: Space[Any]) -> None:
         self._space = space
         given = part_sizes(observation_space, space.robot_key)
-        self._is_observed = all(f.index is None and not f.function for f in space.features)
-        if fault := self._fault(given):
+        self._features_are_observed = all(
+            f.index is None and not f.function for f in space.features
+        )
+        if lacking := self._lacking(given):
             raise UserError(
-                f"the goal space needs {fault}, but this environment observes {given}; "
+                f"the goal space needs {lacking}, but this environment observes {given}; "
                 "describe its robot with agent.goal_space=FILE.yaml"
             )
         self.sizes = given | {space.key: len(space.features)}
@@ -38,7 +38,7 @@ class View:
 
     def __call__(self, observation: Tree) -> Tree:
         space, parts = self._space, flat_parts(observation, self._space.robot_key)
-        if self._is_observed:
+        if self._features_are_observed:
             return parts
         values = np.empty((len(parts[space.robot_key]), len(space.features)), np.float32)
         for i, feature in enumerate(space.features):
@@ -49,9 +49,10 @@ class View:
                 values[:, i] = parts[key][:, index]
         return parts | {space.key: values}
 
-    def _fault(self, given: dict[str, int]) -> str | None:
+    def _lacking(self, given: dict[str, int]) -> str | None:
+        """What the goal space needs and the observation lacks, if anything."""
         space = self._space
-        if self._is_observed and given.get(space.key) != len(space.features):
+        if self._features_are_observed and given.get(space.key) != len(space.features):
             return f"{len(space.features)} '{space.key}'"
         places = [space.place_of(i) for i, f in enumerate(space.features) if not f.function]
         for key, index in [(space.robot_key, max(space.hidden, default=0)), *places]:
@@ -73,19 +74,7 @@ class View:
         return values
 
 
-class ViewingAgent(Hsd3Agent):
-    """The agent, on the environment's own observations and between its own bounds."""
-
-    def __init__(self, hierarchy: Hierarchy, context: AgentContext, *settings: Any) -> None:
-        self._view = View(hierarchy.wiring.goal_space, context.observation_space)
-        self._to_bounds = action_scaler(context.action_space)
-        seen = replace(context, observation_space=self._view.observation_space)
-        super().__init__(hierarchy, seen, *settings)
-
-    def act(self, slots: Array, observation: Tree) -> Array:
-        return self._to_bounds(super().act(slots, self._view(observation)))
-
-
 def viewed(world: EnvBatch, space: GoalSpace) -> EnvBatch:
-    view = View(space, world.observation_space)
+    """The batch as a learner meets it: observed through a view, and with actions in [-1, 1]."""
+    view = ObservationView(space, world.observation_space)
     return Translated(world, view, view.observation_space)

@@ -5,37 +5,74 @@ the tokens, the first block's keys and values, and the prompt's: the deeper ones
 attending to steps that have left the window, so keeping them would give another policy.
 """
 
+import copy
+import math
+from typing import TypeVar
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hrleval.agents.meta_dt.transformer import Transformer, causal
-from hrleval.agents.meta_dt.world import WorldModel
-from hrleval.nn.networks import infer, on_device
+from hrleval.agents.meta_dt.world_model import WorldModel
+from hrleval.nn.networks import ROW_MULTIPLE, infer, linear, on_device
 from hrleval.nn.recurrent import SlotMemory
 from hrleval.trees import Array
 
+M = TypeVar("M", bound=nn.Module)
 
-class Contexts:
-    """The encoder's state cannot be carried on, since each window starts it from zero.
 
-    So every window under way has a state of its own, and one transition advances them all.
+def frozen_copy(module: M, device: str) -> M:
+    """A copy for acting, in whose linear layers no row's last bits depend on the other rows."""
+    acting = copy.deepcopy(module).to(device).requires_grad_(False).eval()
+    for name, layer in list(acting.named_modules()):
+        if isinstance(layer, nn.Linear):
+            acting.set_submodule(name, _PaddedLinear(layer))
+    return acting
+
+
+class _PaddedLinear(nn.Module):
+    """A frozen linear layer that pads its rows as `infer` does, for inputs of any shape."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self._linear = linear(layer.weight, layer.bias)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        *leading, width = inputs.shape
+        count, rows = math.prod(leading), inputs.reshape(-1, width)
+        if extra := -count % ROW_MULTIPLE:
+            rows = torch.cat([rows, rows.new_zeros(extra, width)])
+        return self._linear(rows.contiguous())[:count].view(*leading, -1)
+
+
+class ContextCache:
+    """Gives each slot's task vector, one step at a time.
+
+    The encoder starts every window from a state of zeros, so one state cannot be carried through an
+    episode. Instead each of the `horizon` windows under way has a state of its own, and one
+    transition advances them all.
     """
 
     def __init__(self, world: WorldModel, num_slots: int, device: str) -> None:
         shape, self._world, self._device = world.shape, world, device
         self._hidden = SlotMemory(1, torch.zeros(shape.horizon, shape.hidden, device=device))
-        """By the number of transitions that a window has seen."""
+        """The windows' states, by the number of transitions that each has seen."""
+        # An episode is preceded by steps of zeros, so the states that those give are its first.
         for _ in range(shape.horizon - 1):
             self.advance(np.arange(1), np.zeros((1, shape.states + shape.actions + 1)))
         (blank,) = self._hidden[on_device(SlotMemory.keys(np.arange(1)), device)]
         self._hidden = SlotMemory(num_slots, blank)
 
     def clear(self, slots: Array) -> None:
+        """Forget these slots' transitions, for new episodes."""
         self._hidden.clear(slots)
 
     def advance(self, slots: Array, steps: Array) -> Array:
-        """The task vectors of the windows that end in these steps: zeros, to start an episode."""
+        """The task vectors (slots, context) of the windows that end in `steps` (slots, entries).
+
+        At an episode's start, pass a step of zeros.
+        """
         return infer(self._step, {"steps": steps, "keys": SlotMemory.keys(slots)}, self._device)
 
     def _step(self, rows: dict[str, Tensor]) -> Tensor:
@@ -46,8 +83,11 @@ class Contexts:
         return encoder.head(advanced[:, -1])
 
 
-class Windows:
-    """The transformer's windows. Each ends in the state token whose action is wanted."""
+class TokenCache:
+    """Each slot's window of tokens for the transformer, with their keys and values.
+
+    A window ends in the state token whose action is wanted.
+    """
 
     def __init__(self, transformer: Transformer, num_slots: int, device: str) -> None:
         shape = transformer.shape
@@ -63,31 +103,37 @@ class Windows:
         self._prompted = np.zeros(num_slots, bool)
 
     def clear(self, slots: Array) -> None:
+        """Empty these slots' windows and drop their prompts, for new episodes."""
         self._held[slots], self._prompted[slots] = 0, False
 
     def prompt(self, slots: Array, tokens: Tensor) -> None:
+        """Put a prompt's tokens (slots, tokens, width) before these slots' windows."""
         self._prompted[slots] = True
         for block, kept in zip(self._blocks, self._prompt_pairs, strict=True):
             kept[self._index(slots)] = pairs = block.pairs(tokens)
             tokens = block(tokens, pairs, causal(tokens, pairs))
 
     def advance(self, slots: Array, tokens: Tensor) -> Tensor:
-        """The output after three more tokens: the last action, and the new return and state.
+        """Append a step's tokens, and return the action before its tanh, as (slots, actions).
 
-        Slots with the same lengths run together. Padding them to one length would make a row's
-        sums depend on its neighbours.
+        `tokens` is (slots, 3, width): the previous action, and the new return-to-go and state.
+        Slots whose windows are equally long run together. Padding them all to one length would
+        make a row's sums depend on its neighbours.
         """
         kinds = 2 * self._held[slots] + self._prompted[slots]
         newest = torch.empty_like(tokens[:, 0])
         for kind in np.unique(kinds).tolist():
-            rows, (held, prompted) = np.flatnonzero(kinds == kind), divmod(kind, 2)
-            fresh = tokens[self._index(rows), 0 if held else 1 :]
+            rows = np.flatnonzero(kinds == kind)
+            held, prompted = divmod(kind, 2)
+            first = 0 if held else 1  # An episode's first step has no previous action.
+            fresh = tokens[self._index(rows), first:]
             alike = self._index(slots[rows])
             newest[self._index(rows)] = self._run(alike, fresh, held, bool(prompted))
             self._held[slots[rows]] = min(held + fresh.shape[1], self._capacity)
         return self._transformer.output(newest)
 
     def _run(self, slots: Tensor | slice, tokens: Tensor, held: int, prompted: bool) -> Tensor:
+        """The top block's output for the newest token, in slots that all hold `held` tokens."""
         slides = held == self._capacity
         window = self._extend(self._tokens, slots, tokens, held)
         for depth, block in enumerate(self._blocks):
@@ -111,7 +157,7 @@ class Windows:
         return kept[slots, :end]
 
     def _index(self, ascending: Array) -> Tensor | slice:
-        """A run of neighbours, as there usually is, can be read without a copy."""
+        """An index for these rows: a slice if they are neighbours, since that needs no copy."""
         first, last = int(ascending[0]), int(ascending[-1])
         if last - first + 1 == len(ascending):
             return slice(first, last + 1)

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from hrleval.agents.meta_dt.layers import Scaler
-from hrleval.agents.meta_dt.recipe import Depth
+from hrleval.agents.meta_dt.config import Depth
+from hrleval.agents.meta_dt.world_model import Scaler
 from hrleval.errors import UserError
 from hrleval.settings import Count, Index, Positive, Settings, settings
 
 
 @settings
 class TransformerShape(Settings):
-    """Sizes, as `TransformerRecipe` explains them."""
+    """The transformer's sizes, as the settings under `agent.training.transformer` explain them."""
 
     states: Count
     actions: Count
@@ -34,8 +34,11 @@ class TransformerShape(Settings):
             )
 
 
-class Steps(NamedTuple):
-    """Stretches of episodes, (n, length, entries). Actions are in [-1, 1], and the rest is raw."""
+class Stretch(NamedTuple):
+    """Stretches of episodes, each field (rows, length, entries).
+
+    Actions are in [-1, 1], and the other values are raw.
+    """
 
     returns: Tensor
     states: Tensor
@@ -45,6 +48,8 @@ class Steps(NamedTuple):
 
 
 class Embedding(nn.Module):
+    """Turns each step into three tokens, and adds a learnt embedding of its time to them."""
+
     def __init__(self, states: int, shape: TransformerShape) -> None:
         super().__init__()
         self.time = nn.Parameter(torch.randn(shape.steps, shape.width) * 0.02)
@@ -53,14 +58,18 @@ class Embedding(nn.Module):
         self.action = nn.Linear(shape.actions, shape.width)
         self._return_scale = shape.return_scale
 
-    def forward(self, steps: Steps) -> Tensor:
+    def forward(self, steps: Stretch) -> Tensor:
+        """The tokens (rows, 3 * length, width), in the order return-to-go, state, action."""
         returns = self.returns(steps.returns / self._return_scale)
         tokens = torch.stack([returns, self.state(steps.states), self.action(steps.actions)], 2)
         return (tokens + nn.functional.embedding(steps.times, self.time)).flatten(1, 2)
 
 
 class Block(nn.Module):
-    """GPT-2's, with one head and ReLU, in two halves so that keys and values can be kept."""
+    """A GPT-2 block with one head and ReLU.
+
+    Keys and values are computed apart from the rest, so that an agent can keep them between steps.
+    """
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
@@ -71,11 +80,14 @@ class Block(nn.Module):
         self._dropout = dropout
 
     def pairs(self, tokens: Tensor) -> Tensor:
-        """Each token's key and value, side by side."""
+        """Each token's key and value side by side, as (rows, tokens, 2 * width)."""
         return self.key_value(self.before_attention(tokens))
 
     def forward(self, tokens: Tensor, pairs: Tensor, visible: Tensor | None) -> Tensor:
-        """`visible` (tokens, pairs) says what each token attends to; `None` is everything."""
+        """Let tokens (rows, tokens, width) attend to the keys and values in `pairs`.
+
+        `visible` (tokens, pairs) says what each token may attend to, and `None` allows everything.
+        """
         chance = self._dropout if self.training else 0.0
         query, (key, value) = self.query(self.before_attention(tokens)), pairs.chunk(2, -1)
         attended = nn.functional.scaled_dot_product_attention(
@@ -87,12 +99,14 @@ class Block(nn.Module):
 
 
 def causal(tokens: Tensor, pairs: Tensor) -> Tensor:
-    """What each token may see, if the tokens are the last of those that gave the pairs."""
+    """The causal mask (tokens, pairs), for tokens that are the last of those behind the pairs."""
     asking, known = tokens.shape[1], pairs.shape[1]
     return torch.ones(asking, known, dtype=torch.bool, device=tokens.device).tril(known - asking)
 
 
 class Transformer(nn.Module):
+    """Predicts actions from a window of steps, their task vectors, and perhaps a prompt."""
+
     def __init__(self, shape: TransformerShape, dropout: float = 0.0) -> None:
         super().__init__()
         self.shape = shape
@@ -106,19 +120,21 @@ class Transformer(nn.Module):
         self.final_norm = nn.LayerNorm(shape.width)
         self.head = nn.Linear(shape.width, shape.actions)
 
-    def history_tokens(self, steps: Steps, context: Tensor) -> Tensor:
+    def history_tokens(self, steps: Stretch, context: Tensor) -> Tensor:
+        """The tokens of the present episode. `context` has each step's task vector."""
         states = torch.cat([self.state(self.scaler(steps.states)), context], -1)
         return self.history_norm(self.history(steps._replace(states=states)))
 
-    def prompt_tokens(self, steps: Steps) -> Tensor:
+    def prompt_tokens(self, steps: Stretch) -> Tensor:
+        """The tokens of a prompt, which has no task vectors."""
         return self.prompt(steps._replace(states=self.scaler(steps.states)))
 
     def output(self, state_tokens: Tensor) -> Tensor:
-        """The action, before its tanh."""
+        """The action before its tanh, as (..., actions), from the top block's state tokens."""
         return self.head(self.final_norm(state_tokens))
 
-    def forward(self, history: Steps, context: Tensor, prompt: Steps | None = None) -> Tensor:
-        """`output` at every step of the history."""
+    def forward(self, history: Stretch, context: Tensor, prompt: Stretch | None = None) -> Tensor:
+        """The action before its tanh at every step of the history, as (rows, length, actions)."""
         tokens = self.history_tokens(history, context)
         states = slice(1 - tokens.shape[1], None, 3)
         if prompt is not None:
@@ -132,4 +148,5 @@ class Transformer(nn.Module):
 
     @property
     def layers(self) -> list[Block]:
+        """The blocks as a typed list, from the bottom up."""
         return [block for block in self.blocks if isinstance(block, Block)]

@@ -4,14 +4,14 @@ import os
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hrleval.agents.multipolar.actions import Actions
-from hrleval.agents.multipolar.design import Embedded
+from hrleval.agents.multipolar.config import Embedded
+from hrleval.agents.multipolar.networks import ActionVectors
 from hrleval.errors import UserError
 from hrleval.io.secrets import without_secrets
 from hrleval.io.trust import refuse_foreign_code
@@ -19,11 +19,21 @@ from hrleval.protocols import Agent, AgentContext, AgentSettings, Episode
 from hrleval.settings import from_config, to_config
 from hrleval.trees import Array, Tree
 
-Packed = tuple[tuple[Embedded, ...], dict[str, Tensor]]
+
+class PackedSources(NamedTuple):
+    """Sources in the form that a checkpoint stores."""
+
+    sources: tuple[Embedded, ...]
+    """Their settings, for the header."""
+    tensors: dict[str, Tensor]
+    """Their files, as tensors of bytes."""
 
 
-def pack(sources: Sequence[AgentSettings], env_name: str) -> Packed:
-    """Each source's settings and whole files, its own normaliser among them."""
+def pack(sources: Sequence[AgentSettings], env_name: str) -> PackedSources:
+    """Gather each source's settings and whole files, such as its normaliser, for a checkpoint.
+
+    A packed source is always deterministic.
+    """
     embedded, tensors = [], {}
     for number, source in enumerate(sources):
         provenance = source.provenance(env_name)
@@ -37,11 +47,11 @@ def pack(sources: Sequence[AgentSettings], env_name: str) -> Packed:
         embedded.append(Embedded(name=name, config=without_secrets(config), files=places))
         for role, path in files.items():
             tensors[_key(number, role)] = torch.tensor(np.fromfile(path, np.uint8))
-    return tuple(embedded), tensors
+    return PackedSources(tuple(embedded), tensors)
 
 
 def _places(files: Mapping[str, Path]) -> dict[str, str]:
-    """Files that belong together find each other by their layout, and by their folder's name."""
+    """Each file's relative path. Files that belong together keep their layout and folder's name."""
     if len(files) < 2:
         return {role: path.name for role, path in files.items()}
     root = Path(os.path.commonpath(list(files.values()))).parent
@@ -57,25 +67,27 @@ def _key(number: int, role: str) -> str:
 
 
 class Sources:
-    """The sources at work. Each sees the raw observation, and keeps its own memory."""
+    """The source agents, rebuilt. Each sees the raw observation, and keeps its own memory."""
 
-    def __init__(self, packed: Packed, context: AgentContext) -> None:
+    def __init__(self, packed: PackedSources, context: AgentContext) -> None:
         embedded, tensors = packed
-        self._actions = Actions(context.action_space)
+        self._actions = ActionVectors(context.action_space)
         self._agents = [_build(i, each, tensors, context) for i, each in enumerate(embedded)]
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        """Start new episodes for every source."""
         for agent in self._agents:
             agent.reset(slots, episodes)
 
     def advice(self, slots: Array, observation: Tree) -> Array:
-        """Their actions side by side: (slots, sources * actions)."""
+        """The sources' actions as vectors side by side, (slots, sources * actions)."""
         advice = np.empty((len(slots), len(self._agents), self._actions.size), np.float32)
         for i, agent in enumerate(self._agents):
             advice[:, i] = self._actions.encode(agent.act(slots, observation))
         return advice.reshape(len(slots), -1)
 
     def observe(self, slots: Array, action: Array, reward: Array) -> None:
+        """Tell every source the action that was executed, and its reward."""
         for agent in self._agents:
             agent.observe(slots, action, reward)
 
@@ -83,6 +95,7 @@ class Sources:
 def _build(
     number: int, source: Embedded, tensors: Mapping[str, Tensor], context: AgentContext
 ) -> Agent:
+    """Unpack a source's files into a temporary folder, and build the agent from them."""
     holder = f"source {number + 1} ({source.name})"
     with tempfile.TemporaryDirectory() as scratch:
         try:
@@ -103,19 +116,19 @@ def _settings(
         raise UserError("it is not an agent")
     read = {} if context.trust else agent.provenance(context.env_name).files
     # One that named the very checkpoint that holds it would be loaded without end.
-    for role in (role for role, path in read.items() if path not in own):
-        raise UserError(f"its {role} is not among the files that it came with")
+    for role, path in read.items():
+        if path not in own:
+            raise UserError(f"its {role} is not among the files that it came with")
     return agent
 
 
 def _unpack(
     number: int, source: Embedded, tensors: Mapping[str, Tensor], folder: Path
 ) -> dict[str, Path]:
-    places = source.files.items()
-    paths = {
-        role: Path(os.path.normpath(folder / place.replace("\0", ""))) for role, place in places
-    }
-    for role, path in paths.items():
+    """Write a source's files under `folder`, and refuse any whose path would lead out of it."""
+    paths = {}
+    for role, place in source.files.items():
+        paths[role] = path = Path(os.path.normpath(folder / place.replace("\0", "")))
         content = tensors.get(_key(number, role))
         if content is None or content.dtype != torch.uint8 or folder not in path.parents:
             raise UserError(f"its {role} is damaged")

@@ -10,10 +10,10 @@ from gymnasium import Space, spaces
 
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import original
-from hrleval.agents.sac import METHOD
+from hrleval.agents.sac.config import METHOD
 from hrleval.agents.vectors import WHOLE, action_scaler, flat_parts, part_sizes
 from hrleval.errors import UserError
-from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network, for_acting, infer, restore
+from hrleval.nn.networks import Architecture, Network, bounded_std, for_acting, infer, restore
 from hrleval.protocols import Agent, AgentContext, Episode
 from hrleval.settings import to_config
 from hrleval.streams import Streams
@@ -25,13 +25,14 @@ FOR_HIERARCHIES = "goal_features"
 
 @dataclass(frozen=True)
 class Policy:
-    """A network that gives [mean, log std] of the action before its tanh."""
+    """A flat policy. Its network gives the means, then the log stds, of the action before tanh."""
 
     network: Network
     parts: Mapping[str, int]
     """The size of each part of the observation that it reads, in the order of its input."""
 
     def read(self, observation: Tree) -> Array:
+        """Join the parts of a batch of observations into the network's input, (rows, inputs)."""
         parts = flat_parts(observation)
         return np.concatenate([parts[key] for key in self.parts], axis=1, dtype=np.float32)
 
@@ -43,7 +44,11 @@ class Policy:
 
     @staticmethod
     def load(path: Path, observation_space: Space[Any]) -> "Policy":
-        """Ours, or the HSD-3 code's, which reads the task's parts and then the robot's."""
+        """Load a checkpoint of hrleval's, or one of the original HSD-3 code's.
+
+        The original's files do not name their inputs. Its policies read the task's parts of the
+        observation, and then the robot's.
+        """
         if not checkpoints.is_safetensors(path):
             sizes = readable_parts(observation_space)
             parts = {key: sizes[key] for key in sorted(sizes, key=lambda key: key == WHOLE)}
@@ -56,12 +61,13 @@ class Policy:
 
 
 def readable_parts(observation_space: Space[Any]) -> dict[str, int]:
+    """The size of each part of the observation that a flat policy reads, in alphabetical order."""
     sizes = part_sizes(observation_space)
     return {key: sizes[key] for key in sorted(sizes) if key != FOR_HIERARCHIES}
 
 
 class SacAgent(Agent):
-    """Acts with the tanh of its mean, or of a sample."""
+    """Acts with the tanh of its policy's mean, or of a sample."""
 
     def __init__(self, policy: Policy, context: AgentContext, deterministic: bool) -> None:
         self._scale = action_scaler(context.action_space)
@@ -71,14 +77,15 @@ class SacAgent(Agent):
         self._streams = Streams("policy", context.num_slots)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        """Seed these slots' sampling from their episodes."""
         self._streams.reset(slots, episodes)
 
     def act(self, slots: Array, observation: Tree) -> Array:
+        """Choose an action for each slot, between the environment's bounds."""
         output = infer(self._network, self._policy.read(observation), self._device)
         action, log_std = np.split(output, 2, axis=1)
         if not self._deterministic:
-            std = np.exp(np.clip(log_std, *LOG_STD_RANGE))
-            action = action + std * self._streams.normal(slots, action.shape[1:])
+            action = action + bounded_std(log_std) * self._streams.normal(slots, action.shape[1:])
         return self._scale(np.tanh(action))
 
 

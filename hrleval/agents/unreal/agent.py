@@ -1,4 +1,4 @@
-"""UNREAL as it is evaluated and watched."""
+"""UNREAL as it acts, and the inputs that its network gets alike in training and in evaluation."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from hrleval.agents.unreal.network import REWARD_FRAMES, UnrealNetwork
-from hrleval.agents.unreal.senses import Senses
+from hrleval.agents.unreal.config import MAX_SIZE
+from hrleval.agents.unreal.networks import REWARD_FRAMES, UnrealArchitecture, UnrealNetwork
+from hrleval.errors import UserError
 from hrleval.nn.networks import infer, linear
 from hrleval.nn.recurrent import SlotMemory
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
@@ -21,34 +23,37 @@ _IMAGES_AT_ONCE = 8
 
 
 class UnrealAgent(Agent):
-    """Each slot has its own memory, which starts empty in every episode."""
+    """Plays a frozen network. Each slot has its own memory, which starts empty in every episode."""
 
     def __init__(self, network: UnrealNetwork, context: AgentContext, deterministic: bool) -> None:
         self._network, self._spec = _for_acting(network, context.device), network.architecture
         self._device, self._deterministic = context.device, deterministic
         slots = context.num_slots
-        self._senses, self._streams = Senses(self._spec, slots), Streams("policy", slots)
+        self._inputs, self._streams = InputBuilder(self._spec, slots), Streams("policy", slots)
         self._steps, self._action = np.zeros((2, slots), np.int64)
         self._state = SlotMemory(slots, torch.zeros(network.state_size, device=context.device))
         self._logits = np.zeros((slots, self._spec.actions), np.float32)
         self._value = np.zeros(slots, np.float32)
         self._features = np.zeros((slots, REWARD_FRAMES, network.feature_size), np.float32)
-        """Of the last frames, in a ring."""
+        """The features of each slot's last frames, in a ring indexed by the step."""
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
-        self._senses.reset(slots)
+        """Empty these slots' memories, and seed their sampling from their episodes."""
+        self._inputs.reset(slots)
         self._streams.reset(slots, episodes)
         self._state.clear(slots)
         self._steps[slots] = 0
 
     def act(self, slots: Array, observation: Tree) -> Array:
-        images, context = self._senses.read(slots, observation)
+        """Choose an action's index for each slot, and keep what the diagnostics need."""
+        images, context = self._inputs.read(slots, observation)
         features = self._convolve(self._network.encode, images)
         inputs = {"features": features, "context": context, "keys": self._state.keys(slots)}
-        logits, value = infer(self._think, inputs, self._device).values()
-        action = (
-            logits.argmax(1) if self._deterministic else self._streams.categorical(slots, logits)
-        )
+        logits, value = infer(self._advance, inputs, self._device).values()
+        if self._deterministic:
+            action = logits.argmax(1)
+        else:
+            action = self._streams.categorical(slots, logits)
 
         self._steps[slots] += 1
         self._features[slots, self._steps[slots] % REWARD_FRAMES] = features
@@ -57,10 +62,14 @@ class UnrealAgent(Agent):
         return action
 
     def observe(self, slots: Array, action: Array, reward: Array) -> None:
-        self._senses.observe(slots, action, reward)
+        """Remember the executed action and its reward, which are inputs of the next step."""
+        self._inputs.observe(slots, action, reward)
 
     def diagnostics(self, slots: Array) -> Columns:
-        """Each is worked out when it is read, which must be before these slots act again."""
+        """The value, the policy, and the output of each auxiliary head that the network has.
+
+        Each is worked out only when it is read, which must be before these slots act again.
+        """
         makers: dict[str, Callable[[Array], Array]] = {
             "value": lambda slots: self._value[slots],
             "policy": lambda slots: torch.from_numpy(self._logits[slots]).softmax(1).numpy(),
@@ -73,21 +82,21 @@ class UnrealAgent(Agent):
             makers["segmentation"] = self._segmentation
         return _OnDemand({name: partial(make, slots) for name, make in makers.items()})
 
-    def _think(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _advance(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         features, context, keys = inputs.values()
         self._state[keys] = state = self._network.advance(features, context, self._state[keys])
         logits, value = self._network.logits_and_value(state)
         return {"logits": logits, "value": value}
 
     def _pixel_control(self, slots: Array) -> Array:
-        """Q of the chosen action."""
+        """The chosen action's Q-value in each cell, as (slots, 20, 20)."""
         network, keys = self._network, self._state.keys(slots)
         features = infer(lambda x: network.control_features(self._state[x]), keys, self._device)
         q = self._convolve(network.control_q, features)
         return q[np.arange(len(slots)), self._action[slots]]
 
     def _reward_prediction(self, slots: Array) -> Array:
-        """Of the chosen action's reward; NaN until the episode has three frames."""
+        """The chances (slots, 3) of a zero, positive and negative reward; NaN before frame 3."""
         steps = self._steps[slots, None]
         oldest_first = (steps + 1 + np.arange(REWARD_FRAMES)) % REWARD_FRAMES
         frames = self._features[slots[:, None], oldest_first]
@@ -95,14 +104,15 @@ class UnrealAgent(Agent):
         return np.where(steps >= REWARD_FRAMES, logits.softmax(1).numpy(), np.nan)
 
     def _segmentation(self, slots: Array) -> Array:
-        """Of the frame that the action was chosen on."""
+        """The likeliest class of each pixel in the frame that the action was chosen on."""
         network, latest = self._network, self._steps[slots] % REWARD_FRAMES
         features = infer(
             lambda x: network.decoder_features(x["features"], self._state[x["keys"]]),
             {"features": self._features[slots, latest], "keys": self._state.keys(slots)},
             self._device,
         )
-        return self._convolve(lambda x: _likeliest(network.class_logits(x)), features)
+        classes = self._convolve(lambda x: _likeliest(network.class_logits(x)), features)
+        return resampled(classes, *self._spec.observed_size)
 
     @torch.inference_mode()
     def _convolve(self, function: Callable[[Tensor], Tensor], rows: Array) -> Array:
@@ -135,7 +145,7 @@ class _OnDemand(Mapping[str, Array]):
 
 
 def _for_acting(network: UnrealNetwork, device: str) -> UnrealNetwork:
-    """The network itself, frozen, and with `linear`'s layers."""
+    """Freeze the network in place, with linear layers whose rows do not depend on the batch."""
     network.to(device, memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
     layers: list[Any] = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
     for layer in layers:
@@ -151,3 +161,76 @@ def _likeliest(logits: Tensor) -> Tensor:
         chosen = torch.maximum(chosen, (plane > best).view(torch.uint8) * index)
         best = torch.maximum(best, plane)
     return chosen
+
+
+def sizes_of(observation_space: Space[Any], action_space: Space[Any]) -> dict[str, Any]:
+    """The fields of the architecture that these spaces decide. Other spaces are refused."""
+    parts: dict[str, Any] = {"image": observation_space}
+    if isinstance(observation_space, spaces.Dict):
+        parts = dict(observation_space)
+    image, objective = parts.pop("image", None), parts.pop("objective", spaces.Box(0, 1, (0,)))
+    if (
+        parts
+        or not (isinstance(image, spaces.Box) and isinstance(objective, spaces.Box))
+        or image.dtype != np.uint8
+        or len(image.shape) != 3
+        or not 1 <= image.shape[2] <= 4
+        or not 0 < min(image.shape[:2]) <= max(image.shape[:2]) <= MAX_SIZE
+        or len(objective.shape) != 1
+    ):
+        raise UserError(
+            "UNREAL needs a uint8 image (height, width, 1 to 4), or a Dict of such an 'image' "
+            f"and a vector 'objective', as env=maze has; this one gives {_brief(observation_space)}"
+        )
+    if not isinstance(action_space, spaces.Discrete) or action_space.start:
+        raise UserError(f"UNREAL needs Discrete actions from 0; this one takes {action_space}")
+    return {
+        "observed_size": image.shape[:2],
+        "channels": image.shape[2],
+        "objective": objective.shape[0],
+        "actions": int(action_space.n),
+    }
+
+
+def resampled(images: Array, height: int, width: int) -> Array:
+    """Images or class masks (rows, height, width, ...) at another size, by their nearest pixels."""
+    if images.shape[1:3] == (height, width):
+        return images
+    rows = (2 * np.arange(height) + 1) * images.shape[1] // (2 * height)
+    columns = (2 * np.arange(width) + 1) * images.shape[2] // (2 * width)
+    return images.take(rows, axis=1).take(columns, axis=2)
+
+
+def _brief(space: Space[Any]) -> str:
+    if isinstance(space, spaces.Dict):
+        return ", ".join(f"'{key}' {_brief(part)}" for key, part in space.items())
+    return f"{space.dtype} {space.shape}"
+
+
+class InputBuilder:
+    """Builds the network's inputs, for which it remembers each slot's last action and reward."""
+
+    def __init__(self, architecture: UnrealArchitecture, num_slots: int) -> None:
+        self._spec = architecture
+        self._last = np.zeros((num_slots, architecture.actions + 1), np.float32)
+
+    def reset(self, slots: Array) -> None:
+        """Set these slots' last action and reward to zeros, for new episodes."""
+        self._last[slots] = 0
+
+    def observe(self, slots: Array, action: Array, reward: Array) -> None:
+        """Remember each slot's action, one-hot, and its scaled reward."""
+        self._last[slots, :-1] = action.reshape(-1, 1) == np.arange(self._spec.actions)
+        self._last[slots, -1] = self.scaled_reward(reward)
+
+    def scaled_reward(self, reward: Array) -> Array:
+        """The reward as the network and its losses get it: scaled, and then clipped."""
+        low, high = self._spec.reward_clip or (-np.inf, np.inf)
+        return np.clip(reward * self._spec.reward_scale, low, high).astype(np.float32)
+
+    def read(self, slots: Array, observation: Tree) -> tuple[Array, Array]:
+        """The images at the network's size, and the context: last action, reward and objective."""
+        parts = observation if isinstance(observation, dict) else {"image": observation}
+        objective = [parts["objective"]] if "objective" in parts else []
+        images = resampled(parts["image"], self._spec.image_size, self._spec.image_size)
+        return images, np.hstack([self._last[slots], *objective], dtype=np.float32)

@@ -3,7 +3,7 @@ import pytest
 
 from hrleval import UserError
 from hrleval.agents.hsd3 import goal_space, subsets
-from hrleval.agents.hsd3.interface import Interface
+from hrleval.agents.hsd3.hierarchy import Interface
 from hrleval.agents.hsd3.original import read_sidecar
 
 WALKER = goal_space.walker()

@@ -11,10 +11,9 @@ from stable_baselines3 import PPO
 import hrleval
 from hrleval import UserError, checkpoints
 from hrleval.agents.hsd3 import Hsd3, Sd
-from hrleval.agents.hsd3.goal_file import from_file
-from hrleval.agents.hsd3.goal_space import Feature, GoalSpace
+from hrleval.agents.hsd3.goal_space import Feature, GoalSpace, from_file
 from hrleval.agents.hsd3.over_skill import OverSkill
-from hrleval.agents.hsd3.view import View
+from hrleval.agents.hsd3.view import ObservationView
 from hrleval.cli import main
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.batch import BipedalBatch
@@ -73,7 +72,7 @@ def test_features_come_from_entries_keys_and_functions():
     observed = spaces.Dict(body=box, task=spaces.Dict(aim=box), sensed=spaces.Box(-9, 9, (1,)))
     sources = [{}, {"index": 3}, {"key": "task.aim", "index": 1}, {"function": f"{__name__}:total"}]
     features = [Feature(name=i, low=0, high=1, **source) for i, source in enumerate(sources)]
-    view = View(GoalSpace(features=features, key="sensed", robot_key="body"), observed)
+    view = ObservationView(GoalSpace(features=features, key="sensed", robot_key="body"), observed)
     body = np.array([[[1, 2], [3, 4]]], np.float32)
     seen = view({"body": body, "task": {"aim": -body}, "sensed": np.array([[7.0]])})
     assert seen["sensed"].tolist() == [[7, 4, -2, 10]]
@@ -87,7 +86,7 @@ def total(observation):
 def test_a_function_of_one_observation_is_refused():
     space = GoalSpace(features=[Feature(name="x", low=0, high=1, function="numpy:sum")])
     with pytest.raises(UserError, match="a number for each"):
-        View(space, spaces.Box(0, 1, (3,)))(np.zeros((2, 3)))
+        ObservationView(space, spaces.Box(0, 1, (3,)))(np.zeros((2, 3)))
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from hrleval.agents.hsd3.recipe import BanditRecipe, HighLevelSac
-from hrleval.agents.hsd3.train.bandit import Bandit, WithArms
-from hrleval.agents.hsd3.train.critic import SubsetCritic
-from hrleval.agents.hsd3.train.subset_sac import SubsetSac
+from hrleval.agents.hsd3.config import BanditSettings, HighLevelSac
+from hrleval.agents.hsd3.train.high_level import Bandit, BanditBatch
+from hrleval.agents.hsd3.train.subset_sac import SubsetCritic, SubsetSac
 from hrleval.evaluation.rollout import rollout
 from hrleval.nn.devices import torch_threads
 from hrleval.nn.networks import Architecture, Network
@@ -190,7 +189,7 @@ def test_it_learns_both_the_subset_and_the_goal(generator, tmp_path):
 
 
 def test_the_bandit_tries_each_arm_and_then_takes_the_highest_bound():
-    bandit, greedy = Bandit(3, BanditRecipe(window=6)), np.ones(3)
+    bandit, greedy = Bandit(3, BanditSettings(window=6)), np.ones(3)
     assert bandit.draw(greedy, np.zeros(3)).tolist() == [0, 1, 2]
     bandit.credit(np.array([2, 0, 0, 0, 0, 1, 2]), np.array([4, 3, 3, 3, 3, 2, -1]))
     # The 4 has left the window, but is still the best ever: 3 + 4/2, 2 + 4 and -1 + 4.
@@ -199,10 +198,10 @@ def test_the_bandit_tries_each_arm_and_then_takes_the_highest_bound():
 
 
 def test_an_arm_lasts_an_episode_and_is_credited_with_its_return(generator):
-    bandit = Bandit(2, BanditRecipe())
+    bandit = Bandit(2, BanditSettings())
     sac = SubsetSac(TRUNK, MASK, 2, False, HighLevelSac(num_envs=16), generator)
     episodes = [Episode(i, i) for i in range(32)]
-    first, second, *_ = rollout(WithArms(SecondEntry(), bandit), sac, episodes, 2)
+    first, second, *_ = rollout(BanditBatch(SecondEntry(), bandit), sac, episodes, 2)
     assert bandit.state["arms"] == first.action[:, 0].tolist() == second.observation[:, 2].tolist()
     assert bandit.state["returns"] == pytest.approx(first.reward + second.reward)
 
@@ -212,8 +211,8 @@ def test_an_episode_that_fails_is_not_credited_to_its_arm():
         def step(self, slots, action):
             return dataclasses.replace(super().step(slots, action), errors={1: "crash"})
 
-    bandit, slots = Bandit(16, BanditRecipe()), np.arange(3)
-    env, episodes = WithArms(Failing(), bandit), [Episode(i, i) for i in range(3)]
+    bandit, slots = Bandit(16, BanditSettings()), np.arange(3)
+    env, episodes = BanditBatch(Failing(), bandit), [Episode(i, i) for i in range(3)]
     env.reset(slots, episodes)
     env.step(slots, np.zeros((3, 3)))
     env.reset(slots, episodes)

@@ -1,17 +1,15 @@
-import warnings
-
 import pytest
 
 from hrleval import UserError
-from hrleval.agents.hsd3 import goal_space, subsets
+from hrleval.agents.hsd3 import Hsd3, goal_space, subsets
 from hrleval.agents.hsd3.goal_space import Feature, GoalSpace
 from hrleval.agents.hsd3.original import read_sidecar
+from hrleval.envs.bipedal import Bipedal
 
 WALKER = goal_space.walker()
 
 
 def test_specs_give_the_originals_subsets_in_its_order(recorded, space_of):
-    warnings.simplefilter("ignore")  # One spec names a feature past the table.
     for case in recorded["specs"]:
         arguments = case["spec"], space_of[case["robot"]], case["rank_min"], case["rank_max"]
         if case.get("error"):
@@ -39,9 +37,14 @@ def test_from_lo_sorts_numbers_by_value_and_ignores_the_total():
     assert subsets.from_scores(scores, eps=0.1) == ["9", "10", "2,3"]
 
 
-def test_a_group_with_an_unknown_feature_is_dropped_with_a_warning():
-    with pytest.warns(UserWarning, match=r"\[6, 7\]"):
-        assert subsets.parse("0#6+7", WALKER) == ["0"]
+def test_a_group_with_an_unknown_feature_is_dropped_with_a_warning(caplog):
+    assert subsets.parse("0#6+7", WALKER) == ["0"]
+    assert "[6, 7]" in caplog.text
+
+
+def test_training_refuses_an_unknown_feature_rather_than_drop_its_group():
+    with pytest.raises(UserError, match=r"feature 7, but .* 0 to 6"):
+        Hsd3(subsets="0#6+7").check_trainable(Bipedal())
 
 
 @pytest.mark.parametrize("spec", ["0##1", "(", "elbow", "1+"])

@@ -7,11 +7,11 @@ import torch
 
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import goal_space, subsets
-from hrleval.agents.hsd3.interface import Interface
-from hrleval.agents.hsd3.recipe import SkillRecipe
+from hrleval.agents.hsd3.config import SkillTraining
+from hrleval.agents.hsd3.hierarchy import Interface
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.hsd3.train.goals import ChainedGoals, DenseReward, GoalReaching
-from hrleval.agents.hsd3.train.policy import HighLevelPolicy
+from hrleval.agents.hsd3.train.ppo_policy import HighLevelPolicy
+from hrleval.agents.hsd3.train.skill import ChainedGoals, DenseReward, GoalReaching
 from hrleval.envs.bipedal import Bipedal
 from hrleval.nn.networks import Architecture
 from hrleval.protocols import EnvContext, Episode
@@ -77,7 +77,7 @@ def test_the_dense_reward_matches_a_hand_calculation():
 
 def test_the_robot_carries_on_between_goals_until_it_falls():
     world = Bipedal(task="flat").build(EnvContext(1))
-    env, limp = GoalReaching(world, INTERFACE, SkillRecipe()), np.zeros((1, 6))
+    env, limp = GoalReaching(world, INTERFACE, SkillTraining()), np.zeros((1, 6))
     env.reset(SLOT, [Episode(0, 0)])
     robot = env.step(SLOT, limp).observation[0, 7:66]
     assert env.reset(SLOT, [Episode(1, 1)])[0, 7:66].tolist() == robot.tolist()
@@ -89,7 +89,7 @@ def test_the_robot_carries_on_between_goals_until_it_falls():
 
 
 def test_the_originals_goals_follow_one_another_within_an_episode():
-    recipe = SkillRecipe(goal_steps=2, goals_per_reset=2, short_share=0, cruise_share=0)
+    recipe = SkillTraining(goal_steps=2, goals_per_reset=2, short_share=0, cruise_share=0)
     env = ChainedGoals(Bipedal(task="flat").build(EnvContext(1)), INTERFACE, recipe)
     start, push = env.reset(SLOT, [Episode(0, 0)]), np.full((1, 6), 0.5)
     steps = [env.step(SLOT, push) for _ in range(4)]
@@ -104,7 +104,7 @@ def test_the_originals_goals_follow_one_another_within_an_episode():
 
 def test_while_cruising_every_goal_lies_well_ahead():
     slots, world = np.arange(64), Bipedal(task="flat").build(EnvContext(64))
-    env = GoalReaching(world, INTERFACE, SkillRecipe(cruise_share=1))
+    env = GoalReaching(world, INTERFACE, SkillTraining(cruise_share=1))
     ahead = env.reset(slots, [Episode(i, i) for i in range(64)])[:, 1]
     assert 1.5 <= ahead.min() < ahead.max() <= 3
 

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from hrleval.agents.meta_dt.model import Model, Targets
+from hrleval.agents.meta_dt.loading import MetaDtModel, TargetReturns
 from hrleval.agents.meta_dt.transformer import Transformer, TransformerShape
-from hrleval.agents.meta_dt.world import WorldModel, WorldShape
+from hrleval.agents.meta_dt.world_model import WorldModel, WorldShape
 from hrleval.training.learner import seeded_weights
 
 
@@ -20,7 +20,9 @@ def random_model(states=2, actions=2, steps=20, predicts="reward", **sizes):
     random = np.random.default_rng(0)
     for scaler in (*world.scalers, transformer.scaler):
         scaler.fit(random.normal(0.1, 0.5, (9, len(scaler.mean))))
-    return Model(world, transformer, Targets(training=-3, best={"goal 0.5000 0.5000": -1.5}))
+    return MetaDtModel(
+        world, transformer, TargetReturns(training=-3, best={"goal 0.5000 0.5000": -1.5})
+    )
 
 
 def saved(folder, model=None, **sizes):

@@ -9,8 +9,8 @@ import torch
 import hrleval
 from hrleval import checkpoints
 from hrleval.agents.meta_dt import MetaDt
-from hrleval.agents.meta_dt.experience import Experience, prompt_scores
-from hrleval.agents.meta_dt.transformer import Steps
+from hrleval.agents.meta_dt.transformer import Stretch
+from hrleval.agents.meta_dt.world_model import Experience, prompt_scores
 from hrleval.envs.meta import CheetahVel, HopperParams, PointRobot
 from hrleval.errors import UserError
 from hrleval.evaluation.session import open_session
@@ -69,7 +69,7 @@ def test_training_sees_what_acting_sees(tmp_path):
     steps.append(torch.arange(20)[None, :, None])
 
     def actions(span):
-        output = model.transformer(Steps(*(part[:, span] for part in steps)), context[:, span])
+        output = model.transformer(Stretch(*(part[:, span] for part in steps)), context[:, span])
         return 0.1 * output[0].tanh().detach()
 
     np.testing.assert_allclose(actions(slice(6)), episode.actions[:6], atol=1e-6)

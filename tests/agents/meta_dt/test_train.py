@@ -11,12 +11,12 @@ from torch import nn
 
 from hrleval import checkpoints
 from hrleval.agents.meta_dt import MetaDt
-from hrleval.agents.meta_dt.experience import Experience
-from hrleval.agents.meta_dt.model import Model
-from hrleval.agents.meta_dt.recipe import Recipe, TransformerRecipe
-from hrleval.agents.meta_dt.train import original, prepare
-from hrleval.agents.meta_dt.train.datasets import Sizes, read_dataset
-from hrleval.agents.meta_dt.train.imitation import Imitation
+from hrleval.agents.meta_dt.config import MetaDtTraining, TransformerTraining
+from hrleval.agents.meta_dt.loading import MetaDtModel, read_original_world_model
+from hrleval.agents.meta_dt.train import prepare
+from hrleval.agents.meta_dt.train.datasets import EpisodeSizes, read_dataset
+from hrleval.agents.meta_dt.train.fitting import Imitation
+from hrleval.agents.meta_dt.world_model import Experience
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.meta import HopperParams, PointRobot
 from hrleval.errors import UserError
@@ -24,13 +24,13 @@ from hrleval.nn.devices import torch_threads
 from hrleval.protocols.training import TrainingJob
 from tests.agents.meta_dt.models import random_model
 
-FAMILY, SIZES = PointRobot(train_tasks=3, test_tasks=2), Sizes(20, 2, 2)
+FAMILY, SIZES = PointRobot(train_tasks=3, test_tasks=2), EpisodeSizes(20, 2, 2)
 
 
 def tiny(data=None, world=None, **others):
     sac = {"steps": 80, "num_envs": 4, "warmup": 40, "updates": 1, "batch_size": 8}
     fitting = {"updates": 6, "batch_size": 8}
-    recipe = Recipe(
+    recipe = MetaDtTraining(
         data={"episodes": 4, "hidden": [8], "sac": sac} | (data or {}),
         world=fitting | {"hidden": 8} | (world or {}),
         transformer=fitting | {"width": 16, "dropout": 0.1, "prompt_share": 0.5},
@@ -66,7 +66,7 @@ def test_the_data_is_saved_trajectories_and_test_tasks_only_give_targets(trained
     assert data.detours.tolist() == pd.concat(training)["detour"].tolist()
     assert 0 < data.detours.max() <= 10
     best = pd.concat(tables.values()).groupby("task")["return"].max()
-    targets = Model.load(trained).targets
+    targets = MetaDtModel.load(trained).targets
     assert targets.best == pytest.approx(best.to_dict())
     assert targets.training == pytest.approx(best[training[0]["task"]].mean())
 
@@ -94,7 +94,7 @@ def test_the_baseline_reuses_data_and_world_model_and_ignores_its_context(traine
     path = train(agent, tmp_path, log=lambda name, *_: stages.add(name))
     assert stages == {"transformer"}
     assert MetaDt(checkpoint=path).provenance("").method == "meta_dt_no_context"
-    heads = (Model.load(each).world.encoder.head.weight for each in (path, trained))
+    heads = (MetaDtModel.load(each).world.encoder.head.weight for each in (path, trained))
     assert torch.equal(*heads)
 
 
@@ -112,13 +112,13 @@ def test_a_few_shot_model_is_never_chosen_from_before_its_first_prompt(trained, 
 def test_bodies_train_a_state_decoder_on_a_collector_for_each_task(tmp_path):
     data = {"collector": "per_task", "quality": "medium", "episodes": 1, "test_tasks": False}
     path = train(tiny(data), tmp_path, HopperParams(train_tasks=2))
-    assert Model.load(path).world.shape.predicts == "state"
+    assert MetaDtModel.load(path).world.shape.predicts == "state"
     assert checkpoints.read_header(path.with_stem("collector")).architecture["actors"] == 2
 
 
 def test_detours_are_not_imitated_and_prompts_come_from_the_tasks_best_episode(trained):
     start = prepare(tiny({"folder": trained.parent / "data"}), FAMILY)
-    recipe = TransformerRecipe(prompt_candidates=1)
+    recipe = TransformerTraining(prompt_candidates=1)
 
     def imitation(data):
         return Imitation(random_model(), data, start.bounds, recipe, "cpu")
@@ -134,7 +134,10 @@ def test_detours_are_not_imitated_and_prompts_come_from_the_tasks_best_episode(t
         assert times.min() >= 4
 
 
-def write_original(folder, tasks=4, steps=40, protocol=4, keys=original.KEYS):
+KEYS = ("observations", "actions", "rewards", "next_observations")
+
+
+def write_original(folder, tasks=4, steps=40, protocol=4, keys=KEYS):
     random, written = np.random.default_rng(0), []
     for task in range(tasks):
         shapes = (steps, 2), (steps, 2), (steps,), (steps, 2)
@@ -146,7 +149,7 @@ def write_original(folder, tasks=4, steps=40, protocol=4, keys=original.KEYS):
 
 
 @pytest.mark.parametrize(
-    ("protocol", "keys"), [(3, original.KEYS), (5, ("states", "actions", "rewards", "next_states"))]
+    ("protocol", "keys"), [(3, KEYS), (5, ("states", "actions", "rewards", "next_states"))]
 )
 def test_the_originals_dataset_is_cut_into_episodes(tmp_path, protocol, keys):
     written = write_original(tmp_path, protocol=protocol, keys=keys)
@@ -203,7 +206,7 @@ def test_the_originals_world_model_gives_its_own_context_and_errors(tmp_path, ki
     error = (guess - (r if kind == "reward" else s2)[5]).abs().sum().item()
 
     episode = Experience.of(s.numpy(), a.numpy(), r.numpy()[:, 0], s2.numpy())
-    contexts, errors = original.read_world_model(tmp_path / "best.pt", 4).review(episode, "cpu")
+    contexts, errors = read_original_world_model(tmp_path / "best.pt", 4).review(episode, "cpu")
     np.testing.assert_allclose(contexts[5], z.detach(), atol=1e-6)
     assert errors[5] == pytest.approx(error, abs=1e-5)
 

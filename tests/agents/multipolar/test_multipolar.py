@@ -13,11 +13,10 @@ from stable_baselines3.common.env_util import make_vec_env
 import hrleval
 from hrleval import checkpoints
 from hrleval.agents.multipolar import Multipolar
-from hrleval.agents.multipolar.actions import Actions
-from hrleval.agents.multipolar.actor import Actor, unflattened
-from hrleval.agents.multipolar.design import Design, Embedded
+from hrleval.agents.multipolar.config import Embedded, MultipolarDesign
+from hrleval.agents.multipolar.networks import ActionVectors, MultipolarActor, unflattened
 from hrleval.agents.multipolar.sources import Sources, pack
-from hrleval.agents.multipolar.train.advised import Moments
+from hrleval.agents.multipolar.train.adapters import RunningMoments
 from hrleval.agents.sb3 import Sb3
 from hrleval.commands.transfer import Transfer
 from hrleval.envs.external import Gym
@@ -38,7 +37,7 @@ def actor_with(sources=2, **changes):
     shape = {"observations": 1, "actions": 2, "hidden": (4,), "sources": (source,) * sources}
     kind = {"algorithm": "ppo", "discrete": True, "normalised": False}
     ablations = {"learned_weights": True, "constant_auxiliary": False}
-    actor = Actor(Design(**shape | kind | ablations | changes))
+    actor = MultipolarActor(MultipolarDesign(**shape | kind | ablations | changes))
     actor.auxiliary.head.weight.data.zero_()
     actor.auxiliary.head.bias.data.fill_(10)
     return actor
@@ -64,7 +63,10 @@ def test_sacs_spread_comes_from_the_network_and_not_from_the_sources():
 
 
 def test_actions_are_one_hot_or_scaled_to_their_bounds():
-    choice, torque = Actions(spaces.Discrete(3, start=1)), Actions(spaces.Box(0, 4, (1,)))
+    choice, torque = (
+        ActionVectors(spaces.Discrete(3, start=1)),
+        ActionVectors(spaces.Box(0, 4, (1,))),
+    )
     assert choice.encode(np.array([3, 1])).tolist() == [[0, 0, 1], [1, 0, 0]]
     assert choice.decode(np.array([2])).tolist() == [3]
     assert torque.encode(np.array([[3.0], [9.0]])).tolist() == [[0.5], [1]]
@@ -72,7 +74,7 @@ def test_actions_are_one_hot_or_scaled_to_their_bounds():
 
 
 def test_running_moments_match_numpys():
-    rows, moments = np.random.default_rng(0).normal(5, 3, (50, 2)), Moments(2)
+    rows, moments = np.random.default_rng(0).normal(5, 3, (50, 2)), RunningMoments(2)
     for part in np.split(rows, [1, 20]):
         moments.add(part)
     np.testing.assert_allclose([moments.mean, moments.std], [rows.mean(0), rows.std(0)])

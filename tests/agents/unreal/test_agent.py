@@ -8,8 +8,7 @@ from gymnasium import spaces
 import hrleval
 from hrleval import UserError, checkpoints
 from hrleval.agents.unreal import Unreal, loading
-from hrleval.agents.unreal.agent import UnrealAgent
-from hrleval.agents.unreal.senses import Senses
+from hrleval.agents.unreal.agent import InputBuilder, UnrealAgent
 from hrleval.envs.navigation import Maze
 from hrleval.nn.devices import torch_threads
 from hrleval.protocols import AgentContext, Episode
@@ -102,10 +101,10 @@ def test_sampled_actions_follow_the_policy():
 
 def test_no_last_action_is_all_zeros_and_rewards_are_scaled_then_clipped():
     spec = network(objective=1, reward_scale=0.5, reward_clip=(-0.25, 2)).architecture
-    senses, slots = Senses(spec, 3), np.arange(3)
-    senses.observe(slots, np.array([0, 3, 1]), np.array([3.0, -9.0, 1.0]))
-    senses.reset(slots[2:])
-    _, told = senses.read(slots, {"image": None, "objective": np.full((3, 1), 7.0)})
+    inputs, slots = InputBuilder(spec, 3), np.arange(3)
+    inputs.observe(slots, np.array([0, 3, 1]), np.array([3.0, -9.0, 1.0]))
+    inputs.reset(slots[2:])
+    _, told = inputs.read(slots, {"image": FRAMES[0, :3], "objective": np.full((3, 1), 7.0)})
     assert told.tolist() == [[1, 0, 0, 0, 1.5, 7], [0, 0, 0, 1, -0.25, 7], [0, 0, 0, 0, 0, 7]]
 
 
@@ -120,6 +119,7 @@ def saved(tmp_path):
     [
         (context(actions=6), "'actions': 4}, but Maze needs .*'actions': 6}; it was trained on"),
         (context(observation=spaces.Box(0, 1, (4,))), r"uint8 image .* gives float32 \(4,\)"),
+        (context(observation=spaces.Box(0, 255, (64, 64, 3), np.uint8)), r"needs .*\(64, 64\)"),
         (context(observation=spaces.Dict(screen=IMAGE)), "gives 'screen' uint8"),
         (dataclasses.replace(context(), action_space=spaces.Box(0, 1)), "needs Discrete actions"),
     ],
@@ -134,8 +134,8 @@ def test_spaces_that_do_not_fit_are_refused(saved, wrong, message):
     [
         ({"hidden": 10**12}, "damaged architecture"),
         ({"encoder": "os.system"}, "damaged architecture"),
-        ({"hidden": 4096}, "does not match its header"),
-        ({"segmentation": "lstm"}, "does not match its header"),
+        ({"hidden": 4096}, "is not a whole UNREAL agent"),
+        ({"segmentation": "lstm"}, "is not a whole UNREAL agent"),
     ],
 )
 def test_a_header_that_lies_is_refused(saved, change, message):

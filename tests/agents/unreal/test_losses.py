@@ -7,7 +7,7 @@ import torch
 from torch import tensor
 
 from hrleval.agents.unreal.train import losses
-from hrleval.agents.unreal.train.rmsprop import RmsProp
+from hrleval.agents.unreal.train.actor_critic import RmsProp
 
 
 def column(*values):

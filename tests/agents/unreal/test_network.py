@@ -2,6 +2,8 @@ import pytest
 import torch
 from torch import nn
 
+from hrleval.agents.unreal.agent import resampled
+from hrleval.agents.unreal.train.losses import pixel_change
 from tests.agents.unreal.small import network
 
 IMAGES = torch.randint(256, (2, 84, 84, 3), generator=torch.Generator().manual_seed(0)).byte()
@@ -75,6 +77,20 @@ def test_every_decoder_gives_a_class_for_each_pixel_from_its_source(encoder, sou
     logits = made.class_logits(made.decoder_features(features, 9 * torch.eye(2, 32)))
     assert logits.shape == (2, 3, 84, 84)
     assert logits[0].allclose(logits[1], atol=1e-6) == (source == "encoder")
+
+
+@pytest.mark.parametrize("encoder", ["plain", "erfnet"])
+@pytest.mark.parametrize("side", [40, 44, 88])
+def test_any_image_size_gives_a_class_for_each_pixel_and_twenty_cells_of_change(encoder, side):
+    made = network(encoder=encoder, segmentation="encoder", image_size=side).eval()
+    images = torch.zeros(1, side, side, 3, dtype=torch.uint8)
+    assert made.class_logits(made.encode(images)).shape == (1, 3, side, side)
+    assert pixel_change(images, images + 255).equal(torch.ones(1, 20, 20))
+
+
+def test_images_are_resampled_as_torch_does_by_their_nearest_pixels():
+    expected = nn.functional.interpolate(IMAGES.permute(0, 3, 1, 2), (88, 40), mode="nearest-exact")
+    assert (resampled(IMAGES.numpy(), 88, 40) == expected.permute(0, 2, 3, 1).numpy()).all()
 
 
 def test_erfnet_has_its_blocks_and_dilations():

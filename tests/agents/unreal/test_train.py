@@ -4,10 +4,9 @@ import torch
 
 from hrleval import checkpoints
 from hrleval.agents.unreal import loading
-from hrleval.agents.unreal.recipe import Recipe
-from hrleval.agents.unreal.train.actors import Actors
-from hrleval.agents.unreal.train.history import History, Steps
-from hrleval.agents.unreal.train.unrolling import Unrolled
+from hrleval.agents.unreal.config import UnrealTraining
+from hrleval.agents.unreal.train.actor_critic import UnrealLearner
+from hrleval.agents.unreal.train.history import ActorSteps, History, Unrolled
 from hrleval.envs.navigation import Maze
 from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.rollout import rollout
@@ -39,7 +38,7 @@ def history(lengths, rewards, terminated=(), truncated=(), failed=(), room=99):
         image, context = torch.full((84, 84, 3), t, dtype=torch.uint8), torch.zeros(5)
         ends = t in terminated, t in (*terminated, *truncated, *failed), t in failed
         fields = image, context, 0, float(reward), image + 100, context, length, *ends
-        kept.add(Steps(*(torch.as_tensor(field)[None] for field in fields)))
+        kept.add(ActorSteps(*(torch.as_tensor(field)[None] for field in fields)))
     return kept
 
 
@@ -98,11 +97,11 @@ def test_reward_samples_stay_in_one_episode_and_half_are_rewarded():
     ],
 )
 def test_an_update_has_the_chosen_losses_and_moves_every_weight(design):
-    recipe = Recipe(**SMALL, **design, replay_size=8)
+    recipe = UnrealTraining(**SMALL, **design, replay_size=8)
     made = network(**{k: v for k, v in design.items() if k not in ("bfloat16", "value_replay")})
     before = {name: weight.clone() for name, weight in made.named_parameters()}
     env = Maze().build(EnvContext(2))
-    actors = Actors(made, recipe, env.classes, torch.Generator().manual_seed(0))
+    actors = UnrealLearner(made, recipe, env.classes, torch.Generator().manual_seed(0))
     for _, transition in zip(range(4), rollout(env, actors, seeded_episodes(0), 9), strict=False):
         actors.learn(transition, 0)
     chosen = {"policy", "value", *filter(lambda task: design.get(task, True), TASKS)}
@@ -113,8 +112,8 @@ def test_an_update_has_the_chosen_losses_and_moves_every_weight(design):
 
 def test_a_tasks_weight_multiplies_its_loss():
     def first_losses(**weights):
-        env, recipe = Maze().build(EnvContext(2)), Recipe(**SMALL, **weights, replay_size=8)
-        actors = Actors(network(), recipe, env.classes, torch.Generator().manual_seed(0))
+        env, recipe = Maze().build(EnvContext(2)), UnrealTraining(**SMALL, **weights, replay_size=8)
+        actors = UnrealLearner(network(), recipe, env.classes, torch.Generator().manual_seed(0))
         for _, transition in zip(
             range(4), rollout(env, actors, seeded_episodes(0), 9), strict=False
         ):
@@ -147,6 +146,21 @@ def test_the_train_seed_alone_decides_the_weights(cli, tmp_path):
     assert weights("a", 1) == weights("b", 1) != weights("c", 2)
 
 
+def test_dropout_at_the_originals_size_changes_training_but_not_its_repeatability(cli, tmp_path):
+    def weights(name, dropout):
+        design = {"encoder": "erfnet", "segmentation": "encoder", "image_size": 88}
+        line = tiny(**design, dropout=dropout, auxiliary_tasks=False, steps=8, reports=1)
+        assert cli(f"{line} hydra.run.dir={name}")[0] == 0
+        return loading.load(tmp_path / name / "unreal.safetensors").embedding.weight
+
+    dropped = weights("a", 0.3)
+    assert dropped.equal(weights("b", 0.3))
+    assert not dropped.equal(weights("c", 0))
+    play = "agent=unreal env=maze episodes=1 max_steps=2 logger=none hydra.run.dir=run"
+    assert cli(f"{play} agent.checkpoint=a/unreal.safetensors")[0] == 0
+    assert "confusion" in pd.read_csv(tmp_path / "run/episodes.csv")
+
+
 def test_one_switch_leaves_a_plain_actor_critic(cli, tmp_path):
     assert cli(f"{tiny(auxiliary_tasks=False)} hydra.run.dir=run")[0] == 0
     names = pd.read_csv(tmp_path / "run/curves.csv")["name"]
@@ -174,6 +188,7 @@ def test_a_stopped_run_goes_on_from_its_last_report(cli, tmp_path, monkeypatch):
     ("line", "message"),
     [
         (f"{tiny()} +agent.training.class_weights.wal=2", "did you mean 'wall'"),
+        (tiny(dropout=0.3), "only ERFNet's blocks have dropout"),
         (tiny(replay_size=4), "replay_size must hold"),
         ("command=train agent=unreal env=vizdoom env.split=test", "choose the checkpoint on the"),
         ("command=train agent=unreal env=gym env.id=CartPole-v1", "needs a uint8 image"),

@@ -1,47 +1,63 @@
-"""The second stage: a high level that solves the task through the frozen skill."""
+"""The second stage of training: a high level learns the task through the frozen skill.
 
-from collections.abc import Mapping
+HSD-3 learns which subset to choose at each decision. HSD-Bandit holds one subset for a whole
+episode, which a bandit draws, and SD is the case of a bandit with a single arm.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import flatdim
 
-from hrleval.agents.hsd3 import Hsd3
+from hrleval.agents.hsd3.config import BanditSettings, HighLevelTraining
 from hrleval.agents.hsd3.hierarchy import Hierarchy, Wiring, fixed_choice
-from hrleval.agents.hsd3.recipe import HighLevelRecipe
-from hrleval.agents.hsd3.steering import Decisions, Steered
+from hrleval.agents.hsd3.steering import DecisionBatch, SteeredBatch
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.hsd3.train.bandit import Bandit, WithArms
-from hrleval.agents.hsd3.train.policy import HighLevelPolicy
+from hrleval.agents.hsd3.train.ppo_policy import HighLevelPolicy
 from hrleval.agents.hsd3.train.subset_sac import SubsetSac
+from hrleval.agents.vectors import unbounded
 from hrleval.checkpoints import Header
 from hrleval.nn.networks import Architecture
-from hrleval.protocols import EnvBatch, EnvContext, Step
+from hrleval.protocols import EnvBatch, EnvContext, Episode, Step
 from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
+from hrleval.streams import Streams
 from hrleval.training import learner
 from hrleval.training.ppo import Ppo
 from hrleval.training.validation import BestCheckpoint
 from hrleval.trees import Array, Tree
 
+if TYPE_CHECKING:
+    from hrleval.agents.hsd3 import Hsd3
+
 
 def train_high_level(
-    settings: Hsd3,
+    settings: "Hsd3",
     skill: Hierarchy,
-    earlier: Header | None,
+    skill_header: Header | None,
     sizes: Mapping[str, int],
     job: TrainingJob,
     path: Path,
 ) -> None:
-    """Train over `skill`, whose header is `earlier`, keeping the best agent so far in `path`."""
+    """Train a high level over `skill`, and keep the best agent so far in `path`.
+
+    `skill_header` is `None` for a skill from the original code. `sizes` has the size of each part
+    of the observation.
+    """
     recipe, wiring = settings.training, skill.wiring
-    stage, trunk = recipe.high_level, _trunk(wiring, sizes, recipe.high_level)
-    schedule, stride = (stage.ppo, wiring.interval) if stage.learner == "ppo" else (stage.sac, 1)
-    start = _skill_steps(earlier) if earlier and recipe.count_skill_steps else 0
+    stage = recipe.high_level
+    trunk = _trunk(wiring, sizes, stage)
+    schedule = stage.ppo if stage.learner == "ppo" else stage.sac
+    robot_steps_per_step = wiring.interval if stage.learner == "ppo" else 1
+    start = _skill_steps(skill_header) if skill_header and recipe.count_skill_steps else 0
     labels: dict[str, Any] = {"env": job.env.name, "train_seed": job.train_seed}
-    labels["training"] = (earlier.training if earlier else {}) | {"high_level": to_config(stage)}
+    skill_training = skill_header.training if skill_header else {}
+    labels["training"] = skill_training | {"high_level": to_config(stage)}
 
     bandit = Bandit(len(wiring.subsets), stage.bandit)
     student, policy = _learner(trunk, wiring, settings, job)
@@ -49,45 +65,52 @@ def train_high_level(
     best = BestCheckpoint(
         type(settings)(), job, path, episodes=stage.validation_episodes, trust=True
     )
-    keep = {"best": best.evaluator, "bandit": bandit.state}
+    keep = {"best": best, "bandit": bandit.state}
     with closing(job.env.build(EnvContext(schedule.num_envs, job.threads))) as world:
         env = _task(world, skill, stage, job.device)
-        env = env if settings.chooses else WithArms(env, bandit)
+        env = env if settings.chooses else BanditBatch(env, bandit)
         for steps, figures in learner.train(
             student, env, job, "high_level", steps=schedule.steps, reports=recipe.reports, keep=keep
         ):
             choice = {"subset": fixed_choice(trunk.inputs, bandit.merits())}
             agent = Hierarchy(wiring, skill.networks | choice | policy.acting_networks())
-            step = start + steps * stride
+            step = start + steps * robot_steps_per_step
             save = partial(agent.save, method=settings.method, train_step=step, **labels)
             job.log("high_level", step, figures | best.offer(save, step))
 
 
-def shaped(stage: HighLevelRecipe, key: str, forward: list[int], before: Tree, step: Step) -> Array:
-    """The reward in training. `forward` is the feature under `key` to gain in, if there is one."""
+def shaped_reward(
+    stage: HighLevelTraining, key: str, forward: list[int], before: Tree, step: Step
+) -> Array:
+    """The reward in training, as (slots,): the task's own, plus the shaping that `stage` sets.
+
+    `forward` lists the goal feature along which progress is paid, if there is one, and `key` is the
+    part of the observation that holds it.
+    """
     gained = (step.observation[key][:, forward] - before[key][:, forward]).sum(axis=1)
     shaping = stage.progress_reward * gained - stage.fall_penalty * step.info.get("fell_over", 0)
     shaping += stage.nearness_reward * step.info.get("nearness", 0)
     return stage.reward_scale * (step.reward + shaping)
 
 
-def _task(world: EnvBatch, skill: Hierarchy, stage: HighLevelRecipe, device: str) -> EnvBatch:
-    """SAC learns from every step. PPO learns from decisions, whose goals come before the tanh."""
+def _task(world: EnvBatch, skill: Hierarchy, stage: HighLevelTraining, device: str) -> EnvBatch:
+    """The task as the learner meets it. SAC learns from every step, and PPO from decisions."""
     space = skill.wiring.goal_space
-    steered = Steered(
-        world, skill, device, partial(shaped, stage, space.key, inputs.forward(space))
-    )
+    reward = partial(shaped_reward, stage, space.key, inputs.forward(space))
+    steered = SteeredBatch(world, skill, device, reward)
     if stage.learner == "sac":
         return steered
-    return Decisions(
-        steered, steered.action_space, lambda a: np.column_stack([a[:, 0], np.tanh(a[:, 1:])])
-    )
+
+    def squash_goal(action: Array) -> Array:
+        return np.column_stack([action[:, 0], np.tanh(action[:, 1:])])
+
+    return DecisionBatch(steered, steered.action_space, squash_goal)
 
 
 def _learner(
-    trunk: Architecture, wiring: Wiring, settings: Hsd3, job: TrainingJob
+    trunk: Architecture, wiring: Wiring, settings: "Hsd3", job: TrainingJob
 ) -> tuple[learner.Learner, SubsetSac | HighLevelPolicy]:
-    """The learner, and what has its networks."""
+    """The learner, and the object whose `acting_networks` go into checkpoints."""
     stage, chooses = settings.training.high_level, settings.chooses
     with learner.seeded_weights(job.train_seed, "high level") as generator:
         if stage.learner == "ppo":
@@ -98,7 +121,8 @@ def _learner(
         return sac, sac
 
 
-def _trunk(wiring: Wiring, sizes: Mapping[str, int], stage: HighLevelRecipe) -> Architecture:
+def _trunk(wiring: Wiring, sizes: Mapping[str, int], stage: HighLevelTraining) -> Architecture:
+    """The architecture that the high level's networks share, but for their number of outputs."""
     space = wiring.goal_space
     size = sum(sizes.values()) - sizes[space.key] + 1
     if stage.networks == "d2rl":
@@ -111,7 +135,84 @@ def _trunk(wiring: Wiring, sizes: Mapping[str, int], stage: HighLevelRecipe) -> 
 
 
 def _skill_steps(header: Header) -> int:
-    """A whole agent's `train_step` also counts its high level, which is not taken over."""
+    """The steps that trained a file's skill, without those of a high level in the same file."""
     if "high_level" not in header.training:
         return header.train_step
     return int(header.training.get("skill", {}).get("sac", {}).get("steps", 0))
+
+
+class Bandit:
+    """Chooses arms by upper confidence bounds on recent returns, mixed with uniform draws.
+
+    `state` is plain data, for the snapshot.
+    """
+
+    def __init__(self, arms: int, recipe: BanditSettings) -> None:
+        self._arms, self._recipe = arms, recipe
+        self.state: dict[str, Any] = {"drawn": 0, "best_return": 0.0, "arms": [], "returns": []}
+
+    def credit(self, arms: Array, returns: Array) -> None:
+        """Record the returns of finished episodes, and the arm that each was played with."""
+        state, window = self.state, self._recipe.window
+        state["best_return"] = float(returns.max(initial=state["best_return"]))
+        state["arms"] = (state["arms"] + arms.tolist())[-window:]
+        state["returns"] = (state["returns"] + returns.tolist())[-window:]
+
+    def draw(self, explore: Array, pick: Array) -> Array:
+        """Draw an arm for each entry of `explore` and `pick`, which are uniform in [0, 1).
+
+        `explore` decides whether the draw is uniform, and `pick` chooses among the candidates. The
+        very first draws take each arm once.
+        """
+        sums, counts = self._totals()
+        played = np.maximum(counts, 1)
+        bounds = sums / played + self.state["best_return"] / np.sqrt(played)
+        bounds[counts == 0] = np.inf
+        best = np.flatnonzero(bounds == bounds.max())
+        greedy, uniform = best[(pick * len(best)).astype(int)], (pick * self._arms).astype(int)
+        arms = np.where(explore < self._recipe.explore, uniform, greedy)
+        turn = self.state["drawn"] + np.arange(len(arms))
+        self.state["drawn"] += len(arms)
+        return np.where(turn < self._arms, turn, arms)
+
+    def merits(self) -> Array:
+        """Each arm's mean return, shrunk if it had few episodes. Evaluation plays the highest."""
+        sums, counts = self._totals()
+        return sums / (counts + 1)
+
+    def _totals(self) -> tuple[Array, Array]:
+        """Each arm's sum of returns and number of episodes, within the window."""
+        arms = np.array(self.state["arms"], np.int64)
+        sums = np.bincount(arms, self.state["returns"], self._arms)
+        return sums, np.bincount(arms, minlength=self._arms)
+
+
+class BanditBatch(EnvBatch):
+    """Draws an arm for each episode, appends it to observations, and credits it with the return."""
+
+    def __init__(self, env: EnvBatch, bandit: Bandit) -> None:
+        self._env, self._bandit = env, bandit
+        self.num_slots, self.max_steps, self.metrics = env.num_slots, env.max_steps, env.metrics
+        self.observation_space = unbounded(flatdim(env.observation_space) + 1)
+        self.action_space, self.fps = env.action_space, env.fps
+        self._streams = Streams("bandit", env.num_slots)
+        self._arm, self._return = np.full(env.num_slots, -1), np.zeros(env.num_slots)
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
+        """Credit the episodes that have just ended in these slots, and draw their next arms."""
+        ended = slots[(self._arm[slots] >= 0) & np.isfinite(self._return[slots])]
+        self._bandit.credit(self._arm[ended], self._return[ended])
+        self._streams.reset(slots, episodes)
+        self._arm[slots] = self._bandit.draw(*self._streams.uniform(slots, (2,)).T)
+        self._return[slots] = 0
+        return self._with_arm(slots, self._env.reset(slots, episodes))
+
+    def step(self, slots: Array, action: Array) -> Step:
+        """Step the task, and add up its own reward without the shaping."""
+        step = self._env.step(slots, action)
+        self._return[slots] += step.info["task_return"]
+        self._return[list(step.errors)] = np.nan  # An episode that fails says nothing of its arm.
+        return replace(step, observation=self._with_arm(slots, step.observation))
+
+    def _with_arm(self, slots: Array, observation: Array) -> Array:
+        return np.concatenate([observation, self._arm[slots, None]], axis=1, dtype=np.float32)

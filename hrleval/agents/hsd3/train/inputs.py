@@ -1,4 +1,4 @@
-"""Which inputs our networks read, scaled to about unit size, and the robot's mirror symmetry."""
+"""Which inputs the `scaled` networks read, how each is scaled, and the robot's mirror symmetry."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hrleval.agents.hsd3.goal_space import GoalSpace, humanoid, walker
-from hrleval.agents.hsd3.interface import Interface
+from hrleval.agents.hsd3.hierarchy import Interface
 from hrleval.nn.networks import Input
 from hrleval.trees import Array
 
@@ -15,7 +15,7 @@ _NEAR_GAIN = 4.0
 
 
 @dataclass(frozen=True)
-class Profile:
+class RobotProfile:
     """What training knows of a robot beyond its goal space."""
 
     sensors: Mapping[int, tuple[float, float]]
@@ -23,14 +23,16 @@ class Profile:
     twin_sensors: Mapping[int, int] = field(default_factory=dict)
     """Pairs of entries that change places in a mirror."""
     twin_features: Mapping[int, int] = field(default_factory=dict)
+    """Pairs of goal features that do."""
     twin_actions: Mapping[int, int] = field(default_factory=dict)
+    """Pairs of motors that do."""
     subsets: str = "all"
     """The subsets of the original's experiments."""
 
 
 _LEG_ANGLES = [(0.6, 1.5), (-1.0, 1.2), (0.0, 1.5)]
 _RIGHT_SOLE, _LEFT_SOLE = 41, 59
-_WALKER = Profile(
+_WALKER = RobotProfile(
     sensors={0: (1.2, 5.0), 2: (0.0, 2.0), 9: (0.0, 1.0), 10: (0.0, 0.5), 11: (0.0, 0.3)}
     | dict(enumerate(2 * _LEG_ANGLES, start=3))
     | dict.fromkeys(range(12, 18), (0.0, 0.12))
@@ -40,7 +42,7 @@ _WALKER = Profile(
     twin_actions={0: 3, 1: 4, 2: 5},
     subsets="0#1#2#3+4#5+6",
 )
-_HUMANOID = Profile(
+_HUMANOID = RobotProfile(
     sensors={2: (1.2, 5.0), 3: (1.0, 2.0)}
     | dict.fromkeys(range(4, 7), (0.0, 3.0))
     | dict.fromkeys(range(7, 28), (0.0, 1.5))
@@ -93,32 +95,37 @@ _TASK_INPUTS = {
     ),
     ("pole", 2): (Input(index=0, scale=5.0), Input(index=1, scale=1.0)),
 }
-"""By the key and size of a task's part of the observation."""
+"""How each task's part of the observation is read, by that part's key and size."""
 
 
-def profile_for(space: GoalSpace, robot_size: int) -> Profile:
-    """A built-in robot's profile, or else every entry, unscaled; the skill skips hidden ones."""
+def profile_for(space: GoalSpace, robot_size: int) -> RobotProfile:
+    """A built-in robot's profile. Any other robot's reads all `robot_size` entries, unscaled."""
     if space == walker():
         return _WALKER
     if space == humanoid():
         return _HUMANOID
-    return Profile(dict.fromkeys(range(robot_size), (0.0, 1.0)))
+    return RobotProfile(dict.fromkeys(range(robot_size), (0.0, 1.0)))
 
 
 def forward(space: GoalSpace) -> list[int]:
-    """The feature along which the benchmark's courses run. A user's own tasks may have none."""
+    """The id of the feature along which the benchmark's courses run, in a list.
+
+    The list is empty for a user's own goal space, whose tasks may have no way forwards.
+    """
     is_built_in = space in (walker(), humanoid())
     return [i for i, feature in enumerate(space.features) if feature.delta and is_built_in][:1]
 
 
-def skill_selection(interface: Interface, profile: Profile, robot_size: int) -> tuple[Input, ...]:
-    """Reads `Interface.skill_input`."""
-    space, slots = interface.space, len(interface.ids)
+def skill_selection(
+    interface: Interface, profile: RobotProfile, robot_size: int
+) -> tuple[Input, ...]:
+    """The skill's inputs, as a selection from `Interface.skill_input`."""
+    space, columns = interface.space, len(interface.ids)
     psi = space.psi[interface.ids]
-    errors = [Input(index=slot, scale=psi[slot]) for slot in range(slots)]
+    errors = [Input(index=column, scale=psi[column]) for column in range(columns)]
     near = [
-        Input(index=slot, scale=_NEAR_GAIN * psi[slot], squash=True)
-        for slot, feature in enumerate(interface.ids)
+        Input(index=column, scale=_NEAR_GAIN * psi[column], squash=True)
+        for column, feature in enumerate(interface.ids)
         if space.features[feature].delta
     ]
     place = _skill_positions(interface, robot_size)
@@ -127,20 +134,22 @@ def skill_selection(interface: Interface, profile: Profile, robot_size: int) -> 
         for i, (shift, scale) in sorted(profile.sensors.items())
         if i in place
     ]
-    mask = [Input(index=slots + len(place) + slot) for slot in range(slots)]
+    mask = [Input(index=columns + len(place) + column) for column in range(columns)]
     return (*errors, *near, *sensors, *mask)
 
 
 def high_level_selection(
-    space: GoalSpace, profile: Profile, sizes: Mapping[str, int]
+    space: GoalSpace, profile: RobotProfile, sizes: Mapping[str, int]
 ) -> tuple[Input, ...]:
-    """Reads `Interface.high_level_input`, given the size of each part of the observation."""
+    """The high level's inputs, as a selection from `Interface.high_level_input`.
+
+    `sizes` has the size of each part of the observation.
+    """
     selection, start = [], 0
     for key in sorted(set(sizes) - {space.key}):
         if key == space.robot_key:
-            own = tuple(
-                Input(index=i, shift=a, scale=b) for i, (a, b) in sorted(profile.sensors.items())
-            )
+            sensors = sorted(profile.sensors.items())
+            own = tuple(Input(index=i, shift=shift, scale=scale) for i, (shift, scale) in sensors)
         else:
             unscaled = tuple(Input(index=i) for i in range(sizes[key]))
             own = _TASK_INPUTS.get((key, sizes[key]), unscaled)
@@ -150,18 +159,21 @@ def high_level_selection(
 
 
 def mirror_orders(
-    interface: Interface, profile: Profile, robot_size: int, actions: int
+    interface: Interface, profile: RobotProfile, robot_size: int, actions: int
 ) -> tuple[Array, Array] | None:
-    """How a mirror reorders the skill's input and action, if the skill steers both sides."""
-    slot_of = {feature: slot for slot, feature in enumerate(interface.ids.tolist())}
+    """The orders in which a mirror puts the entries of the skill's input, and of its action.
+
+    It is `None` if the robot has no known symmetry, or the skill steers only one of its sides.
+    """
+    column_of = {feature: column for column, feature in enumerate(interface.ids.tolist())}
     pairs = profile.twin_features.items()
-    if not profile.twin_actions or any((a in slot_of) != (b in slot_of) for a, b in pairs):
+    if not profile.twin_actions or any((a in column_of) != (b in column_of) for a, b in pairs):
         return None
-    slots, place = len(slot_of), _skill_positions(interface, robot_size)
-    goal = {slot_of[a]: slot_of[b] for a, b in pairs if a in slot_of}
+    columns, place = len(column_of), _skill_positions(interface, robot_size)
+    goal = {column_of[a]: column_of[b] for a, b in pairs if a in column_of}
     sensors = {place[a]: place[b] for a, b in profile.twin_sensors.items()}
-    mask = {slots + len(place) + a: slots + len(place) + b for a, b in goal.items()}
-    inputs = _swapped(2 * slots + len(place), goal | sensors | mask)
+    mask = {columns + len(place) + a: columns + len(place) + b for a, b in goal.items()}
+    inputs = _swapped(2 * columns + len(place), goal | sensors | mask)
     return inputs, _swapped(actions, profile.twin_actions)
 
 

@@ -2,23 +2,24 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hrleval.agents.hsd3.recipe import HighLevelSac
-from hrleval.agents.hsd3.train.critic import SubsetCritic
+from hrleval.agents.hsd3.config import HighLevelSac
 from hrleval.nn.networks import Architecture, Network
 from hrleval.training.replay import Sample, StepConditionedReplay
-from hrleval.training.sac import SoftLearner, squashed
+from hrleval.training.sac import SoftLearner, WeightGroup, squashed
 from hrleval.trees import Array
 
 _GOAL_ENTROPY = -1.0
 """The target for each active entry of a goal."""
 _SUBSET_ENTROPY_SHARE = 0.5
 """The target for the choice of subset, as a share of a uniform choice's entropy."""
+
+GoalWeights = Literal["own", "shared", "both"]
 
 
 class _Choices(NamedTuple):
@@ -32,9 +33,11 @@ class _Choices(NamedTuple):
 
 
 class SubsetSac(SoftLearner):
-    """Plays `Steered`. Unless it `chooses`, the subset is given, as one more observed entry.
+    """Learns on `SteeredBatch`, from every step of the robot and not only from decisions.
 
-    `log_temperature` has an entry for each subset's goals, and a last for the choice of subset.
+    If `chooses` is false, the subset is not learnt, but read from one more entry at the end of the
+    observation. `log_temperature` has an entry for each subset's goals, and a last one for the
+    choice of subset.
     """
 
     def __init__(
@@ -47,10 +50,13 @@ class SubsetSac(SoftLearner):
         generator: torch.Generator,
         device: str = "cpu",
     ) -> None:
-        (count, size), self._clock = goal_mask.shape, trunk.inputs - 1
+        count, size = goal_mask.shape
+        self._clock = trunk.inputs - 1
+        """The entry of the observation that counts the steps since the last decision."""
         outputs = {"goal": 2 * count * size} | ({"subset": count} if chooses else {})
         self.networks = {
-            k: Network(dataclasses.replace(trunk, outputs=n)) for k, n in outputs.items()
+            name: Network(dataclasses.replace(trunk, outputs=width))
+            for name, width in outputs.items()
         }
         self._mask = torch.tensor(goal_mask, device=device)
         self._chooses, self._subset_rate = chooses, settings.subset_learning_rate
@@ -68,7 +74,11 @@ class SubsetSac(SoftLearner):
         )
 
     def act(self, slots: Array, observation: Array) -> Array:
-        """The replay must hold the action as it was chosen, so it is repeated until the next."""
+        """A subset's index and a goal for each slot, as (slots, 1 + goal_size).
+
+        The replay must hold the action in force at every step, so a decision is repeated until the
+        next one.
+        """
         if (due := observation[:, self._clock] == 0).any():
             with torch.no_grad():
                 seen = self._read(torch.tensor(observation[due], device=self._device))
@@ -76,19 +86,23 @@ class SubsetSac(SoftLearner):
         return self._held[slots]
 
     def prepare(self, batch: Sample) -> Sample:
+        """Select and scale the observations once for all the networks."""
         return batch._replace(
             observation=self._read(batch.observation),
             next_observation=self._read(batch.next_observation),
         )
 
     def values(self, observation: Tensor, action: Tensor) -> Tensor:
+        """Each critic's value of the subset and goal that were in force, as (2, rows)."""
         state, subset, goal = observation[:, :-1], action[:, 0].long(), action[None, :, 1:]
         return self._values(self.critics, state, goal, subset)[:, 0]
 
     def soft_value(self, observation: Tensor) -> Tensor:
+        """The target critics' value of deciding anew, in expectation over the subsets."""
         return self._expected(self.targets, observation, self._choices(observation))
 
     def actor_loss(self, observation: Tensor) -> Tensor:
+        """The policies' loss, plus the losses that steer each temperature to its target entropy."""
         choices = self._choices(observation)
         policy_loss = -self._expected(self.critics, observation, choices).mean()
 
@@ -107,22 +121,29 @@ class SubsetSac(SoftLearner):
         return policy_loss + goal_loss + temperature * (entropy - target)
 
     def acting_networks(self) -> dict[str, Network]:
+        """The networks that go into a checkpoint."""
         return self.networks
 
-    def _groups(self) -> dict[str, tuple[list[Tensor], float | None]]:
+    def _groups(self) -> dict[str, WeightGroup]:
+        """Each policy has an optimiser of its own, in place of the actor's one."""
         rates = {"goal": None, "subset": self._subset_rate}
-        groups = {name: group for name, group in super()._groups().items() if name != "actor"}
+        groups = super()._groups()
+        del groups["actor"]
         for name, network in self.networks.items():
-            groups[name] = [*network.parameters()], rates[name]
+            groups[name] = WeightGroup([*network.parameters()], rates[name])
         return groups
 
     def _read(self, observation: Tensor) -> Tensor:
-        """[what the policies read, with a time of 0; the steps since the decision; the subset]."""
+        """The policies' selected input, then the steps since the decision, then the given subset.
+
+        The policies only ever act at decisions, so their input always has a time of 0.
+        """
         raw = nn.functional.pad(observation[:, : self._clock], (0, 1))
         steps = observation[:, self._clock, None]
         return torch.cat([self.networks["goal"].select(raw), steps, observation[:, -1:]], dim=1)
 
     def _choices(self, observation: Tensor) -> _Choices:
+        """Draw a goal for every subset, or for the given one if the learner does not choose."""
         state, rows = observation[:, :-2], torch.arange(len(observation), device=self._device)
         with self._autocast():
             outputs = {name: network.output(state) for name, network in self.networks.items()}
@@ -171,3 +192,72 @@ class SubsetSac(SoftLearner):
 
 def _entropy(log_chance: Tensor) -> Tensor:
     return -(log_chance.exp() * log_chance).sum(0)
+
+
+class SubsetCritic(nn.Module):
+    """The high level's critic, Q(state, steps since the decision, subset, goal).
+
+    It equals an ordinary network on the state, the one-hot subset, and the goal placed in that
+    subset's block of an otherwise zero vector. Each layer that reads this input is kept in two
+    factors, so that the state's share is worked out once for all subsets, and no zeros are
+    multiplied.
+    """
+
+    def __init__(self, trunk: Architecture, subsets: int, goals: int, weights: GoalWeights) -> None:
+        super().__init__()
+        states, hidden = trunk.selected + 1, trunk.hidden
+        reading = hidden if trunk.skip else hidden[:1]
+        self.inlets = nn.ModuleList(
+            _InputLayer(states, subsets, goals, w, weights) for w in reading
+        )
+        self.layers = nn.ModuleList(map(nn.Linear, hidden, hidden[1:]))
+        self.head = nn.Linear(hidden[-1], 1)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, state: Tensor, goal: Tensor, subset: Tensor | None) -> Tensor:
+        """The values (choices, rows) of goals (choices, rows, goal_size).
+
+        `state` is (rows, inputs), and ends with the steps since the decision. The choices are all
+        the subsets if `subset` is `None`, and otherwise each row's one subset.
+        """
+        hidden = self.inlets[0](state, goal, subset).relu_()
+        for i, layer in enumerate(self.layers, start=1):
+            hidden = layer(hidden)
+            if i < len(self.inlets):
+                hidden = hidden + self.inlets[i](state, goal, subset)
+            hidden = hidden.relu_()
+        with torch.autocast(hidden.device.type, enabled=False):  # As in `Network.output`.
+            return self.head(hidden.float())[..., 0]
+
+
+class _InputLayer(nn.Module):
+    """What the critic's input adds to one layer."""
+
+    def __init__(
+        self, states: int, subsets: int, goals: int, width: int, weights: GoalWeights
+    ) -> None:
+        super().__init__()
+        self.state = nn.Linear(states, width)
+        bound = 1 / math.sqrt(states)
+
+        def drawn(*shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(*shape, width).uniform_(-bound, bound))
+
+        self.subset = drawn(subsets, 1)
+        self.goal = nn.ParameterList()
+        if weights in ("own", "both"):
+            self.goal.append(drawn(subsets, goals))
+        if weights in ("shared", "both"):
+            self.goal.append(drawn(1, goals))
+
+    def forward(self, state: Tensor, goal: Tensor, subset: Tensor | None) -> Tensor:
+        """The layer's share of the input, as (choices, rows, width)."""
+        count = len(self.subset)
+        on_goal = sum(part.expand(count, -1, -1) for part in self.goal)
+        blocks = torch.cat([on_goal, self.subset], dim=1)  # type: ignore[list-item]
+        action = nn.functional.pad(goal, (0, 1), value=1.0)  # The 1 picks the subset's own row.
+        if subset is None:
+            return torch.bmm(action, blocks).add_(self.state(state))
+        chosen = nn.functional.one_hot(subset, count)[:, :, None] * action[0, :, None]
+        return (chosen.flatten(1) @ blocks.flatten(0, 1) + self.state(state))[None]

@@ -2,21 +2,18 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gymnasium.spaces import flatdim
 
 from hrleval import checkpoints
-from hrleval.agents.meta_dt import MetaDt
-from hrleval.agents.meta_dt.bounds import bounds_of
-from hrleval.agents.meta_dt.model import Model
-from hrleval.agents.meta_dt.recipe import WorldRecipe
-from hrleval.agents.meta_dt.train import original
-from hrleval.agents.meta_dt.train.collection import collect
-from hrleval.agents.meta_dt.train.datasets import Dataset, Sizes, read_dataset
-from hrleval.agents.meta_dt.train.imitation import train_transformer
-from hrleval.agents.meta_dt.train.world import train_world
-from hrleval.agents.meta_dt.world import WorldModel
+from hrleval.agents.meta_dt.agent import bounds_of
+from hrleval.agents.meta_dt.config import WorldTraining
+from hrleval.agents.meta_dt.loading import MetaDtModel, read_original_world_model
+from hrleval.agents.meta_dt.train.collector import collect
+from hrleval.agents.meta_dt.train.datasets import Dataset, EpisodeSizes, read_dataset
+from hrleval.agents.meta_dt.train.fitting import train_transformer, train_world
+from hrleval.agents.meta_dt.world_model import WorldModel
 from hrleval.agents.vectors import Bounds
 from hrleval.errors import UserError
 from hrleval.io.files import require_file
@@ -24,18 +21,22 @@ from hrleval.protocols import EnvContext, EnvSettings
 from hrleval.protocols.families import TaskFamily
 from hrleval.protocols.training import TrainingJob
 
+if TYPE_CHECKING:
+    from hrleval.agents.meta_dt import MetaDt
 
-class Start(NamedTuple):
-    """What there is before training."""
+
+class TrainingInputs(NamedTuple):
+    """What training starts from. `data` and `world` are `None` unless the user has given them."""
 
     family: TaskFamily
-    sizes: Sizes
+    sizes: EpisodeSizes
     bounds: Bounds
     data: Dataset | None
     world: WorldModel | None
 
 
-def prepare(settings: MetaDt, env: EnvSettings) -> Start:
+def prepare(settings: "MetaDt", env: EnvSettings) -> TrainingInputs:
+    """Check the settings against the environment, and read any given data or world model."""
     if settings.checkpoint is not None:
         raise UserError(
             "training starts afresh; to keep a world model, use agent.training.world.file"
@@ -46,7 +47,7 @@ def prepare(settings: MetaDt, env: EnvSettings) -> Start:
         raise UserError(f"Meta-DT trains on a task family, such as env=point_robot, not {env.name}")
     with closing(env.build(EnvContext(1, threads=1))) as batch:
         assert batch.max_steps is not None
-        sizes = Sizes(
+        sizes = EpisodeSizes(
             batch.max_steps, flatdim(batch.observation_space), flatdim(batch.action_space)
         )
     recipe = settings.training
@@ -58,11 +59,11 @@ def prepare(settings: MetaDt, env: EnvSettings) -> Start:
             "nor horizon and prompt_steps together"
         )
     data = read_dataset(recipe.data.folder, env, sizes) if recipe.data.folder else None
-    return Start(env, sizes, bounds_of(batch.action_space), data, world)
+    return TrainingInputs(env, sizes, bounds_of(batch.action_space), data, world)
 
 
-def train(settings: MetaDt, job: TrainingJob) -> Path:
-    """Run the stages that no folder or file stands in for."""
+def train(settings: "MetaDt", job: TrainingJob) -> Path:
+    """Run the stages that no given folder or file replaces, and return the checkpoint."""
     recipe = settings.training
     family, sizes, bounds, data, world = prepare(settings, job.env)
     if data is None:
@@ -72,17 +73,20 @@ def train(settings: MetaDt, job: TrainingJob) -> Path:
         steps = data.experience.rewards.size
     if world is None:
         world = train_world(data, family, recipe, job)
-    return train_transformer(family, world, data, bounds, recipe, job, steps)
+    return train_transformer(settings, family, world, data, bounds, job, steps)
 
 
-def _given_world(recipe: WorldRecipe, sizes: Sizes) -> WorldModel | None:
+def _given_world(recipe: WorldTraining, sizes: EpisodeSizes) -> WorldModel | None:
     if recipe.file is None:
         return None
     path = require_file(recipe.file, "world model")
-    ours = checkpoints.is_safetensors(path)
-    world = Model.load(path).world if ours else original.read_world_model(path, recipe.horizon)
-    if (found := (world.shape.states, world.shape.actions)) != sizes[1:]:
+    if checkpoints.is_safetensors(path):
+        world = MetaDtModel.load(path).world
+    else:
+        world = read_original_world_model(path, recipe.horizon)
+    found, needed = (world.shape.states, world.shape.actions), (sizes.states, sizes.actions)
+    if found != needed:
         raise UserError(
-            f"world model '{path}' has (states, actions) {found}, but this environment {sizes[1:]}"
+            f"world model '{path}' has (states, actions) {found}, but this environment {needed}"
         )
     return world

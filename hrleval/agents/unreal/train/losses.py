@@ -1,12 +1,13 @@
-"""The losses, in the paper's order. Each is a sum over time, and a mean over runs.
+"""UNREAL's losses, in the paper's order.
 
-Tensors are (time, run, ...).
+Tensors are (time, run, ...). Unless it says otherwise, a loss is a sum over time and a mean over
+runs.
 """
 
 import torch
 from torch import Tensor, nn
 
-_BORDER, _CELL = 2, 4
+_CELLS = 20
 
 
 def returns(reward: Tensor, following: Tensor, cut: Tensor, discount: float) -> Tensor:
@@ -25,6 +26,7 @@ def returns(reward: Tensor, following: Tensor, cut: Tensor, discount: float) -> 
 def actor_critic(
     logits: Tensor, value: Tensor, action: Tensor, target: Tensor, entropy_weight: float
 ) -> dict[str, Tensor]:
+    """The policy's loss with its entropy bonus, and the value's loss, for the returns `target`."""
     log_chances = logits.log_softmax(dim=-1)
     taken = log_chances.gather(-1, action[..., None])[..., 0]
     entropy = -(log_chances.exp() * log_chances).sum(dim=-1)
@@ -36,30 +38,42 @@ def actor_critic(
 
 
 def pixel_change(before: Tensor, after: Tensor) -> Tensor:
-    """The mean absolute change, out of 1, in each of 20 by 20 cells of (..., 84, 84, channels)."""
+    """The mean absolute change, out of 1, in each of 20 by 20 cells of (..., side, side, channels).
+
+    The cells cover the middle of the image. At a side of 84, they leave out a border of 2 pixels.
+    """
+    *_, side, channels = before.shape
+    cell, border = side // _CELLS, side % _CELLS // 2
+    middle = slice(border, side - border)
     change = torch.maximum(before, after) - torch.minimum(before, after)  # Bytes have no sign.
-    inner = change[..., _BORDER:-_BORDER, _BORDER:-_BORDER, :].flatten(-2).float()
-    cell = (_CELL, _CELL * change.shape[-1])
-    return nn.functional.avg_pool2d(inner, cell) / 255
+    inner = change[..., middle, middle, :].flatten(-2).float()
+    return nn.functional.avg_pool2d(inner, (cell, cell * channels)) / 255
 
 
 def pixel_control(q: Tensor, action: Tensor, target: Tensor, weight: float) -> Tensor:
-    """`q` is (time, run, action, 20, 20)."""
+    """The weighted squared error of the taken action's Q-values.
+
+    `q` is (time, run, actions, 20, 20), and `target` is (time, run, 20, 20).
+    """
     taken = q.take_along_dim(action[..., None, None, None], dim=2)[:, :, 0]
     return 0.5 * weight * _total((target - taken).square())
 
 
 def value_replay(value: Tensor, target: Tensor) -> Tensor:
+    """Half the squared error of the values of replayed runs."""
     return 0.5 * _total((target - value).square())
 
 
 def reward_prediction(logits: Tensor, reward: Tensor) -> Tensor:
-    """A mean over samples (n, 3) of zero, positive and negative."""
+    """The mean cross-entropy of logits (samples, 3) for a zero, positive and negative reward."""
     return nn.functional.cross_entropy(logits, (reward > 0) + 2 * (reward < 0))
 
 
 def segmentation(logits: Tensor, mask: Tensor, class_weights: Tensor) -> Tensor:
-    """A mean over the pixels of frames (n, class, 84, 84), each weighted by its true class."""
+    """The cross-entropy of logits (frames, classes, side, side), as a mean over all pixels.
+
+    `mask` has each pixel's true class, whose entry of `class_weights` multiplies its loss.
+    """
     return nn.functional.cross_entropy(logits, mask.long(), class_weights, reduction="none").mean()
 
 

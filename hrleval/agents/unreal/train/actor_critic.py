@@ -1,34 +1,35 @@
-"""The learner: all actors step together, and every rollout makes one update."""
+"""UNREAL's learner: all actors step together, and every rollout makes one update."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hrleval.agents.unreal.network import REWARD_FRAMES, UnrealNetwork
-from hrleval.agents.unreal.recipe import Recipe
-from hrleval.agents.unreal.senses import Senses
+from hrleval.agents.unreal.agent import InputBuilder, resampled
+from hrleval.agents.unreal.config import UnrealTraining
+from hrleval.agents.unreal.networks import REWARD_FRAMES, UnrealNetwork
 from hrleval.agents.unreal.train import losses
-from hrleval.agents.unreal.train.history import History, Steps
-from hrleval.agents.unreal.train.rmsprop import RmsProp
-from hrleval.agents.unreal.train.unrolling import Unrolled
-from hrleval.evaluation.rollout import Transition
-from hrleval.protocols import Episode
+from hrleval.agents.unreal.train.history import ActorSteps, History, Unrolled
+from hrleval.nn.devices import torch_seeded
+from hrleval.protocols import Episode, Transition
 from hrleval.training.learner import Learner, anneal
 from hrleval.trees import Array, Tree
 
 _DECODER_DECAY = 2e-4
 
+_RMS_DECAY, _RMS_EPSILON = 0.99, 0.1
 
-class Actors(Learner):
+
+class UnrealLearner(Learner):
     """Trains `network` in place. Every slot must be live in every step."""
 
     def __init__(
         self,
         network: UnrealNetwork,
-        recipe: Recipe,
+        recipe: UnrealTraining,
         classes: Sequence[str],
         generator: torch.Generator,
         device: str = "cpu",
@@ -39,29 +40,33 @@ class Actors(Learner):
         adam, weights = recipe.optimiser == "adam", network.parameters()
         self._optimiser = torch.optim.Adam(weights, fused=True) if adam else RmsProp(weights)
         self._class_weights = self._tensor([recipe.class_weights.get(c, 1.0) for c in classes])
-        self._senses = Senses(network.architecture, recipe.num_envs)
+        self._inputs = InputBuilder(network.architecture, recipe.num_envs)
         self._history = History(recipe.replay_size // recipe.num_envs, generator)
         self._state = torch.zeros(recipe.num_envs, network.state_size, device=device)
         self._first_state = self._state.clone()
-        """As it was when the rollout began."""
+        """The actors' states when the rollout began."""
         self._masks: list[Array] = []
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
-        self._senses.reset(slots)
+        """Empty these actors' memories."""
+        self._inputs.reset(slots)
         self._state[self._tensor(slots)] = 0
 
     @torch.no_grad()
     def act(self, slots: Array, observation: Tree) -> Array:
-        self._sensed = image, context = self._sense(slots, observation)
-        with self._precision():
+        """Sample an action's index for each actor."""
+        self._acted_on = image, context = self._read_inputs(slots, observation)
+        with self._autocast():
             self._state = self._network.advance(self._network.encode(image), context, self._state)
         chances = self._network.logits_and_value(self._state)[0].softmax(dim=1).cpu()
         return torch.multinomial(chances, 1, generator=self._generator)[:, 0].numpy()
 
     def observe(self, slots: Array, action: Array, reward: Array) -> None:
-        self._senses.observe(slots, action, reward)
+        """Remember the action and its reward, which are inputs of the next step."""
+        self._inputs.observe(slots, action, reward)
 
     def learn(self, transition: Transition, progress: float) -> None:
+        """Store the step. At a rollout's end, update on it and on the auxiliary tasks' replay."""
         self._remember(transition)
         recipe = self._recipe
         if self._history.added % recipe.rollout:
@@ -69,7 +74,7 @@ class Actors(Learner):
         if recipe.standardise and not self._network.image_shift.any():
             self._network.standardise(self._history.latest(recipe.rollout).image.flatten(0, 1))
         self._network.train()
-        with self._precision():
+        with self._autocast(), self._seeded_dropout():
             terms = self._on_policy(progress) | self._from_replay()
         self._network.eval()
         self._optimiser.zero_grad()
@@ -81,23 +86,31 @@ class Actors(Learner):
         self._first_state, self._masks = self._state.clone(), []
 
     def parts(self) -> dict[str, Any]:
-        """Not the replay: it is large, and soon filled again."""
+        """The network, its optimiser and the generator. The replay is large and soon refilled."""
         return {"network": self._network, "optimiser": self._optimiser, "draws": self._generator}
 
     def _remember(self, transition: Transition) -> None:
-        step = Steps(
-            *self._sensed,
-            self._tensor(transition.action),
-            self._tensor(self._senses.felt(transition.reward)),
-            *self._sense(transition.slots, transition.next_observation),
-            self._tensor(transition.length),
-            *map(self._tensor, (transition.terminated, transition.done, transition.failed)),
+        image, context = self._acted_on
+        next_image, next_context = self._read_inputs(transition.slots, transition.next_observation)
+        step = ActorSteps(
+            image=image,
+            context=context,
+            action=self._tensor(transition.action),
+            reward=self._tensor(self._inputs.scaled_reward(transition.reward)),
+            next_image=next_image,
+            next_context=next_context,
+            length=self._tensor(transition.length),
+            terminated=self._tensor(transition.terminated),
+            done=self._tensor(transition.done),
+            failed=self._tensor(transition.failed),
         )
         self._history.add(step)
         if self._recipe.segmentation != "none":
-            self._masks.append(transition.info["mask"])
+            side = self._recipe.image_size
+            self._masks.append(resampled(transition.info["mask"], side, side))
 
     def _on_policy(self, progress: float) -> dict[str, Tensor]:
+        """The losses of the rollout that has just been played, by name."""
         recipe = self._recipe
         run = Unrolled(self._network, self._history.latest(recipe.rollout), self._first_state)
         logits, value = map(run.learnable, self._network.logits_and_value(run.states))
@@ -109,6 +122,7 @@ class Actors(Learner):
         return terms
 
     def _segmentation(self, run: Unrolled) -> Tensor:
+        """The segmentation loss on some of the rollout's frames, plus the decoder's decay."""
         network, recipe = self._network, self._recipe
         order = torch.randperm(len(run.states), generator=self._generator)
         rows = order[~run.steps.failed.flatten().cpu()[order]][: recipe.segmentation_frames]
@@ -123,7 +137,7 @@ class Actors(Learner):
         )
 
     def _from_replay(self) -> dict[str, Tensor]:
-        """Each task begins as soon as the replay has what it needs."""
+        """The auxiliary tasks' losses, by name. Each begins once the replay has what it needs."""
         recipe, network, terms = self._recipe, self._network, {}
         has_runs = self._history.added >= recipe.replay_steps
         if recipe.pixel_control and has_runs:
@@ -133,14 +147,13 @@ class Actors(Learner):
             target = run.returns(run.steps.reward, self._value, recipe.discount)
             value = run.learnable(self._value(run.states))
             terms["value_replay"] = recipe.value_replay_weight * losses.value_replay(value, target)
-        if recipe.reward_prediction and (
-            drawn := self._history.reward_samples(recipe.reward_samples)
-        ):
+        if not recipe.reward_prediction:
+            return terms
+        if drawn := self._history.reward_samples(recipe.reward_samples):
             frames, reward = drawn
             features = network.encode(frames.flatten(0, 1)).unflatten(0, (-1, REWARD_FRAMES))
-            terms["reward_prediction"] = recipe.reward_prediction_weight * losses.reward_prediction(
-                network.reward_logits(features), reward
-            )
+            loss = losses.reward_prediction(network.reward_logits(features), reward)
+            terms["reward_prediction"] = recipe.reward_prediction_weight * loss
         return terms
 
     def _pixel_control(self, run: Unrolled) -> Tensor:
@@ -161,13 +174,43 @@ class Actors(Learner):
     def _q(self, states: Tensor) -> Tensor:
         return self._network.control_q(self._network.control_features(states))
 
-    def _sense(self, slots: Array, observation: Tree) -> tuple[Tensor, Tensor]:
-        image, context = self._senses.read(slots, observation)
+    def _read_inputs(self, slots: Array, observation: Tree) -> tuple[Tensor, Tensor]:
+        image, context = self._inputs.read(slots, observation)
         return self._tensor(image), self._tensor(context)
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self._device)
 
-    def _precision(self) -> torch.autocast:
+    def _seeded_dropout(self) -> AbstractContextManager[object]:
+        """Dropout draws from torch's global generator, so each update seeds that from ours."""
+        if not self._recipe.dropout:
+            return nullcontext()
+        return torch_seeded(int(torch.randint(2**62, (), generator=self._generator)))
+
+    def _autocast(self) -> torch.autocast:
         kind = torch.device(self._device).type
         return torch.autocast(kind, torch.bfloat16, enabled=self._recipe.bfloat16)
+
+
+class RmsProp(torch.optim.Optimizer):
+    """The original's RMSProp.
+
+    Unlike torch's, its mean square starts at 1, and its epsilon is under the square root.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        super().__init__(parameters, {"lr": 0.0})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        """Update every weight that has a gradient."""
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                state = self.state[weight]
+                if not state:
+                    state["mean_square"] = torch.ones_like(weight)
+                mean_square = state["mean_square"].lerp_(weight.grad.square(), 1 - _RMS_DECAY)
+                scale = (mean_square + _RMS_EPSILON).sqrt()
+                weight.addcdiv_(weight.grad, scale, value=-group["lr"])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
-from hrleval.agents.hsd3.interface import Interface
+from hrleval.agents.hsd3.hierarchy import Interface
 from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network, restore
 from hrleval.training.ppo import ActorCritic
 
@@ -15,9 +15,10 @@ _OWN_HEAD_WEIGHT = 0.3
 
 
 class HighLevelPolicy(ActorCritic):
-    """Its action is the subset's index, then the goal before its tanh.
+    """A policy whose action is (rows, 1 + goal_size): a subset's index, then the goal before tanh.
 
-    Unless it `chooses`, the subset is given, as one more observed entry.
+    If `chooses` is false, the policy does not pick the subset. It reads it from one more entry at
+    the end of the observation.
     """
 
     goal_mask: Tensor
@@ -42,6 +43,7 @@ class HighLevelPolicy(ActorCritic):
             nn.init.zeros_(head.bias)
 
     def sample(self, observation: Tensor, generator: torch.Generator) -> Tensor:
+        """Draw a subset, and then a goal from that subset's Gaussian."""
         if self._chooses:
             chances = self.subset(observation).softmax(1).cpu()
             subset = torch.multinomial(chances, 1, generator=generator).to(observation.device)
@@ -52,7 +54,11 @@ class HighLevelPolicy(ActorCritic):
         return torch.cat([subset, goal.mean + goal.stddev * noise], dim=1)
 
     def score(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """Only the subset's own dimensions count, and only the choice of subset earns entropy."""
+        """The log-probability of each action and the entropy to reward, both (rows,).
+
+        Only the entries of the goal that the subset steers count, and only the choice of subset
+        earns the entropy bonus.
+        """
         subset = action[:, 0].long()
         goal_log_probs = self._goal(observation, subset).log_prob(action[:, 1:])
         log_prob = (goal_log_probs * self.goal_mask[subset]).sum(1)
@@ -62,11 +68,12 @@ class HighLevelPolicy(ActorCritic):
         return choice.log_prob(subset) + log_prob, choice.entropy()
 
     def value(self, observation: Tensor) -> Tensor:
+        """The value of each observation, under the given subset if there is one."""
         values = self.critic(observation[:, : self._inputs])
         return (values if self._chooses else values.gather(1, observation[:, -1:].long()))[:, 0]
 
     def acting_networks(self) -> dict[str, Network]:
-        """In the original's form: a [mean, log std] head for every subset."""
+        """The networks in the original's form: a mean and a log std for every subset's goal."""
         state = {name: tensor.clone() for name, tensor in self.goal.state_dict().items()}
         weight, bias = state["head.weight"], state["head.bias"]
         means = self._per_subset(weight.T).flatten(1).T
@@ -82,6 +89,6 @@ class HighLevelPolicy(ActorCritic):
         return Normal(means[torch.arange(len(subset)), subset], std, validate_args=False)
 
     def _per_subset(self, heads: Tensor) -> Tensor:
-        """(rows, heads) to (rows, subset, goal)."""
+        """Add the shared head to each subset's own: (rows, outputs) to (rows, subsets, size)."""
         heads = heads.unflatten(1, (1 + self._count, self._size))
         return heads[:, :1] + _OWN_HEAD_WEIGHT * heads[:, 1:]

@@ -1,17 +1,18 @@
-"""The shared SAC, on the task's own reward."""
+"""Trains a flat policy with the shared SAC, on the task's own reward."""
 
 from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gymnasium.spaces import flatdim
 
 from hrleval import checkpoints
-from hrleval.agents import sac
 from hrleval.agents.hsd3 import goal_space
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.sac.agent import FOR_HIERARCHIES, Policy, readable_parts
+from hrleval.agents.sac.agent import Policy, readable_parts
+from hrleval.agents.sac.config import METHOD, SacTraining
 from hrleval.agents.vectors import (
     WHOLE,
     Translated,
@@ -26,11 +27,15 @@ from hrleval.protocols import EnvBatch, EnvContext, EnvSettings
 from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.training import learner
-from hrleval.training.sac import Sac
+from hrleval.training.sac import SacLearner
+
+if TYPE_CHECKING:
+    from hrleval.agents.sac import Sac
 from hrleval.training.validation import BestCheckpoint
 
 
-def check(settings: sac.Sac, env: EnvSettings) -> None:
+def check(settings: "Sac", env: EnvSettings) -> None:
+    """Refuse an environment whose spaces SAC cannot use, or whose episodes might never end."""
     if settings.checkpoint is not None:
         raise UserError("training starts afresh, so it takes no agent.checkpoint")
     with closing(env.build(EnvContext(1, threads=1))) as world:
@@ -39,26 +44,27 @@ def check(settings: sac.Sac, env: EnvSettings) -> None:
         require_step_limit(world, env.name)
 
 
-def train(recipe: sac.SacRecipe, job: TrainingJob) -> Path:
+def train(settings: "Sac", job: TrainingJob) -> Path:
     """Train, and return the checkpoint that did best on validation."""
-    path = job.folder / f"{sac.METHOD}{checkpoints.SUFFIX}"
-    best = BestCheckpoint(sac.Sac(), job, path, episodes=recipe.validation_episodes)
+    recipe = settings.training
+    path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
+    best = BestCheckpoint(type(settings)(), job, path, episodes=recipe.validation_episodes)
     labels = {"env": job.env.name, "train_seed": job.train_seed, "training": to_config(recipe)}
     with closing(job.env.build(EnvContext(recipe.sac.num_envs, job.threads))) as world:
-        with learner.seeded_weights(job.train_seed, sac.METHOD) as generator:
+        with learner.seeded_weights(job.train_seed, METHOD) as generator:
             policy = _untrained(world, recipe)
-            student = Sac(policy.network, recipe.sac, generator, job.device)
+            student = SacLearner(policy.network, recipe.sac, generator, job.device)
         env = Translated(world, policy.read, unbounded(policy.network.architecture.inputs))
-        steps, keep = recipe.sac.steps, {"best": best.evaluator}
+        steps, keep = recipe.sac.steps, {"best": best}
         for step, figures in learner.train(
-            student, env, job, sac.METHOD, steps=steps, reports=recipe.reports, keep=keep
+            student, env, job, METHOD, steps=steps, reports=recipe.reports, keep=keep
         ):
             save = partial(policy.save, **labels, train_step=step)
-            job.log(sac.METHOD, step, figures | best.offer(save, step))
+            job.log(METHOD, step, figures | best.offer(save, step))
     return path
 
 
-def _untrained(world: EnvBatch, recipe: sac.SacRecipe) -> Policy:
+def _untrained(world: EnvBatch, recipe: SacTraining) -> Policy:
     parts, is_scaled = readable_parts(world.observation_space), recipe.networks == "scaled"
     architecture = Architecture(
         inputs=sum(parts.values()),
@@ -71,10 +77,12 @@ def _untrained(world: EnvBatch, recipe: sac.SacRecipe) -> Policy:
 
 
 def _selection(sizes: Mapping[str, int]) -> tuple[Input, ...] | None:
-    """On the benchmark's robots it reads what the high levels read, for a fair comparison."""
-    for make in goal_space.BUILT_IN.values():
-        space = make()
-        if sizes.get(FOR_HIERARCHIES) == len(space.features) and WHOLE in sizes:
-            profile = inputs.profile_for(space, sizes[WHOLE])
-            return inputs.high_level_selection(space, profile, sizes)
-    return None
+    """Which inputs the policy reads, or `None` for all of them unscaled.
+
+    On the benchmark's robots it reads what HSD-3's high level reads, so that the two compare
+    fairly.
+    """
+    space = goal_space.built_in_for(sizes)
+    if space is None or WHOLE not in sizes:
+        return None
+    return inputs.high_level_selection(space, inputs.profile_for(space, sizes[WHOLE]), sizes)

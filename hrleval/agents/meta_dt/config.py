@@ -1,4 +1,4 @@
-"""Settings of Meta-DT's three stages of training."""
+"""The settings under `agent.training` for Meta-DT's three stages of training."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -22,6 +22,8 @@ from hrleval.settings import (
     settings,
 )
 
+METHOD = "meta_dt"
+
 Horizon = Annotated[int, Field(gt=0, le=256)]
 Depth = Annotated[int, Field(gt=0, le=64)]
 
@@ -41,7 +43,7 @@ class CollectorSac(SacSettings):
 
 
 @settings
-class DataRecipe(Settings):
+class DataCollection(Settings):
     """Where the episodes come from: a folder, or else SAC agents that are told their task."""
 
     folder: Path | None = None
@@ -49,11 +51,11 @@ class DataRecipe(Settings):
     collector: Literal["conditioned", "per_task"] = "conditioned"
     """One SAC that observes the task, or as in the original one for each task."""
     quality: Literal["medium", "expert", "mixed"] = "expert"
-    """`mixed` is 70% medium and 30% expert."""
+    """How well trained the collector is. `mixed` data is 70% medium and 30% expert."""
     medium_at: Share = 0.2
     """The share of its training after which a collector counts as medium."""
     episodes: Count = 20
-    """For each task."""
+    """Episodes collected on each task."""
     test_tasks: bool = True
     """Whether test tasks are played too. Their data serves only `target=privileged`."""
     noise: NonNegative = 0.0
@@ -61,13 +63,15 @@ class DataRecipe(Settings):
     detour: Share = 0.5
     """For up to this share of an episode, the collector first acts for another task.
 
-    Those steps teach the world model, but are not imitated. Without them the actions give the task
-    away, and a clone learns to trust its own first guess instead of the rewards.
+    Those steps teach the world model, but are not imitated. Without them the task can be read from
+    the collector's actions alone. The transformer then learns to infer it from its own first
+    actions, which in a test are guesses, and ignores the rewards.
     """
     probe: Index = 0
     """Opening steps in which the collector goes round a small square, whatever its task.
 
-    A clone of agents that knew the task has no reason to look for it, and may never set off.
+    The collector is told its task, so it never explores. A transformer that imitates it has no
+    example of finding the task out, unless the data opens with such steps.
     """
     hidden: Layers = (128, 128)
     """Layer widths of a collector and of its critics."""
@@ -82,27 +86,27 @@ class Fitting(Settings):
     updates: Count = 3_000
     """Gradient steps."""
     batch_size: BatchSize = 256
-    """Samples in each."""
+    """Samples in each gradient step."""
     learning_rate: Positive = 3e-3
-    """At its peak."""
+    """The learning rate at its peak."""
     warmup: Index = 100
-    """Updates over which it rises."""
+    """Updates over which the learning rate rises to its peak."""
     final_learning_rate: Share = 0.02
-    """The share of it left at the end; it falls linearly."""
+    """The share of the learning rate left at the end; it falls linearly."""
     weight_decay: NonNegative = 0.0
-    """Decoupled from the gradient."""
+    """AdamW's weight decay."""
     max_gradient_norm: Positive = 1.0
-    """Gradients are scaled down to this."""
+    """A gradient with a larger norm is scaled down to this one."""
 
 
 @settings
-class WorldRecipe(Fitting):
+class WorldTraining(Fitting):
     """The context encoder, trained through a decoder that predicts the reward or the next state."""
 
     file: Path | None = None
-    """Skips this stage: a checkpoint of ours, or the original's `context_models_best.pt`."""
+    """Skips this stage: a Meta-DT checkpoint, or the original's `context_models_best.pt`."""
     horizon: Horizon = 4
-    """The transitions that the encoder reads. The original's files do not record theirs."""
+    """How many transitions the encoder reads. The original's files do not record theirs."""
     other_steps: Index = 3
     """Steps from anywhere in the task's data that a task vector must also predict.
 
@@ -117,7 +121,7 @@ class WorldRecipe(Fitting):
 
 
 @settings
-class TransformerRecipe(Fitting):
+class TransformerTraining(Fitting):
     """The decision transformer, which imitates the data."""
 
     updates: Count = 3_500
@@ -127,28 +131,28 @@ class TransformerRecipe(Fitting):
     max_gradient_norm: Positive = 0.25
 
     window: Count = 6
-    """The steps that it attends to."""
+    """How many of the latest steps it attends to."""
     width: Width = 64
-    """Of a token."""
+    """The width of a token."""
     blocks: Depth = 2
-    """Its depth."""
+    """The number of transformer blocks."""
     embedding: Width = 32
     """Width of an embedded state, before the task vector is joined to it."""
     dropout: Share = 0.0
-    """On the tokens, the attention weights and the residual branches."""
+    """The dropout rate on the tokens, the attention weights and the residual branches."""
     return_scale: Positive | None = None
     """Returns-to-go are divided by this; by default the largest magnitude of a return."""
     aimed_share: Share = 0.5
     """The share of samples whose return-to-go counts down from the default target, as in a test.
 
-    The achieved return, which the others have, gives away much of the task.
+    The others have the return that was achieved. It reveals much of the task, and no test has it.
     """
     prompt_steps: Index = 3
     """The length of a prompt; 0 makes a zero-shot model."""
     prompt_from: Index = 0
     """The first update that may have prompts."""
     prompt_share: Share = 0.3
-    """The share of the updates from there on that do. A first round has none to go by."""
+    """The share of the later updates that have prompts. The rest prepare it for a first round."""
     prompt_candidates: Count = 20
     """A prompt comes from one of this many best episodes of the same task."""
 
@@ -161,15 +165,15 @@ class TransformerRecipe(Fitting):
 
 
 @settings
-class Recipe(Settings):
+class MetaDtTraining(Settings):
     """Data is collected, then the world model is trained, then the transformer."""
 
-    data: DataRecipe = DataRecipe()
-    """The first stage."""
-    world: WorldRecipe = WorldRecipe()
-    """The second."""
-    transformer: TransformerRecipe = TransformerRecipe()
-    """The third."""
+    data: DataCollection = DataCollection()
+    """The first stage: collecting episodes."""
+    world: WorldTraining = WorldTraining()
+    """The second stage: the world model, whose encoder gives task vectors."""
+    transformer: TransformerTraining = TransformerTraining()
+    """The third stage: the transformer."""
     context: bool = True
     """`false` trains the same transformer with zeros for the task vector, as a baseline."""
     validation_episodes: Count = 45
