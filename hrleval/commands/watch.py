@@ -4,7 +4,7 @@ from hrleval.commands import Command, Launch
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import Evaluation
 from hrleval.settings import settings
-from hrleval.viewer.settings import Viewing
+from hrleval.viewer import Viewing
 
 _EVALUATE_ONLY = ("precision", "shard", "video", "trajectories")
 

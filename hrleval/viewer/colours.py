@@ -2,7 +2,6 @@
 
 import colorsys
 import re
-import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +10,10 @@ import numpy as np
 from PIL import ImageColor
 
 from hrleval.errors import UserError
+from hrleval.io.console import note
 from hrleval.io.spreadsheets import Sheet, is_blank, read_sheet, simplified
 from hrleval.trees import Array
-from hrleval.viewer.pen import AMBER, BLUE, GREEN, INK, RED, Colour
+from hrleval.viewer.drawing import AMBER, BLUE, GREEN, INK, RED, Colour
 
 # The first classes are usually walls and floors, which should not outshine the objects.
 _DEFAULTS = ((72, 88, 118), (164, 190, 218), AMBER, GREEN, RED, (204, 121, 167), BLUE, INK)
@@ -29,7 +29,7 @@ _THREE_NUMBERS = re.compile(r"(?:rgb)?[(\[ ]*(\d+)[_,;\s]+(\d+)[_,;\s]+(\d+)[)\]
 
 
 def class_colours(classes: Sequence[str], path: Path | None = None) -> Array:
-    """RGB (classes, 3). A class that the table does not list keeps its default."""
+    """Return RGB colours (classes, 3). A class that the table lacks keeps its default."""
     colours = np.array([_default(i) for i in range(len(classes) or _UNNAMED_CLASSES)], np.uint8)
     if path is None:
         return colours
@@ -48,7 +48,10 @@ def _default(index: int) -> Colour:
 
 
 def read_colours(path: Path, classes: Sequence[str] = ()) -> dict[int, Colour]:
-    """By class index. A table may serve many environments, so other classes' names are skipped."""
+    """Read a table's colours, by class index.
+
+    A table may serve many environments, so the names of other classes are skipped.
+    """
     headings = {simplified(name) for name in (*_INDEX, *_NAME, *_COLOUR)}
     sheet = read_sheet(path, lambda cell: simplified(cell) in headings, _EXPECTED)
     texts = _colour_texts(sheet)
@@ -63,7 +66,7 @@ def read_colours(path: Path, classes: Sequence[str] = ()) -> dict[int, Colour]:
 
 
 def _colour_texts(sheet: Sheet) -> dict[int, str]:
-    """By line, from one column or from one for each channel."""
+    """Return each line's colour as text, from one column or from one for each channel."""
     if (column := sheet.column(_COLOUR)) is not None:
         return {line: row[column] for line, row in sheet.rows.items() if not is_blank(row[column])}
     channels = [i for names in _CHANNELS if (i := sheet.column(names)) is not None]
@@ -75,7 +78,7 @@ def _colour_texts(sheet: Sheet) -> dict[int, str]:
 
 
 def _indices(sheet: Sheet, lines: Sequence[int], classes: Sequence[str]) -> dict[int, int]:
-    """The class of each line: by its number if the table has numbers, or else by its name."""
+    """Return each line's class, by its number if the table has numbers, or else by its name."""
     column = sheet.column([*_INDEX, *_NAME])
     if column is None:
         raise UserError(f"'{sheet.path}' should have {_EXPECTED}")
@@ -85,7 +88,7 @@ def _indices(sheet: Sheet, lines: Sequence[int], classes: Sequence[str]) -> dict
         names = {line: simplified(cell) for line, cell in cells.items()}
         if others := [repr(cells[line]) for line, name in names.items() if name not in known]:
             listed = textwrap.shorten(", ".join(others), 80)
-            print(f"note: '{sheet.path}': the environment has no class {listed}", file=sys.stderr)
+            note(f"'{sheet.path}': the environment has no class {listed}")
         return {line: known[name] for line, name in names.items() if name in known}
     numbers = sheet.numbers(cells.items())
     for line, cell in cells.items():

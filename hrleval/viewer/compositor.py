@@ -1,5 +1,9 @@
-"""Composes a frame from the panels that an agent and an environment have the signals for."""
+"""Composes a frame from the panels that an agent and an environment have the signals for.
 
+The scene goes at the top left, tiles beside it, and strips in a row below.
+"""
+
+import math
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,16 +11,12 @@ from pathlib import Path
 from gymnasium.spaces import Discrete
 
 from hrleval.errors import UserError, unknown
-from hrleval.evaluation.observers import Observer
-from hrleval.evaluation.rollout import Transition
 from hrleval.evaluation.settings import Evaluation
-from hrleval.protocols import Agent, EnvBatch
+from hrleval.protocols import Agent, EnvBatch, Observer, Transition
 from hrleval.trees import Array
-from hrleval.viewer import gauges, hierarchy, layout, views
+from hrleval.viewer import charts
 from hrleval.viewer.colours import class_colours
-from hrleval.viewer.moment import Moment
-from hrleval.viewer.panel import Legend, Panel
-from hrleval.viewer.pen import (
+from hrleval.viewer.drawing import (
     CARD,
     GREEN,
     GROUND,
@@ -27,36 +27,59 @@ from hrleval.viewer.pen import (
     Pen,
     text_width,
 )
+from hrleval.viewer.panels import (
+    Input,
+    Legend,
+    Map,
+    Moment,
+    Panel,
+    PixelChange,
+    PixelControl,
+    PredictedMask,
+    Scene,
+    TrueMask,
+)
 
 PANELS: dict[str, type[Panel]] = {
-    "scene": views.Scene,
-    "input": views.Input,
-    "pixel_change": views.PixelChange,
-    "pixel_control": views.PixelControl,
-    "true_mask": views.TrueMask,
-    "predicted_mask": views.PredictedMask,
-    "map": views.Map,
-    "goals": hierarchy.Goals,
-    "options": hierarchy.Options,
-    "classes": gauges.Classes,
-    "policy": gauges.Policy,
-    "value": gauges.Value,
-    "reward_prediction": gauges.RewardPrediction,
-    "return": gauges.Return,
+    "scene": Scene,
+    "input": Input,
+    "pixel_change": PixelChange,
+    "pixel_control": PixelControl,
+    "true_mask": TrueMask,
+    "predicted_mask": PredictedMask,
+    "map": Map,
+    "goals": charts.Goals,
+    "options": charts.Options,
+    "classes": charts.Classes,
+    "policy": charts.Policy,
+    "value": charts.Value,
+    "reward_prediction": charts.RewardPrediction,
+    "return": charts.Return,
 }
 
 _ENDINGS = {"success": GREEN, "error": RED}
 _DOT = " \N{MIDDLE DOT} "
 
+WIDTH, HEIGHT = 1280, 720
+HEADER = Box(22, 10, WIDTH - 44, 48)
+TITLE, PADDING = 38, 12
+"""A card's margin at the top, where its title is, and on its other sides."""
+
+_BODY = Box(20, 62, WIDTH - 40, HEIGHT - 82)
+_GAP = 12
+_STRIP_HEIGHT = 186
+_SCENE_SHARE = 0.56
+
 
 def check_panels(names: Collection[str]) -> None:
+    """Refuse the name of a panel that does not exist."""
     for name in names:
         if name not in PANELS:
             raise unknown("panel", name, PANELS)
 
 
 def title_of(evaluation: Evaluation) -> str:
-    """Who plays where, for the head of a frame."""
+    """Return who plays where, for the head of a frame."""
     who = evaluation.name or evaluation.method
     return f"{who} on {evaluation.env.name}" if who else evaluation.env.name
 
@@ -73,7 +96,7 @@ class Compositor(Observer):
         colours: Path | None = None,
         scene: bool = True,
     ) -> None:
-        """By default with every panel that has its signals, and the default colours."""
+        """Show the named `panels`, or by default every one whose signals are offered."""
         self._agent, self._title, self._asked = agent, title, panels
         self._scene = partial(env.render, 0) if scene else None
         self._legend = Legend(
@@ -88,6 +111,7 @@ class Compositor(Observer):
         """The panels of this episode, and where they are."""
 
     def watch(self, transition: Transition) -> None:
+        """Pass one step to every panel, choosing the panels anew at an episode's first step."""
         self.moment = Moment(transition, self._agent.diagnostics(transition.slots), self._scene)
         if self.moment.step == 1:
             self._begin(self.moment)
@@ -100,12 +124,12 @@ class Compositor(Observer):
         return any(self.moment.diagnosed.intersection(panel.needs) for panel in self.cards)
 
     def frame(self) -> Array:
-        """RGB (720, 1280, 3). It must be drawn before the loop takes its next step."""
-        pen = Pen(layout.WIDTH, layout.HEIGHT)
-        self._draw_header(pen, layout.HEADER)
+        """Draw the latest step as RGB (720, 1280, 3), before the loop takes its next one."""
+        pen = Pen(WIDTH, HEIGHT)
+        self._draw_header(pen, HEADER)
         for panel, card in self.cards.items():
             pen.fill(card, CARD, 9)
-            content, middle = layout.inside(card), card.top + layout.TITLE // 2
+            content, middle = inside(card), card.top + TITLE // 2
             figure = panel.draw(pen, content, self.moment) if self._has_signals(panel) else ""
             taken = pen.text(content.left, middle, panel.title, INK, bold=True, room=content.width)
             look = (INK, 17) if panel.stresses_figure else (MUTED, 13)
@@ -130,7 +154,7 @@ class Compositor(Observer):
                 )
         has_scene = any(panel.place == "scene" for panel in panels)
         height, width = moment["scene"].shape[:2] if has_scene else (1, 1)
-        self.cards = layout.arrange(panels, width / height)
+        self.cards = arrange(panels, width / height)
 
     def _draw_header(self, pen: Pen, box: Box) -> None:
         episode, ending = self.moment.episode, self.moment.ending
@@ -138,12 +162,53 @@ class Compositor(Observer):
         pen.text(box.right, box.middle, f"step {self.moment.step}", size=17, align="right")
         if ending:
             chip = Box(0, box.middle - 13, text_width(ending, bold=True) + 24, 26)
-            pen.fill(
-                chip := chip._replace(left=counter - chip.width), _ENDINGS.get(ending, MUTED), 13
-            )
+            chip = chip._replace(left=counter - chip.width)
+            pen.fill(chip, _ENDINGS.get(ending, MUTED), 13)
             pen.text(chip.left + 12, box.middle, ending, GROUND, bold=True)
         left = box.left + pen.text(box.left, box.middle, self._title, INK, 21, True, room=560) + 20
         facts = [f"episode {episode.index}", f"seed {episode.seed}"]
         facts += [f"{name}: {value}" for name, value in episode.labels.items()]
         text = _DOT.join(facts)
         pen.text(left, box.middle + 2, text, MUTED, room=counter - left - 130)
+
+
+def arrange(panels: Sequence[Panel], scene_aspect: float) -> dict[Panel, Box]:
+    """Give each panel its card, so that they fill the frame whichever panels there are."""
+    scenes, tiles, strips = (
+        [panel for panel in panels if panel.place == place] for place in ("scene", "tile", "strip")
+    )
+    if not (scenes or tiles):
+        return _in_grid(strips, _BODY)
+    upper = _BODY.inset(bottom=_STRIP_HEIGHT + _GAP) if strips else _BODY
+    cards = _in_row(strips, _BODY.inset(top=upper.height + _GAP))
+    if not (scenes and tiles):
+        return cards | _in_grid(scenes or tiles, upper)
+    natural = inside(upper).height * scene_aspect + 2 * PADDING
+    width = round(min(max(natural, upper.width / 4), _SCENE_SHARE * upper.width))
+    cards[scenes[0]] = upper._replace(width=width)
+    return cards | _in_grid(tiles, upper.inset(left=width + _GAP))
+
+
+def inside(card: Box) -> Box:
+    """Return the part of a card that its panel draws in."""
+    return card.inset(PADDING, TITLE, PADDING, PADDING)
+
+
+def _in_row(panels: Sequence[Panel], box: Box) -> dict[Panel, Box]:
+    return dict(zip(panels, box.columns([panel.weight for panel in panels], _GAP), strict=True))
+
+
+def _in_grid(panels: Sequence[Panel], box: Box) -> dict[Panel, Box]:
+    """Use as many rows as make square pictures largest. The last panel takes any spare cells."""
+
+    def side(rows: int) -> float:
+        return min(box.height / rows - TITLE, box.width / math.ceil(len(panels) / rows) - PADDING)
+
+    count = max(range(1, len(panels) + 1), key=side)
+    across = math.ceil(len(panels) / count)
+    cards: dict[Panel, Box] = {}
+    for i, row in enumerate(box.rows(count, _GAP)):
+        cards |= zip(panels[i * across :], row.columns([1] * across, _GAP), strict=False)
+    last = cards[panels[-1]]
+    cards[panels[-1]] = last._replace(width=box.right - last.left)
+    return cards

@@ -1,32 +1,41 @@
-"""Videos of scored episodes, made by playing them again and checked against their rows.
+"""Writes frames to films and pictures, and records the episodes that `video=` asks for.
 
-An agent with diagnostics is filmed with the panels of `command=watch`; any other, without.
+A scored episode is filmed by playing it again, and the film is kept only if that gives the same
+row. An agent with diagnostics is filmed with the panels of `command=watch`, and any other without.
 """
 
 import dataclasses
+import importlib.util
+import itertools
 import math
-import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from tqdm import tqdm
 
+from hrleval.errors import UserError, missing_extra
 from hrleval.evaluation.episodes import with_cases
 from hrleval.evaluation.observers import Row
 from hrleval.evaluation.session import Session, open_session
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import scored
-from hrleval.io.console import progress_bar
+from hrleval.io.console import progress_bar, warn
+from hrleval.io.files import replacing
 from hrleval.protocols import Episode
+from hrleval.trees import Array
 from hrleval.viewer.compositor import Compositor, title_of
-from hrleval.viewer.recording import check_encoder, movie
 
 _MOST_FPS = 50
 _UNREPEATABLE = (
     "it gave another result, so the agent or the environment depends on more than its seed"
 )
+
+Writer: TypeAlias = Callable[[Array], None]
 
 
 def check_can_record(evaluation: Evaluation) -> None:
@@ -60,6 +69,7 @@ def record_videos(evaluation: Evaluation, rows: pd.DataFrame, folder: Path, prog
 
 
 def _choose(evaluation: Evaluation, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of the episodes that `video` asks for."""
     if isinstance(evaluation.video, int) or rows.empty:
         return rows.head(evaluation.video if isinstance(evaluation.video, int) else 0)
     ascending = evaluation.video == "worst"
@@ -79,7 +89,7 @@ def _replay(
         return
     unchecked.unlink()
     cause = _UNREPEATABLE if again else "it ended in an error"
-    tqdm.write(f"no video of episode {row['episode']}: played again, {cause}", sys.stderr)
+    warn(f"no video of episode {row['episode']}: played again, {cause}")
 
 
 def _film(
@@ -100,3 +110,65 @@ def _film(
                 return None
             bar.update()
     return finished[0]
+
+
+def check_encoder() -> None:
+    """Refuse to go on if there is no ffmpeg to write films with."""
+    if importlib.util.find_spec("imageio_ffmpeg") is None:
+        raise missing_extra("video", "video")
+
+
+@contextmanager
+def movie(path: Path, fps: float, quality: float = 5) -> Iterator[Writer]:
+    """Give a function that adds an RGB frame to an MP4 file. `quality` is out of 10.
+
+    The file appears only once it is whole.
+    """
+    with replacing(path) as partial:
+        partial.touch()
+        with ExitStack() as stack:
+            encoder = None
+
+            def write(frame: Array) -> None:
+                nonlocal encoder
+                if encoder is None:
+                    encoder = stack.enter_context(closing(_encoder(partial, frame, fps, quality)))
+                encoder.send(np.ascontiguousarray(frame))
+
+            yield write
+        if not partial.stat().st_size:
+            raise UserError(f"ffmpeg could not write '{path}'")
+
+
+def _encoder(path: Path, frame: Array, fps: float, quality: float) -> Generator[Any, Any, Any]:
+    import imageio_ffmpeg
+
+    encoder = imageio_ffmpeg.write_frames(
+        str(path.resolve()),
+        (frame.shape[1], frame.shape[0]),
+        fps=fps,
+        quality=quality,
+        macro_block_size=2,
+        ffmpeg_log_level="error",
+        output_params=["-preset", "veryfast", "-f", "mp4"],
+    )
+    encoder.send(None)
+    return encoder
+
+
+def numbered_pictures(folder: Path) -> Writer:
+    """Return a function that saves each frame in `folder`, as `000000.png` onwards.
+
+    A folder with an earlier recording is refused, so that frames are neither lost nor mixed.
+    """
+    if any(folder.glob("[0-9]" * 6 + ".png")):
+        raise UserError(f"'{folder}' already holds frames; use another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    numbers = itertools.count()
+    return lambda frame: save_picture(folder / f"{next(numbers):06d}.png", frame, effort=1)
+
+
+def save_picture(path: Path, frame: Array, effort: int = 9) -> None:
+    """Save an RGB frame as a PNG file. `effort` is the compression level, up to 9."""
+    with replacing(path) as partial:
+        Image.fromarray(frame).save(partial, "png", compress_level=effort)

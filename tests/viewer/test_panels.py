@@ -8,10 +8,9 @@ import pytest
 from hrleval import UserError
 from hrleval.evaluation.session import open_session
 from hrleval.evaluation.settings import Evaluation
-from hrleval.viewer import layout
 from hrleval.viewer.colours import class_colours
-from hrleval.viewer.compositor import PANELS, Compositor
-from hrleval.viewer.pen import (
+from hrleval.viewer.compositor import PANELS, Compositor, arrange, inside
+from hrleval.viewer.drawing import (
     AMBER,
     BLUE,
     CARD,
@@ -36,7 +35,7 @@ def film(agent=None, seeds=(0,), **looks):
         compositor = Compositor(session.env, session.agent, "title", **looks)
         for _ in session.rows(job.episode_list(), [compositor]):
             frame, cards = compositor.frame(), compositor.cards.items()
-            parts = {names[type(panel)]: cut(frame, layout.inside(card)) for panel, card in cards}
+            parts = {names[type(panel)]: cut(frame, inside(card)) for panel, card in cards}
             steps.append(parts | {"frame": frame})
     return steps
 
@@ -107,7 +106,7 @@ def test_cards_stay_in_the_frame_and_apart():
     for start in range(len(kinds)):
         for end in range(start + 1, len(kinds) + 1):
             panels = [kind.__new__(kind) for kind in kinds[start:end]]
-            cards, covered = layout.arrange(panels, 4 / 3), np.zeros((720, 1280), np.uint8)
+            cards, covered = arrange(panels, 4 / 3), np.zeros((720, 1280), np.uint8)
             for card in cards.values():
                 cut(covered, card)[:] += 1
             assert len(cards) == len(panels)

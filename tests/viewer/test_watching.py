@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, ImageGrab
 
 import hrleval
-from hrleval.viewer.pen import AMBER
+from hrleval.viewer.drawing import AMBER
 from tests.evaluation.hall import Hall, Walker
 
 ROOT = Path(__file__).parents[2]

@@ -1,7 +1,8 @@
-"""The display's look, and the few smooth shapes that panels are made of."""
+"""The viewer's look, and the smooth shapes, bars and curves that its panels are made of."""
 
 import functools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -28,8 +29,18 @@ _FINE = 3
 """Shapes are drawn this many times too large, and averaged down."""
 _LONGEST_TEXT = 200
 
+HISTORY = 100
+"""Steps that a plot looks back."""
+MAX_BARS = 8
+
+_BAR_PITCH = 42
+_SLIVER = 3
+"""Pixels of the shortest bar, which still shows its colour."""
+
 
 class Box(NamedTuple):
+    """A rectangle, in pixels from the top left corner of the picture."""
+
     left: int
     top: int
     width: int
@@ -37,31 +48,36 @@ class Box(NamedTuple):
 
     @property
     def right(self) -> int:
+        """The first column to the right of the box."""
         return self.left + self.width
 
     @property
     def bottom(self) -> int:
+        """The first row below the box."""
         return self.top + self.height
 
     @property
     def middle(self) -> int:
-        """Half-way down."""
+        """The row half-way down the box."""
         return self.top + self.height // 2
 
     def inset(self, left: int = 0, top: int = 0, right: int = 0, bottom: int = 0) -> "Box":
+        """Return the box without these margins. It stays at least one pixel in size."""
         width, height = self.width - left - right, self.height - top - bottom
         return Box(self.left + left, self.top + top, max(width, 1), max(height, 1))
 
     def columns(self, weights: list[float], gap: int = 0) -> list["Box"]:
+        """Divide the box from left to right, in proportion to `weights`."""
         spans = _divide(self.left, self.width, weights, gap)
         return [self._replace(left=left, width=width) for left, width in spans]
 
     def rows(self, count: int, gap: int = 0) -> list["Box"]:
+        """Divide the box from top to bottom, into equal rows."""
         spans = _divide(self.top, self.height, [1] * count, gap)
         return [self._replace(top=top, height=height) for top, height in spans]
 
     def fitted(self, aspect: float) -> "Box":
-        """The largest box of this width over height, in the centre."""
+        """Return the largest centred box whose width over its height is `aspect`."""
         width = max(min(self.width, round(self.height * aspect)), 1)
         height = max(min(self.height, round(self.width / aspect)), 1)
         left, top = self.left + (self.width - width) // 2, self.top + (self.height - height) // 2
@@ -69,6 +85,7 @@ class Box(NamedTuple):
 
 
 def _divide(start: int, length: int, weights: list[float], gap: int) -> list[tuple[int, int]]:
+    """Return the start and the length of each part of a line that is divided by `weights`."""
     edges = np.cumsum([0, *weights]) / (sum(weights) or 1) * (length + gap)
     starts = (start + edges.round().astype(int)).tolist()
     return [(starts[i], starts[i + 1] - starts[i] - gap) for i in range(len(weights))]
@@ -81,9 +98,11 @@ class Pen:
         self._image = Image.new("RGB", (width, height), GROUND)
 
     def pixels(self) -> Array:
+        """Return the picture as RGB (height, width, 3)."""
         return np.asarray(self._image)
 
     def fill(self, box: Box, colour: Colour, radius: int = 0) -> None:
+        """Fill a box, with corners rounded by `radius`."""
         if box.width > 0 and box.height > 0:
             mask = _rounded(box.width, box.height, radius) if radius else None
             self._image.paste(colour, (box.left, box.top, box.right, box.bottom), mask)
@@ -105,14 +124,17 @@ class Pen:
         return mask.width
 
     def picture(self, box: Box, pixels: Array, smooth: bool = False) -> None:
-        """As large as fits. Unless `smooth`, each pixel stays a sharp square of its own colour."""
+        """Draw RGB `pixels` (height, width, 3) as large as fits in `box`.
+
+        Unless `smooth` is set, each pixel stays a sharp square of its own colour.
+        """
         box = box.fitted(pixels.shape[1] / pixels.shape[0])
         method = Image.Resampling.BICUBIC if smooth else Image.Resampling.NEAREST
         picture = Image.fromarray(pixels).resize((box.width, box.height), method)
         self._image.paste(picture, (box.left, box.top), _rounded(box.width, box.height, 5))
 
     def line(self, points: Array, colour: Colour, width: float = 2) -> None:
-        """Through points (n, 2), with a gap at each that is NaN."""
+        """Draw a line through points (n, 2), with a gap at each point that is NaN."""
         known: Array = np.isfinite(points.sum(axis=1))
         if not known.any():
             return
@@ -123,6 +145,7 @@ class Pen:
         stencil.print_on(self._image, colour)
 
     def dots(self, points: Array, colour: Colour, radius: float) -> None:
+        """Draw a dot at each of the points (n, 2) that is finite."""
         points = points[np.isfinite(points).all(axis=1)]
         if not len(points):
             return
@@ -149,11 +172,12 @@ class _Stencil:
 
 
 def text_width(text: str, size: int = 14, bold: bool = False) -> int:
+    """Return the width of one line of text, in pixels."""
     return _lettering(text, size, bold, 10_000).width
 
 
 def number(value: float) -> str:
-    """With decimals, and enough of them that a small reward shows."""
+    """Format a value with enough decimals that a small reward shows."""
     size = abs(value)
     if not math.isfinite(value):
         return "n/a"
@@ -185,8 +209,55 @@ def _lettering(text: str, size: int, bold: bool, room: int) -> Image.Image:
 
 @functools.cache
 def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
-    """Matplotlib's own, so that frames look the same on every machine."""
+    """Load a font that Matplotlib ships, so that frames look the same on every machine."""
     import matplotlib
 
     name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", name), size)
+
+
+class Bar(NamedTuple):
+    """One row of a bar chart. `share` is from 0 to 1, and a `stressed` row has brighter text."""
+
+    label: str
+    share: float
+    colour: Colour
+    stressed: bool = False
+
+
+def draw_bars(pen: Pen, box: Box, bars: Sequence[Bar]) -> None:
+    """Draw a row for each bar: its label, a track filled to its share, and the percentage."""
+    box = box._replace(height=min(box.height, _BAR_PITCH * len(bars)))
+    widest = max((text_width(bar.label, 13) for bar in bars), default=0)
+    room = min(widest, box.width * 2 // 5)
+    thickness = 14 if len(bars) < 6 else 10
+    for bar, row in zip(bars, box.rows(len(bars)), strict=True):
+        ink = INK if bar.stressed else MUTED
+        pen.text(row.left, row.middle, bar.label, ink, 13, room=room)
+        track = Box(row.left, row.middle - thickness // 2, row.width, thickness).inset(
+            left=room + 10, right=44
+        )
+        pen.fill(track, TRACK, 3)
+        if np.isfinite(bar.share):
+            filled = round(track.width * min(bar.share, 1))
+            filled = max(filled, _SLIVER) if bar.share > 0 else 0
+            pen.fill(track._replace(width=filled), bar.colour, 3)
+            pen.text(row.right, row.middle, f"{bar.share:.0%}", ink, 13, align="right")
+
+
+def limits(*series: Array) -> tuple[float, float]:
+    """Return the least and the greatest of the finite values in all the series."""
+    values = np.concatenate(series)
+    values = values[np.isfinite(values)]
+    return (float(values.min()), float(values.max())) if len(values) else (0, 0)
+
+
+def plotted(box: Box, values: Array, span: tuple[float, float], steps: int = HISTORY) -> Array:
+    """Place values (n,) as points (n, 2) in a box that is `steps` wide and `span` high.
+
+    Values that never change lie half-way up.
+    """
+    low, high = span
+    heights = (values - low) / (high - low) if high > low else values - low + 0.5
+    x = box.left + box.width * np.arange(len(values)) / (steps - 1)
+    return np.column_stack([x, box.bottom - box.height * heights])
