@@ -1,6 +1,7 @@
-"""The command line's job, from Python."""
+"""`hrleval.evaluate`: what the command line does, from Python."""
 
 import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,11 +14,11 @@ from hrleval.agents.external import External
 from hrleval.agents.recognise import reader_of, usual_env
 from hrleval.agents.sb3 import live
 from hrleval.envs.external import Gym
-from hrleval.errors import UserError
+from hrleval.errors import UserError, check_system
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io.files import refuse_links, require_room
-from hrleval.protocols import AgentSettings, EnvSettings, PerturbationSettings
+from hrleval.protocols import AgentSettings, EnvSettings, ObserverSettings, PerturbationSettings
 from hrleval.settings import choice_name, choices, chosen, describe_invalid, to_config
 from hrleval.workflows.evaluate import run_evaluation
 
@@ -27,6 +28,7 @@ def evaluate(
     env: Any = None,
     *,
     perturbation: PerturbationSettings | None = None,
+    observers: Sequence[ObserverSettings] | Mapping[str, ObserverSettings] = (),
     deterministic: bool | None = None,
     folder: str | PathLike[str] | None = None,
     resume: bool = False,
@@ -35,12 +37,29 @@ def evaluate(
 ) -> Result:
     """Play a fixed list of seeded episodes, and return their rows and summary.
 
-    `agent` is a checkpoint's path, a live SB3 model, a callable on batches, an `Agent`, a name
-    such as `"hsd3"`, or an agent's settings. `env` is a Gymnasium id, a function that makes an
-    environment, a name such as `"walker"`, or its settings; by default the checkpoint's own.
-    `settings` are the command line's keys, such as `episodes`, `seed` and `max_steps`: see
-    `Evaluation`. Nothing is written unless `folder` is given.
+    Args:
+        agent: A checkpoint's path, a live Stable-Baselines3 model, a policy (a function or a torch
+            module), an `Agent`, a name such as `"hsd3"`, or an agent's settings.
+        env: A Gymnasium id, a function that makes an environment, a name such as `"walker"`, or an
+            environment's settings. By default it is the one that the checkpoint names.
+        perturbation: A disturbance, such as `ActionNoise(std=0.2)`.
+        observers: The settings of observers that add columns of your own to the rows.
+        deterministic: Whether the agent takes its likeliest action, or samples one. By default the
+            agent's settings decide.
+        folder: The run folder to write. Without one, nothing is written.
+        resume: Whether to continue the run in `folder`, playing only what is missing.
+        progress: Whether to show a progress bar.
+        **settings: Any other key of the command line, such as `episodes`, `seed` or `max_steps`,
+            but for `logger`, `report` and `checkpoints`.
+
+    Returns:
+        A `Result`, whose `episodes` is a DataFrame with a row for each episode, and whose `summary`
+        is a dictionary of means and rates with their 95% intervals.
+
+    Raises:
+        UserError: If a setting is wrong, or the agent does not fit the environment.
     """
+    check_system()
     if resume and folder is None:
         raise UserError("resume needs the earlier run's folder")
     try:
@@ -48,7 +67,8 @@ def evaluate(
         given = _agent_settings(agent)
         acting = given if deterministic is None else replace(given, deterministic=deterministic)
         env = _env_settings(env, acting)
-        evaluation = Evaluation(agent=acting, env=env, perturbation=perturbation, **settings)
+        settings |= {"perturbation": perturbation, "observers": observers}
+        evaluation = Evaluation(agent=acting, env=env, **settings)
     except pydantic.ValidationError as error:
         raise UserError(describe_invalid(error)) from None
     if folder is None:

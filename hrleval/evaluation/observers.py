@@ -42,6 +42,8 @@ class Metrics(Observer):
     """Entries of `info`, each reduced over the steps that reported it.
 
     A flag stays a flag unless it is summed, so that summaries give its rate. `success` must be one.
+    The sum of an entry that no step reported is 0, as many environments mention an event only when
+    it happens.
     """
 
     def __init__(self, reductions: Mapping[str, Reduction], num_slots: int) -> None:
@@ -65,6 +67,8 @@ class Metrics(Observer):
         for name, values in self._values.items():
             ended = values[slots]
             values[slots] = np.nan
+            if self._reductions[name] == "sum":
+                ended[np.isnan(ended)] = 0
             reported = _as_flags(name, ended) if name in self._flags else ended
             columns[name] = np.where(np.isnan(ended), None, reported)  # type: ignore[call-overload]
         return columns
@@ -82,14 +86,26 @@ def _reduce(reduction: Reduction, old: Array, new: Array) -> Array:
 def _as_flags(name: str, values: Array) -> Array:
     """Return values of 0, 1 and NaN as booleans. No threshold is guessed for any other number."""
     flags = values > 0
-    if others := np.count_nonzero(np.abs(values - flags) > 0):
-        example = values[np.abs(values - flags) > 0][others - 1]
+    others = values[np.abs(values - flags) > 0]
+    if len(others):
         raise UserError(
-            f"the environment reported {example:g} for '{name}', which must be true or false (1 or "
-            "0). Report a flag there, or name the entry of info that holds one with "
-            "env.success_key; a number can be kept under another name with metrics.NAME=last"
+            f"the environment reported {others[0]:g} for '{name}', which must be true or false (1 "
+            "or 0), and no threshold is guessed. Have it report a flag there; if another entry of "
+            "info tells success, name that with env.success_key"
         )
     return flags
+
+
+class Unreported(Observer):
+    """Crosses entries of `info` off a set once a step reports them, which finds misspelt ones."""
+
+    def __init__(self, names: set[str]) -> None:
+        self._names = names
+
+    def watch(self, transition: Transition) -> None:
+        for name in self._names.intersection(transition.info):
+            if not np.isnan(transition.info[name]).all():
+                self._names.discard(name)
 
 
 class DrawnValues(Observer):

@@ -5,7 +5,6 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from hrleval.evaluation.audit import AuditedRollouts
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.parallel import unchanged
+from hrleval.evaluation.observers import Unreported
 from hrleval.evaluation.session import Session, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import Labels, summarise_run
@@ -124,9 +123,14 @@ def _play_missing(
 ) -> dict[str, Any]:
     """Add the missing episodes to the journal, and return the summary of all its rows."""
     evaluation, labels = job.evaluation, Labels.of(job.evaluation.env)
-    adapt = unchanged
-    if job.folder and evaluation.trajectories:
-        adapt = partial(_saving_trajectories, job.folder / "trajectories")
+    unreported = {name for name, reduction in evaluation.metrics.items() if reduction == "sum"}
+
+    def adapt(session: Session) -> Session:
+        observers = [*session.observers, *([Unreported(unreported)] if unreported else [])]
+        if job.folder and evaluation.trajectories:
+            observers.append(Trajectories(job.folder / "trajectories", session.env.num_slots))
+        return dataclasses.replace(session, observers=observers)
+
     steps, seconds, done = 0, 0.0, len(journal.played())
     with progress_bar(evaluation.planned, "episode", initial=done, disable=not progress) as bar:
         for start, end in _stretches(evaluation, journal, labels):
@@ -134,17 +138,14 @@ def _play_missing(
             began = time.perf_counter()
             steps += rollouts.play(episodes, journal, bar.update, adapt)
             seconds += time.perf_counter() - began
+    if steps and unreported and not done:  # Their columns hold zeros, which hide a misspelt name.
+        raise _never_reported(evaluation, min(unreported))
     rows = journal.rows()
     summary = summarise_run(rows, end, labels, seconds, steps / seconds)
     if evaluation.precision:
         reached = precision.is_reached(rows, evaluation.metric, evaluation.precision, labels)
         summary["precision_reached"] = reached
     return summary
-
-
-def _saving_trajectories(folder: Path, session: Session) -> Session:
-    saver = Trajectories(folder, session.env.num_slots)
-    return dataclasses.replace(session, observers=[*session.observers, saver])
 
 
 def _stretches(
@@ -173,7 +174,11 @@ def _check_reported(evaluation: Evaluation, rows: pd.DataFrame) -> None:
         return
     if evaluation.chosen_observers() and missing[0] not in evaluation.metrics:
         raise unknown("metric", missing[0], rows.columns)
-    raise UserError(f"{evaluation.env.name} never reported '{missing[0]}'; check its info keys")
+    raise _never_reported(evaluation, missing[0])
+
+
+def _never_reported(evaluation: Evaluation, name: str) -> UserError:
+    return UserError(f"{evaluation.env.name} never reported '{name}'; check its info keys")
 
 
 def _ended(manifest: Manifest, summary: Mapping[str, Any]) -> Manifest:

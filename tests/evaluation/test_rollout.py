@@ -112,7 +112,7 @@ def test_metrics_are_reduced_over_the_steps_that_report_them(reduction, expected
     steps = finished_rows(transitions, [Metrics({"left": reduction}, 1)])
     long, short = itertools.chain.from_iterable(steps)
     assert long["left"] == expected
-    assert "left" not in short
+    assert short.get("left") == (0 if reduction == "sum" else None)
     assert short["town"] == "A"
 
 
