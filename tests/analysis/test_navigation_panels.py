@@ -34,7 +34,11 @@ def test_paths_stand_beside_the_random_baseline():
 def test_training_runs_are_the_unit_where_there_are_several():
     runs = [
         run(
-            [i, 0, 1], columns=WALKED | {"spl": [i, 0, 0.5]}, method="m", train_seed=i, checkpoint=i
+            [i, 0, 1],
+            columns=WALKED | {"spl": [i, 0, 0.5]},
+            method="m",
+            train_seed=i,
+            checkpoint=f"{i}",
         )
         for i in (0, 1)
     ]
