@@ -24,14 +24,15 @@ def _scramble(state: Array) -> Array:
 
 
 def hash_text(text: str) -> int:
-    """A 64-bit number that is the same in every process."""
+    """Return a 64-bit hash of the text that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
 class Streams:
-    """A counter-based generator per slot, seeded by the episode's seed and the stream's name.
+    """A random number generator for each slot, seeded by its episode's seed and the stream's name.
 
-    Each method returns an array of shape (len(slots), *shape).
+    The generators are counter-based, so a whole batch draws in one call, and what a slot draws does
+    not depend on the other slots.
     """
 
     def __init__(self, name: str, num_slots: int) -> None:
@@ -39,16 +40,17 @@ class Streams:
         self._state = np.zeros(num_slots, np.uint64)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        """Seed the generators of `slots` (n,) for the episodes that they are about to play."""
         seeds = np.array([episode.seed for episode in episodes], np.uint64)
         self._state[slots] = _scramble(_scramble(seeds + _GOLDEN) ^ self._name)
 
     def uniform(self, slots: Array, shape: tuple[int, ...] = ()) -> Array:
-        """float64 in [0, 1)."""
+        """Draw float64 numbers (n, *shape) in [0, 1)."""
         bits = self._bits(slots, math.prod(shape))
         return ((bits >> np.uint64(11)) * 2.0**-53).reshape(len(slots), *shape)
 
     def normal(self, slots: Array, shape: tuple[int, ...] = ()) -> Array:
-        """Standard normal float32, by Box-Muller on the two halves of each draw."""
+        """Draw standard normal float32 numbers (n, *shape), by Box and Muller's method."""
         size = math.prod(shape)
         halves = self._bits(slots, (size + 1) // 2).view(np.uint32)
         unit = (halves >> np.uint32(8)).astype(np.float32) * _FLOAT32_STEP
@@ -58,12 +60,12 @@ class Streams:
         return pairs[:, :size].reshape(len(slots), *shape)
 
     def categorical(self, slots: Array, logits: Array) -> Array:
-        """An index into the last axis of `logits` (len(slots), ..., choices), by Gumbel-max."""
+        """Draw indices (n, ...) into the last axis of `logits` (n, ..., choices), by Gumbel-max."""
         uniform = np.maximum(self.uniform(slots, logits.shape[1:]), 2.0**-53)
         return np.argmax(logits - np.log(-np.log(uniform)), axis=-1)
 
     def sampler(self, space: Space[Any]) -> Callable[[Array], Array]:
-        """A function from slots to uniform draws from an action space."""
+        """Return a function from `slots` (n,) to uniform draws (n, *space.shape) from a space."""
         low, width = _extent(space)
         is_integer = np.issubdtype(space.dtype, np.integer)
 
@@ -81,7 +83,7 @@ class Streams:
 
 
 def _extent(space: Space[Any]) -> tuple[Any, Any]:
-    """The lowest value of each entry, and the width of its range or its number of choices."""
+    """Return each entry's lowest value, and the width of its range or its number of choices."""
     match space:
         case spaces.Discrete():
             return space.start, space.n

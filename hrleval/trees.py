@@ -22,7 +22,7 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 def leaves(
     tree: Tree, separator: str = ".", path: tuple[str, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
-    """The leaves of nested dictionaries, or of a `Dict` space, under their joined keys."""
+    """Yield the leaves of nested dictionaries, or of a `Dict` space, with their joined keys."""
     if isinstance(tree, Mapping):
         for key, part in tree.items():
             yield from leaves(part, separator, (*path, str(key)))
@@ -31,7 +31,7 @@ def leaves(
 
 
 def take(tree: Tree, rows: Any) -> Tree:
-    """The chosen rows of every array."""
+    """Return the chosen rows of every array."""
     return tree_map(lambda array: array[rows], tree)
 
 
@@ -41,14 +41,14 @@ def put(tree: Tree, rows: Any, values: Tree) -> None:
 
 
 def with_rows(tree: Tree, rows: Array, values: Tree) -> Tree:
-    """A copy of `tree` with the chosen rows replaced."""
+    """Return a copy of `tree` in which the chosen rows are replaced."""
     tree = tree_map(np.array, tree)
     put(tree, rows, values)
     return tree
 
 
 def zeros_for(space: Space[Any], count: int) -> Tree:
-    """A batch of `count` blank elements of a space."""
+    """Return a batch (count, *space.shape) of zeros for a space."""
     if isinstance(space, spaces.Dict):
         return {key: zeros_for(part, count) for key, part in space.items()}
     return np.zeros((count, *(space.shape or ())), space.dtype)

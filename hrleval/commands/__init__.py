@@ -25,28 +25,30 @@ class Launch:
     output: Path
     """The run's folder or, in a sweep, the folder that all jobs share."""
     in_sweep: bool
+    """Whether the job is part of a sweep."""
     overrides: Sequence[str]
-    """This job's own, as they would be typed."""
+    """This job's own overrides, as they would be typed."""
     swept: Mapping[str, str]
     """This job's value of each key that the sweep varies."""
     choices: Mapping[str, str]
     """The file chosen for each part, by config key: `{"agent": "hsd3"}`."""
     number: int = 0
-    """Its place in the sweep."""
+    """This job's place in the sweep, from 0."""
     neighbours: int = 1
     """How many jobs run on this machine at once, this one included."""
 
     @property
     def label(self) -> str:
-        """What tells this job from the others of its sweep."""
+        """The swept values that tell this job from the others, as `key=value` pairs."""
         return " ".join(f"{key}={value}" for key, value in self.swept.items())
 
     @property
     def sweep(self) -> str | None:
+        """The name of the sweep's folder, or `None` for a single run."""
         return self.output.name if self.in_sweep else None
 
     def with_its_share(self, job: _Job) -> _Job:
-        """`job` with `threads=auto` and `device=auto` narrowed to its share of the machine."""
+        """Return `job` with `threads=auto` and `device=auto` cut to its share of the machine."""
         share: dict[str, Any] = {}
         if self.neighbours > 1 and job.threads == "auto":
             share["threads"] = max(available_cores() // self.neighbours, 1)
@@ -58,7 +60,7 @@ class Launch:
         return dataclasses.replace(job, **share)
 
     def folder(self, *name: object) -> Path:
-        """Where this job writes. In a sweep that follows from what it does, not from its number."""
+        """Return the job's run folder. In a sweep it is named by `name`, not by its number."""
         return self.output / "-".join(map(str, name)) if self.in_sweep else self.output
 
 

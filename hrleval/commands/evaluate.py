@@ -51,7 +51,7 @@ class Evaluate(Evaluation, Command):
         return launch.folder(launch.choices["agent"], fingerprint[:10], *suffixes)
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
-        """A single run gets its table; a sweep, the report too."""
+        """Print a single run's table, or write a sweep's report. Episodes with errors fail it."""
         from hrleval.analysis.terminal import print_run
         from hrleval.evaluation.folder import Result
 
@@ -73,7 +73,7 @@ class Evaluate(Evaluation, Command):
 
 
 def log_saved_run(settings: LoggerSettings, folder: Path) -> None:
-    """A logger that fails costs the job its exit code, but not its place in the results."""
+    """Log a finished run. If the logger fails, the job fails but keeps its place in the results."""
     try:
         with settings.open(folder) as logger:
             logger.log_run(folder)

@@ -1,4 +1,4 @@
-"""What a training sweep does with each run: evaluate its checkpoints, for the closing report."""
+"""Evaluates the checkpoints of each run of a training sweep, for the sweep's closing report."""
 
 import shutil
 from functools import partial
@@ -22,14 +22,16 @@ _RECIPE = "agent.training."
 
 @settings
 class Scoring(Settings):
-    """The `evaluation.*` keys. No run has trained or been validated on these episodes."""
+    """The `evaluation.*` keys. No run has been trained or validated on these episodes."""
 
     episodes: Count | None = None
-    """For each checkpoint: by default 50, or one for each of the environment's own cases."""
+    """The episodes for each checkpoint: by default 50, or one for each of the environment's cases.
+    """
     points: Index = 10
-    """Checkpoints of a run, evenly spaced up to its last. 0 takes its best on validation alone."""
+    """How many of a run's checkpoints to evaluate, evenly spaced. 0 takes its best on validation.
+    """
     max_steps: Count | None = None
-    """The episode's step limit; by default the environment's."""
+    """The step limit of an episode. By default it is the environment's own."""
     metric: str = "return"
     """The column that the report ranks by."""
 
@@ -61,7 +63,10 @@ class Scoring(Settings):
 
 
 def evaluations_of(folder: Path) -> Path:
-    """Beside the training run's folder, since a search for runs does not look inside one."""
+    """Return the folder of a training run's evaluations.
+
+    It lies beside the run's own folder, since a search for runs does not look inside one.
+    """
     return folder.parent / "evaluations" / folder.name
 
 
@@ -79,6 +84,6 @@ def keep_latest(job: TrainingJob) -> None:
 
 
 def _labels(launch: Launch) -> dict[str, int | float | str]:
-    """An evaluation does not record how its agent was trained, so what the sweep varied is said."""
+    """Label an evaluation with the training settings that the sweep varied, which it would lack."""
     varied = {key: value for key, value in launch.swept.items() if key.startswith(_RECIPE)}
     return {key.removeprefix(_RECIPE).replace(".", "_"): value for key, value in varied.items()}

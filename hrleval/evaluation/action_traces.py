@@ -12,7 +12,7 @@ from hrleval.trees import Array
 
 TRACE, NAMES = "actions", "action_names"
 LETTERS = string.ascii_letters
-"""Not digits, or a trace would be read back as a number."""
+"""Actions are written as letters, since a trace of digits would be read back as a number."""
 MAX_STEPS = 10_000
 """A longer episode's trace is cut here."""
 
@@ -42,12 +42,13 @@ class ActionTrace(Observer):
 
 
 def encode(actions: Array) -> str:
+    """Return the trace of the actions (steps,), which are numbered from 0."""
     letters = _CODES[actions].tobytes().decode()
     return _REPEATS.sub(lambda run: f"{run[1]}{len(run[0])}", letters)
 
 
 def decode(trace: str) -> Array:
-    """The action of each step, numbered from 0."""
+    """Return the action of each step (steps,), numbered from 0, from a row's `actions` cell."""
     runs = _RUN.findall(trace)
     actions = np.array([LETTERS.index(letter) for letter, _ in runs], np.int64)
     ends = np.cumsum([0, *(int(count or 1) for _, count in runs)]).clip(max=MAX_STEPS)

@@ -1,4 +1,4 @@
-"""Which episodes are played: decided before anything runs."""
+"""Lists the episodes of an evaluation, with their seeds, before anything runs."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,7 +25,7 @@ class _Drawn(Episode):
 
 
 def seeded_episodes(seed: int, purpose: Purpose = "evaluation") -> Iterator[Episode]:
-    """The endless list of episodes for `seed`; a longer run starts with a shorter run's episodes.
+    """Yield the endless list of episodes for `seed`, so a longer run extends a shorter one.
 
     Seeds fit a signed 32-bit integer and do not repeat within a list. Each purpose has its own
     range of them, so that no agent is scored on an episode that it was trained or selected on.
@@ -61,7 +61,7 @@ def check_count(episodes: int, cases: Sequence[Case]) -> None:
 
 
 def _places(cases: Sequence[Case]) -> dict[str, int]:
-    """Where in the list of seeds each named case finds its own, whichever others are played."""
+    """Return the place of each named case in the list of seeds, whichever others are played."""
     taken: dict[int, str] = {}
     for key in sorted(case.key for case in cases if case.key):
         place = hash_text(key) & _MASK
@@ -72,7 +72,7 @@ def _places(cases: Sequence[Case]) -> dict[str, int]:
 
 
 def _shuffle(index: int, key: int) -> int:
-    """A keyed permutation of the 29-bit numbers: each step can be undone."""
+    """Permute the 29-bit numbers by a key. No two collide, because each step can be undone."""
     for round_key in (key, key >> 32):
         index = ((index ^ round_key) * 0x2C1B3C6D) & _MASK
         index ^= index >> 14

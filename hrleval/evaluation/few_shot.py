@@ -1,7 +1,8 @@
-"""Few-shot rounds: the one loop, run once for each round.
+"""Plays few-shot rounds, by running the loop once for each round.
 
-A round carries the seeds of those before it. Whichever of them are not asked for are played again
-unseen, so a resumed run, a shard, a video or a single replay gives the same row as the whole run.
+A round carries the seeds of those before it. Any of those that were not asked for are played again
+without giving a row, so a resumed run, a shard, a video or a single replay gives the same row as
+the whole run.
 """
 
 import dataclasses
@@ -20,7 +21,7 @@ Play: TypeAlias = Callable[[Iterable[Episode], Sequence[Observer]], Iterator[lis
 
 
 def linked(episodes: Iterable[Episode]) -> Iterator[Round]:
-    """A whole list of episodes with the label `round`, each told of the earlier ones."""
+    """Turn a whole list of episodes with the label `round` into rounds that know their past."""
     seeds: tuple[int, ...] = ()
     for e in episodes:
         earlier = seeds[: e.labels[ROUND]]
@@ -29,7 +30,7 @@ def linked(episodes: Iterable[Episode]) -> Iterator[Round]:
 
 
 def relinked(episode: Episode, listed: Callable[[], Iterable[Episode]]) -> Episode:
-    """An episode that was rebuilt from its row gets its earlier rounds back from the list."""
+    """Return the round in the whole list that an episode rebuilt from its row stands for."""
     if isinstance(episode, Round) or ROUND not in episode.labels:
         return episode
     return next(each for each in listed() if each.index == episode.index)
@@ -38,7 +39,10 @@ def relinked(episode: Episode, listed: Callable[[], Iterable[Episode]]) -> Episo
 def rows(
     play: Play, agent: Adaptive, episodes: Iterable[Episode], extra: Sequence[Observer], width: int
 ) -> Iterator[list[Row]]:
-    """As `play(episodes, extra)`, a block of `width` episodes at a time, earlier rounds first."""
+    """Yield rows as `play(episodes, extra)` does, but play each round after those before it.
+
+    The episodes are taken in blocks of `width`, the number of slots.
+    """
     waiting, memories = iter(episodes), _Memories(agent)
     while block := list(itertools.islice(waiting, width)):
         if not isinstance(block[0], Round):
@@ -53,21 +57,21 @@ def rows(
 
 
 class _Memories(Observer):
-    """What the agent kept of each round that has been played; `None` of one that failed."""
+    """Holds what the agent kept of each round that has been played, or `None` if it failed."""
 
     def __init__(self, agent: Adaptive) -> None:
         self._agent = agent
         self._kept: dict[Hashable, Any] = {}
 
     def missing_for(self, wanted: Sequence[Round]) -> list[Round]:
-        """The rounds that must be played besides these. What they do not need is forgotten."""
+        """Return the earlier rounds that must be played first, and forget unneeded ones."""
         needed = {_key(before): before for episode in wanted for before in _before(episode)}
         self._kept = {key: kept for key, kept in self._kept.items() if key in needed}
         covered = {*self._kept, *map(_key, wanted)}
         return [before for key, before in needed.items() if key not in covered]
 
     def given_to(self, episodes: Sequence[Round], number: int) -> Iterator[Round]:
-        """Those of the episodes that are round `number`, with their memories."""
+        """Yield those of the episodes that are round `number`, with their memories filled in."""
         for episode in episodes:
             if len(episode.earlier) == number:
                 kept = (self._kept[_key(before)] for before in _before(episode))
@@ -87,5 +91,5 @@ def _before(episode: Round) -> Iterator[Round]:
 
 
 def _key(episode: Round) -> Hashable:
-    """A stress test plays the same seeds at several strengths."""
+    """Identify a round. Parameters count, as a stress test plays a seed at several strengths."""
     return episode.earlier, episode.seed, tuple(episode.parameters.items())

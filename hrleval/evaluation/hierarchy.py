@@ -19,19 +19,20 @@ ERROR_PREFIX = "goal_error/"
 SAMPLE = "decision_sample"
 """The column of JSON that holds some of the episode's decisions, evenly spread."""
 SAMPLED_EPISODES = 1000
-"""Only the first so many have it: enough for any figure, and a long run's file stays small."""
+"""Only so many episodes have that column. It serves any figure, and keeps a long run's file small.
+"""
 
 _SAMPLED_CHOICES = 40
 _SAMPLED_GOALS = 4
-"""For each feature."""
+"""The number of goals that are sampled for each feature."""
 _FIRST_CAPACITY = 32
 _GOLDEN = 0.6180339887498949
 _STEP, _OPTION, _DISTANCE, _GOAL = range(4)
-"""Where they are in an entry of the log. After the goal come the features at the time."""
+"""Positions in a decision's entry in the log. After the goal come the features at that time."""
 
 
 def observers(env: EnvBatch, agent: Agent) -> list[Observer]:
-    """Those that this pairing has the signals for."""
+    """Return the observer of decisions if the agent names any options or goal features."""
     return [Decisions(agent, env.num_slots)] if agent.options or agent.features else []
 
 
@@ -65,11 +66,15 @@ class Decisions(Observer):
 
     def watch(self, transition: Transition) -> None:
         self._latest, slots = transition, transition.slots
-        told = self._agent.diagnostics(slots)
-        for name in self._needs.difference(told):
+        diagnostics = self._agent.diagnostics(slots)
+        for name in self._needs.difference(diagnostics):
             raise UserError(f"the agent names its options or features, but does not report {name}")
-        option = told["option"] if self._agent.options else 0
-        decided = told["decided"] if "decided" in told else self._has_new_goal(slots, told)
+        option = diagnostics["option"] if self._agent.options else 0
+        decided = (
+            diagnostics["decided"]
+            if "decided" in diagnostics
+            else self._has_new_goal(slots, diagnostics)
+        )
         due = np.logical_or(option != self._option[slots], decided).nonzero()[0]
         if not len(due):
             return
@@ -77,14 +82,17 @@ class Decisions(Observer):
         entries[:, _STEP], entries[:, _OPTION] = transition.length - 1, option
         entries[:, _DISTANCE] = transition.info.get("obstacle_distance", np.nan)
         if self._agent.features:
-            entries[:, self._goal], entries[:, self._achieved] = told["goal"], told["achieved"]
+            entries[:, self._goal], entries[:, self._achieved] = (
+                diagnostics["goal"],
+                diagnostics["achieved"],
+            )
         self._option[slots] = option
         self._note(slots[due], entries.take(due, axis=0))
 
-    def _has_new_goal(self, slots: Array, told: Columns) -> Array | bool:
+    def _has_new_goal(self, slots: Array, diagnostics: Columns) -> Array | bool:
         if not self._agent.features:
             return False
-        old, new = self._log[slots, self._count[slots] - 1, self._goal], told["goal"]
+        old, new = self._log[slots, self._count[slots] - 1, self._goal], diagnostics["goal"]
         return np.any((old != new) & ~(np.isnan(old) & np.isnan(new)), axis=1)
 
     def _note(self, slots: Array, entries: Array) -> None:
@@ -94,13 +102,13 @@ class Decisions(Observer):
         self._log[slots, places], self._count[slots] = entries, places + 1
 
     def finish(self, slots: Array) -> Columns:
-        latest, told = self._latest, self._agent.diagnostics(slots)
+        latest, diagnostics = self._latest, self._agent.diagnostics(slots)
         rows = [
             self._row(
                 self._log[slots[i], : self._count[slots[i]]],
                 latest.episodes[row],
                 latest.length[row],
-                told["achieved"][i] if self._agent.features else None,
+                diagnostics["achieved"][i] if self._agent.features else None,
             )
             for i, row in enumerate(latest.slots.searchsorted(slots).tolist())
         ]
@@ -130,7 +138,7 @@ class Decisions(Observer):
         return {"switches": switches, **dict(zip(self._use_names, shares.tolist(), strict=True))}
 
     def _outcomes(self, log: Array, last_seen: Array) -> tuple[Array, Array]:
-        """Each goal, and what had been achieved when the next replaced it: (features, goals)."""
+        """Return each goal, and what was achieved when the next replaced it: (features, goals)."""
         goal, before = log[:, self._goal], log[:, self._achieved]
         after = np.concatenate([before[1:], last_seen[None]])
         if self._agent.angular_features:
@@ -175,7 +183,7 @@ def _choices(log: Array) -> dict[str, Any]:
 
 
 def _spread(count: int, most: int, phase: float) -> list[int]:
-    """At most so many of `count` places, evenly spaced. Over `phase`, each is equally likely."""
+    """Return up to `most` of `count` places, evenly spaced. Over `phase`, all are as likely."""
     kept, shift = min(count, most), int(phase * count)
     return [(k * count + shift) // kept for k in range(kept)]
 

@@ -1,4 +1,4 @@
-"""Observers for navigation: how far an agent went, what it did, and what it made of the view."""
+"""Observers for navigation: the path that an agent took, its actions and its predicted masks."""
 
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +11,7 @@ from hrleval.trees import Array
 
 
 def observers(env: EnvBatch, agent: Agent) -> list[Observer]:
-    """Those that this pairing has the signals for. Only a step tells whether it has positions."""
+    """Return those that this environment has signals for. Only a step shows if it has positions."""
     found: list[Observer] = [PathLength(env)]
     if isinstance(env.action_space, spaces.Discrete) and 0 < len(env.action_names) <= len(LETTERS):
         found.append(ActionTrace(env.action_names, int(env.action_space.start), env.num_slots))
@@ -65,7 +65,7 @@ class PathLength(Observer):
 
 
 def _where(is_known: Array, values: Array) -> Array:
-    """`None` elsewhere, which leaves the cell empty."""
+    """Return the values that are known, and elsewhere `None`, which leaves a cell empty."""
     cells = values.astype(object)
     cells[~is_known] = None
     return cells

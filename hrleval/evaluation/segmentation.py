@@ -52,7 +52,10 @@ class Confusion(Observer):
 
 
 def count_pixels(true: Array, predicted: Array, classes: int) -> Array:
-    """(frames, true class, predicted class). Pixels whose true label is no class are left out."""
+    """Count the pixels of masks (frames, height, width) into (frames, true, predicted class).
+
+    Pixels whose true label is no class are left out.
+    """
     if true.shape != predicted.shape:
         shapes = f"{predicted.shape[1:]}, but the environment's are {true.shape[1:]}"
         raise UserError(f"the agent's masks have the shape {shapes}")
@@ -79,14 +82,14 @@ class Matrix:
     counts: Array
 
     def cell(self) -> str:
-        """JSON: each true class with its counts, but for the zeros at their end."""
+        """Return the counts as JSON for a row's cell: by true class, without trailing zeros."""
         rows = (np.trim_zeros(row, "b").tolist() for row in self.counts)
         named = dict(zip(self.classes, rows, strict=True))
         return json.dumps(named, separators=(",", ":"), ensure_ascii=False)
 
     @property
     def pixels(self) -> Array:
-        """How many truly belong to each class."""
+        """The number of pixels (classes,) that truly belong to each class."""
         return self.counts.sum(axis=1)
 
     @property
@@ -101,12 +104,13 @@ class Matrix:
         return _shares(right, self.pixels + self.counts.sum(axis=0) - right)
 
     def commonest(self) -> "Matrix":
-        """The matrix of a predictor that calls every pixel the commonest class."""
+        """Return the matrix of a predictor that calls every pixel the commonest class."""
         counts = np.zeros_like(self.counts)
         counts[:, self.pixels.argmax()] = self.pixels
         return Matrix(self.classes, counts)
 
     def scores(self) -> dict[str, float]:
+        """Return the accuracy over all pixels, and the means over classes of accuracy and IoU."""
         return {
             "pixel_accuracy": float(self.counts.trace() / self.counts.sum()),
             "mean_accuracy": float(np.nanmean(self.accuracy)),
@@ -119,7 +123,7 @@ def _shares(parts: Array, wholes: Array) -> Array:
 
 
 def pooled(rows: pd.DataFrame) -> Matrix | None:
-    """The one matrix of all these episodes, if any of their pixels were scored."""
+    """Return the confusion matrix of all these episodes, or `None` if no pixels were scored."""
     try:
         cells = [json.loads(cell) for cell in rows[COLUMN].dropna()] if COLUMN in rows else []
         classes = list(dict.fromkeys(name for cell in cells for name in cell))
@@ -135,7 +139,7 @@ def pooled(rows: pd.DataFrame) -> Matrix | None:
 
 
 def summarise_masks(rows: pd.DataFrame) -> dict[str, Any]:
-    """The entry `segmentation` of `summary.json`, or nothing where no masks were scored."""
+    """Return the entry `segmentation` of `summary.json`, or nothing if no masks were scored."""
     if (matrix := pooled(rows)) is None:
         return {}
     accuracy = zip(matrix.classes, matrix.accuracy.tolist(), matrix.pixels, strict=True)

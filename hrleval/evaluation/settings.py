@@ -1,4 +1,4 @@
-"""What a job evaluates, and how."""
+"""The settings of an evaluation: what is evaluated, and how it is run."""
 
 import dataclasses
 import itertools
@@ -114,7 +114,7 @@ class Evaluation(Settings):
     perturbation: AnyPerturbation | None = None
     """A disturbance of the agent or the environment, such as noise on the actions."""
     also: dict[str, AnyPerturbation] = Field(default_factory=dict)
-    """More perturbations, applied after `perturbation` in the alphabetical order of their keys."""
+    """More perturbations by name. They apply after `perturbation`, in alphabetical order."""
     observer: AnyObserver | None = None
     """An observer that adds columns of your own to the rows."""
     observers: Annotated[dict[str, AnyObserver], BeforeValidator(_by_position)] = Field(
@@ -131,12 +131,12 @@ class Evaluation(Settings):
     ) = None
     """The seeds for the environment's `reset`, literally, in place of `episodes` and `seed`."""
     purpose: Purpose = "evaluation"
-    """The range that seeds come from. A checkpoint is chosen on `validation` episodes."""
+    """The range that seeds come from. Checkpoints are chosen on `validation` episodes."""
     max_steps: Count | None = None
-    """The episode's step limit; by default the environment's."""
+    """The step limit of an episode. By default it is the environment's own."""
 
     precision: Positive | None = None
-    """Stop, before `episodes`, once the 95% interval of `metric` reaches no further than ± this."""
+    """Stop before `episodes` once the 95% interval of `metric` is within plus or minus this."""
     shard: Annotated[str, AfterValidator(_check_shard)] | None = None
     """`i/n`, from 1: play only every n-th episode, from the i-th. Reports join the shards."""
 
@@ -145,27 +145,27 @@ class Evaluation(Settings):
     metric: str = "return"
     """The column that summaries rank by; higher is better unless the report is told not."""
     video: Annotated[int, Field(ge=0, le=MAX_VIDEOS)] | Literal["worst", "best"] = 0
-    """Record the first so many episodes, or the worst or the best one."""
+    """Record a video of the first so many episodes, or of the `worst` or the `best` one."""
     video_seconds: Positive = 30
-    """The most that is recorded of an episode."""
+    """The length of the longest video, in seconds. The rest of an episode is not filmed."""
     trajectories: bool = False
     """Save every episode's observations, actions, rewards and next observations."""
 
     method: str | None = None
-    """Label: the method that trained the agent; by default what its checkpoint says."""
+    """A label for the method that trained the agent. By default its checkpoint tells."""
     train_seed: Index | None = None
-    """Label: the training run, likewise."""
+    """A label for the seed of the agent's training run. By default its checkpoint tells."""
     train_step: Index | None = None
-    """Label: how long it had trained, likewise."""
+    """A label for the steps that the agent had trained. By default its checkpoint tells."""
     labels: dict[str, int | float | str] = Field(default_factory=dict)
     """Labels of your own, such as a learning rate; reports treat them as settings."""
     name: str | None = None
     """A name for this run."""
 
     num_envs: Slots | Literal["auto"] = "auto"
-    """Episodes played at once. It changes the speed, not the episodes."""
+    """The number of episodes that are played at once. It changes the speed, not the episodes."""
     threads: Threads = "auto"
-    """Cores for the simulators; `auto` is all that this process may use."""
+    """The number of cores for the simulators. `auto` is all that this process may use."""
     device: Device = "auto"
     """Where networks run: `cpu`, `cuda[:N]`, or `auto` for a GPU on images and long jobs."""
     physics: Physics = "cpu"

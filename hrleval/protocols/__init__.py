@@ -1,11 +1,12 @@
-"""What the loop asks of environments, agents, perturbations and loggers.
+"""The interfaces of environments, agents, perturbations, observers and loggers.
 
-A batch has `num_slots` slots, each playing one episode at a time. Every method takes `slots`,
-the ascending indices of those concerned, and arrays with one row for each of them. Nobody writes
-into an array that was handed over, in either direction.
+A batch has `num_slots` slots, and each slot plays one episode at a time. A method is given `slots`,
+an ascending array (n,) with the indices of the slots concerned, and arrays that have one row for
+each of them. An observation is such an array, or a dictionary of them. Nobody may write into an
+array after it has been handed over, in either direction.
 
-Each part comes as a pair: light settings, which a YAML file names and which import nothing heavy
-until `build` is called, and the running object.
+Each part is a pair of classes. Its settings class is what a YAML file names, and imports nothing
+heavy until its `build` method makes the running object.
 """
 
 from hrleval.protocols.agents import Agent, AgentContext, AgentSettings, NeedsOneSlot, Provenance

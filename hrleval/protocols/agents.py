@@ -1,4 +1,4 @@
-"""What the loop asks of an agent."""
+"""The interface of an agent, and of the settings that build one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 Tap: TypeAlias = Literal[
     "high.observation", "high.option", "high.goal", "low.observation", "low.goal"
 ]
-"""A signal inside a hierarchical agent: what a level sees, and what the high level decides.
+"""A signal inside a hierarchical agent that a perturbation may change.
 
-`high.option` is a preference (n, options), of which -inf rules one out. `high.goal` is the goal as
-it is set at a decision, and `low.goal` the same as the low level reads it at each step.
+`high.observation` and `low.observation` are what each level sees. `high.option` is the high level's
+preference for each option (n, options), in which -inf rules one out. `high.goal` is the goal as it
+is set at a decision, and `low.goal` is that goal as the low level reads it in each step.
 """
 
 
@@ -31,13 +32,17 @@ class Provenance:
     """What an agent's files say about it. Nothing here is guessed."""
 
     method: str | None = None
+    """The name of the method that trained it."""
     train_seed: int | None = None
+    """The seed of its training run."""
     train_step: int | None = None
+    """The number of environment steps for which it had trained."""
     files: Mapping[str, Path] = field(default_factory=dict)
-    """Every file that the agent reads, by role; the weights are `checkpoint`."""
+    """Every file that the agent reads, by role. The weights have the role `checkpoint`."""
     env_id: str | None = None
     """The Gymnasium id that it was trained on, which may be a retired one."""
     env_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords with which that environment was made."""
     env_wrappers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Training wrappers that only the environment can apply, with their arguments.
 
@@ -55,12 +60,17 @@ class AgentContext:
     """The job that an agent is built for."""
 
     env_name: str
+    """The environment's name, such as `Hopper-v5`."""
     observation_space: Space[Any]
+    """The space of one slot's observation."""
     action_space: Space[Any]
+    """The space of one slot's action."""
     num_slots: int
+    """The number of episodes that are played at once."""
     max_steps: int | None = None
     """The environment's own step limit, whatever limit the job sets."""
     device: str = "cpu"
+    """The torch device for its networks: `cpu` or `cuda[:N]`."""
     trust: bool = False
     """Whether files that can run code may be loaded."""
     isolated: bool = False
@@ -68,14 +78,17 @@ class AgentContext:
 
 
 class NeedsOneSlot(Exception):
-    """Raised by `AgentSettings.build` if the agent cannot keep the memories of several slots apart.
+    """Raised by `AgentSettings.build` if the agent cannot keep several slots' memories apart.
 
-    The job is then built again with one slot, and plays one episode at a time.
+    The job is then built again with one slot, and the exception's text is shown as the reason.
     """
 
 
 class Taps:
-    """Where perturbations reach inside an agent, which passes each offered signal through here."""
+    """Lets perturbations change signals inside an agent, such as the goal of a high level.
+
+    The agent names the signals that it offers, and passes each through this object before using it.
+    """
 
     def __init__(self, *offered: Tap, observation_space: Space[Any] | None = None) -> None:
         self.offered = offered
@@ -84,12 +97,13 @@ class Taps:
         self._changes: dict[Tap, list[Callable[[Array, Tree], Tree]]] = {}
 
     def __call__(self, tap: Tap, slots: Array, signal: Tree) -> Tree:
-        """The signal to go on with: the very same object, unless a perturbation is attached."""
+        """Return the signal to go on with. It is the same object, unless a change is attached."""
         for change in self._changes.get(tap, ()):
             signal = change(slots, signal)
         return signal
 
     def require(self, tap: Tap) -> None:
+        """Raise a `UserError` unless the agent offers this signal."""
         if tap not in self.offered:
             has = f"only {', '.join(self.offered)}" if self.offered else "no levels to reach into"
             raise UserError(
@@ -98,60 +112,74 @@ class Taps:
             )
 
     def attach(self, tap: Tap, change: Callable[[Array, Tree], Tree]) -> None:
+        """Have `change(slots, signal)` replace the signal from now on, after earlier changes."""
         self.require(tap)
         self._changes.setdefault(tap, []).append(change)
 
     def clear(self) -> None:
-        """Detach everything, for an agent that outlives an evaluation."""
+        """Detach every change, so that an agent can be used in another evaluation."""
         self._changes.clear()
 
 
 class Agent(ABC):
-    """Acts on a batch, and owns its memory, preprocessing and random streams per slot."""
+    """Acts on a batch, and keeps the memory, preprocessing and random stream of each slot."""
 
     options: Sequence[str] = ()
     """Names for the values of the `option` diagnostic."""
     features: Sequence[str] = ()
     """Names for the columns of the `goal` and `achieved` diagnostics."""
     relative_features: Sequence[str] = ()
-    """Those whose goal is a displacement. Reports show them from their value at the decision."""
+    """The features whose goal is a displacement from their value at the decision."""
     angular_features: Sequence[str] = ()
-    """Those that are angles, whose differences wrap around."""
+    """The features that are angles, whose differences wrap around."""
     taps: Taps = Taps()
-    """The signals that interventions may change. An agent that offers any makes its own."""
+    """The signals that perturbations may change. An agent that offers any makes its own `Taps`."""
     observation_scale: Tree | None = None
     """What the agent's normaliser divides each entry of the observation by, if it has one."""
     samples: bool = False
     """Whether it was seen to draw random numbers, whatever its settings say."""
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:  # noqa: B027
-        """Forget these slots' past, and seed their streams."""
+        """Start `episodes` in `slots` (n,): clear their memories and seed their random streams."""
 
     @abstractmethod
-    def act(self, slots: Array, observation: Tree) -> Array: ...
+    def act(self, slots: Array, observation: Tree) -> Array:
+        """Return the actions (n, *action_shape) for the observations (n, *observation_shape)."""
 
     def observe(self, slots: Array, action: Array, reward: Array) -> None:  # noqa: B027
-        """Be told the action that was executed, and its reward."""
+        """Take note of the actions (n, ...) that were executed, and of their rewards (n,).
+
+        Perturbations may have changed both, so the actions need not be those that `act` returned.
+        """
 
     def diagnostics(self, slots: Array) -> Columns:
-        """What lay behind the last actions.
+        """Return what lay behind the last actions of these slots, for observers and panels.
 
-        Of a hierarchy, observers understand `option`; `decided`, whether the high level acted in
-        this step; and in raw units (n, features), `goal`, which is NaN where a feature is free, and
-        `achieved`, the features in the observation that was acted on.
+        Every entry is optional. The built-in observers and panels understand these:
 
-        They also understand `value`, `policy` (a chance for each action), `pixel_control` (n,
-        height, width), `reward_prediction` (the chances of zero, positive and negative) and
-        `segmentation` (a class for each pixel).
+        | Name | Shape | Meaning |
+        |---|---|---|
+        | `option` | (n,) | The option that is active, as an index into `options` |
+        | `decided` | (n,) | Whether the high level acted in this step |
+        | `goal` | (n, features) | The goal in raw units, with NaN where a feature is free |
+        | `achieved` | (n, features) | The features in the observation that was acted on |
+        | `value` | (n,) | The estimate of the state's value |
+        | `policy` | (n, actions) | The probability of each discrete action |
+        | `pixel_control` | (n, height, width) | The value of changing each cell of the image |
+        | `reward_prediction` | (n, 3) | The probabilities of a zero, positive and negative reward |
+        | `segmentation` | (n, height, width) | The predicted class of each pixel |
         """
         return {}
 
 
 class AgentSettings(Part, ABC):
-    """Chooses an agent."""
+    """Chooses an agent, as `agent=NAME` does on the command line."""
 
     batch_independent: ClassVar[bool] = False
-    """Whether, on a CPU, copies built from these settings act alike in any batch and thread."""
+    """Whether, on a CPU, its actions are the same to the last bit in any batch and thread.
+
+    Only such an agent is played in two threads, or lets worker processes run ahead of each other.
+    """
     usual_env: ClassVar[str] = "walker"
     """The choice of `env=` that is made when the user makes none."""
 
@@ -168,4 +196,4 @@ class AgentSettings(Part, ABC):
 
     @abstractmethod
     def build(self, context: AgentContext) -> Agent:
-        """Load the agent. Spaces that it cannot act on are a `UserError` that shows both."""
+        """Load the agent. If its spaces are not the job's, raise a `UserError` that shows both."""

@@ -1,4 +1,4 @@
-"""What the loop asks of an environment."""
+"""The interface of a batch of environments, and of the settings that build one."""
 
 import os
 from abc import ABC, abstractmethod
@@ -19,34 +19,47 @@ Physics: TypeAlias = Literal["cpu", "mjx"]
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """What one step of a batch gave."""
+    """The result of one step of `n` slots."""
 
     observation: Tree
+    """The observations after the step (n, *observation_shape)."""
     reward: Array
+    """The rewards (n,)."""
     terminated: Array
+    """Whether the task itself ended each episode (n,), as booleans."""
     truncated: Array | None = None
-    """Endings that the environment makes for other reasons; the loop applies `max_steps`."""
+    """Whether the environment cut each episode short (n,). The loop applies the step limit."""
     info: Columns = field(default_factory=dict)
-    """Numbers or flags; NaN in a row whose simulator did not report that entry.
+    """Numbers or flags by name, with NaN in a row whose simulator did not report that entry.
 
-    Observers understand `success`; `position` (n, 2) after the step, with `start` (n, 2) and
-    `shortest_path` in the same units; and, as of when the action was chosen, `obstacle_distance`
-    and `mask` (n, height, width), the true class of each pixel of the observation.
+    The built-in observers understand these entries:
+
+    | Name | Shape | Meaning |
+    |---|---|---|
+    | `success` | (n,) | Whether the task is solved; true or false, or 1 or 0 |
+    | `position` | (n, 2) | Where the agent is after the step |
+    | `start` | (n, 2) | Where it began the episode |
+    | `shortest_path` | (n,) | The length of the shortest way to the goal, in the same units |
+    | `obstacle_distance` | (n,) | The distance to the next obstacle when the action was chosen |
+    | `mask` | (n, height, width) | The true class of each pixel of the observation acted on |
     """
     errors: Mapping[int, str] = field(default_factory=dict)
     """The cause, by slot, where the simulator failed in this step or in the reset before it."""
     bystanders: Collection[int] = ()
-    """Those of these slots that only went down with another's fault, as in a shared process."""
+    """The failed slots that only went down with another's fault, as in a shared process."""
     flags: Collection[str] = ()
     """Entries of `info` that are flags, but are given as 0, 1 and NaN since some rows lack them."""
 
 
 class EnvBatch(ABC):
-    """Many simulators that are reset explicitly and stepped together."""
+    """Many simulators that are stepped together, and never reset themselves."""
 
     observation_space: Space[Any]
+    """The space of one slot's observation."""
     action_space: Space[Any]
+    """The space of one slot's action."""
     num_slots: int
+    """The number of episodes that it plays at once. It may be fewer than were asked for."""
     max_steps: int | None
     """The environment's own step limit."""
     fps: float
@@ -60,17 +73,21 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
-        """Start these episodes and return their first observations."""
+        """Start `episodes` in `slots` (n,), and return their first observations (n, ...)."""
 
     @abstractmethod
     def step(self, slots: Array, action: Array) -> Step:
-        """Advance these slots only. A finished slot stays as it is until it is reset."""
+        """Advance `slots` (n,) by one step, with the actions (n, *action_shape).
+
+        All other slots stay as they are, and so does a finished slot until it is reset.
+        """
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         """Give physical parameters, such as `mass.torso`, to the episodes about to be reset.
 
-        `scale` multiplies nominal values and `values` replaces them; whatever is not named goes
-        back to nominal. A name that would change nothing is a `UserError`, even with no slots.
+        `scale` multiplies nominal values and `values` replaces them, each with an array (n,) by
+        name. Whatever is not named goes back to nominal. A name that would change nothing is a
+        `UserError`, even with no slots.
         """
         raise UserError("this environment has no physical parameters to change")
 
@@ -82,7 +99,7 @@ class EnvBatch(ABC):
         raise UserError("this environment has no bodies to push")
 
     def render(self, slot: int) -> Array:
-        """A picture (height, width, 3) of the slot as it is now."""
+        """Return a picture (height, width, 3) of the slot as it is now, in bytes of RGB."""
         raise UserError("this environment cannot be drawn")
 
     def close(self) -> None:  # noqa: B027
@@ -90,26 +107,26 @@ class EnvBatch(ABC):
 
 
 class AsyncEnvBatch(EnvBatch):
-    """A batch whose slots come in teams, each of which can go on while the others are at work."""
+    """A batch whose slots are spread over workers, none of which need wait for the others."""
 
     worker_slots: Sequence[Array]
-    """The slots of each, larger teams first. Slots that would not make it faster are in none."""
+    """Each worker's slots, the larger shares first. Slots that add no speed are left out."""
 
     @abstractmethod
     def begin_reset(self, slots: Array, episodes: Sequence[Episode]) -> Callable[[], Tree]:
-        """As `reset` without waiting: the function that it gives does that."""
+        """Start a `reset`, and return a function that waits for its result."""
 
     @abstractmethod
     def begin_step(self, slots: Array, action: Array) -> Callable[[], Step]:
-        """As `step` without waiting."""
+        """Start a `step`, and return a function that waits for its result."""
 
     @abstractmethod
-    def ready(self, teams: Collection[int]) -> Sequence[int]:
-        """Wait until some of these teams are not at work, and give their numbers."""
+    def ready(self, workers: Collection[int]) -> Sequence[int]:
+        """Wait until some of these workers have answered, and return their numbers."""
 
 
 def available_cores() -> int:
-    """The cores that this process may use, which on a cluster are fewer than the machine has."""
+    """Return the number of cores that this process may use, which may not be all there are."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -117,9 +134,10 @@ def available_cores() -> int:
 
 @dataclass(frozen=True)
 class EnvContext:
-    """What a job asks of its environment."""
+    """The job that an environment is built for."""
 
     num_slots: int
+    """The number of episodes to play at once."""
     threads: int = field(default_factory=available_cores)
     """Cores to use, as threads or worker processes."""
     info_keys: tuple[str, ...] = ()
@@ -129,9 +147,9 @@ class EnvContext:
     step_timeout: float = 120.0
     """Seconds after which a simulator counts as hung."""
     episodes: int = 0
-    """How many will be played, if that is known: a short job does not repay starting workers."""
+    """How many will be played, or 0 if unknown. A short job does not repay starting workers."""
     physics: Physics = "cpu"
-    """`mjx` is only asked of settings that say `runs_on_mjx`."""
+    """The physics engine. `mjx` is only asked of settings whose `runs_on_mjx` is true."""
     device: str = "auto"
     """The job's own setting. MJX takes the GPU that `cuda:N` names, or else the first."""
     isolated: bool = False
@@ -139,12 +157,12 @@ class EnvContext:
 
 
 class EnvSettings(Part, ABC):
-    """Chooses an environment."""
+    """Chooses an environment, as `env=NAME` does on the command line."""
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """Names the task in tables and finds shipped checkpoints: `WalkerHurdles`, `Hopper-v5`."""
+        """The name in tables, and of shipped checkpoints: `WalkerHurdles` or `Hopper-v5`."""
 
     @property
     def runs_on_mjx(self) -> bool:
@@ -158,23 +176,24 @@ class EnvSettings(Part, ABC):
 
     @property
     def groups(self) -> tuple[str, ...]:
-        """Labels of its cases by which results are also broken down: `task`, `room`, `suite`."""
+        """The labels of its cases by which results are broken down, such as `task` or `suite`."""
         return ()
 
     def cases(self) -> Sequence[Case]:
-        """What episodes differ in besides their seed, if anything.
+        """Return the tasks, goals or routes in which episodes differ besides their seed, if any.
 
-        Episode i plays case i, starting over after the last; by default each is played once.
+        Episode i plays case i, starting over after the last. By default each case is played once.
         """
         return ()
 
     def identity(self) -> dict[str, Any]:
-        """All that decides its episodes, as JSON. Rows are mixed only where this is the same."""
+        """Return all that decides its episodes, as JSON. Rows are mixed only if this is equal."""
         return to_config(self)
 
     def for_agent(self, provenance: Provenance) -> Self:
-        """These settings, with what the user left open taken from the agent's checkpoint."""
+        """Return these settings, with what the user left open taken from the agent's files."""
         return self
 
     @abstractmethod
-    def build(self, context: EnvContext) -> EnvBatch: ...
+    def build(self, context: EnvContext) -> EnvBatch:
+        """Start the simulators. The caller closes the batch."""

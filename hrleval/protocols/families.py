@@ -12,16 +12,16 @@ from hrleval.trees import Array, Tree
 Split: TypeAlias = Literal["train", "test"]
 
 TASK = "task"
-"""As a reset option, the task's numbers; as a label, its name."""
+"""As a reset option, it holds the task's numbers. As a label, it holds the task's name."""
 ROUND = "round"
-"""A label: how many of the episodes just before this one were earlier tries at its task."""
+"""The label that counts how many episodes just before this one were earlier tries at its task."""
 
 
 class TaskFamily(EnvSettings, ABC):
     """An environment whose cases are tasks that its observations do not show."""
 
     shows_in: ClassVar[Literal["reward", "dynamics"]] = "reward"
-    """What gives a task away."""
+    """Whether the tasks differ in their rewards or in their dynamics."""
     drifting: ClassVar[tuple[int, ...]] = ()
     """Entries of the observation that only say how far the robot has come."""
 
@@ -32,25 +32,29 @@ class TaskFamily(EnvSettings, ABC):
 
     @abstractmethod
     def once_each(self, split: Split) -> Self:
-        """These settings, with one case for each task of a split."""
+        """Return these settings with one case for each task of a split."""
 
     @abstractmethod
     def label(self, task: Sequence[float]) -> str:
-        """A task's name, which follows from its numbers alone."""
+        """Return a task's name, which follows from its numbers alone."""
 
     def shaping(self, observation: Array) -> Array | float:
-        """Added to the reward of those who learn to collect data, and never to the data."""
+        """Return an extra reward (n,) for the observations (n, size).
+
+        It helps to train the policies that collect a dataset, and is never part of the dataset.
+        """
         return 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class Round(Episode):
-    """One of several tries at a task. It says enough for the earlier ones to be played again."""
+    """One of several tries at a task. It holds enough for the earlier tries to be played again."""
 
     earlier: tuple[int, ...] = ()
-    """Their seeds, in order."""
+    """The seeds of the earlier rounds, in order."""
     memories: tuple[Any, ...] = ()
-    """What the agent kept of those that did not fail; filled in just before it is played."""
+    """What the agent kept of the earlier rounds that did not fail, filled in just before playing.
+    """
 
 
 class Adaptive(ABC):
@@ -58,12 +62,12 @@ class Adaptive(ABC):
 
     @abstractmethod
     def memory(self, slot: int, last_observation: Tree) -> Any:
-        """What to keep of the episode that this slot has just finished."""
+        """Return what later rounds should know of the episode that this slot has just finished."""
 
 
 class ReportsEpisodeMetrics(ABC):
-    """An agent with something to say of each episode, such as what it was aiming for."""
+    """An agent that adds columns to the rows, such as the return that it was aiming for."""
 
     @abstractmethod
     def episode_metrics(self, slots: Array) -> Columns:
-        """Columns for the rows of the episodes that these slots have just finished."""
+        """Return columns (n,) for the episodes that `slots` have just finished."""

@@ -1,4 +1,4 @@
-"""Where results go besides the run folder."""
+"""The interface of a logger, which sends results somewhere besides the run folder."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ class Logger:
 
 
 class LoggerSettings(Part, ABC):
-    """Chooses a logger."""
+    """Chooses a logger, as `logger=NAME` does on the command line."""
 
     @abstractmethod
     def open(self, folder: Path) -> AbstractContextManager[Logger]:

@@ -1,4 +1,4 @@
-"""What sits between agent and environment."""
+"""The interface of a perturbation, which sits between the agent and the environment."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,49 +13,57 @@ from hrleval.trees import Array, Tree
 
 
 class Perturbation:
-    """Sits between agent and environment. This base class changes nothing."""
+    """Changes what passes between agent and environment. This base class changes nothing."""
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
-        """Prepare for these episodes, before the environment is reset."""
+        """Prepare `slots` (n,) for `episodes`. This is called before the environment is reset."""
 
     def observation(self, slots: Array, observation: Tree) -> Tree:
-        """What the agent sees; called once for each observation, the first included."""
+        """Return what the agent sees (n, ...). This is called once for every observation."""
         return observation
 
     def action(self, slots: Array, action: Array) -> Array:
-        """What the environment executes."""
+        """Return the actions (n, ...) that the environment executes."""
         return action
 
     def reward(self, slots: Array, reward: Array, done: Array) -> Array:
-        """The reward that the agent is told. The recorded return stays the environment's own."""
+        """Return the rewards (n,) that the agent is told. `done` (n,) marks each last step.
+
+        The recorded return is always the environment's own.
+        """
         return reward
 
     def columns(self, slots: Array) -> Columns:
-        """Values drawn for these slots' episodes, for their rows."""
+        """Return the values (n,) that were drawn for the episodes of `slots`, for their rows."""
         return {}
 
 
 @dataclass(frozen=True)
 class PerturbationContext:
-    """Where a perturbation sits."""
+    """The job that a perturbation is built for, and its place among the others."""
 
     key: str
     """Its place in the config, `perturbation` or `also.NAME`; this names its random stream."""
     env_name: str
+    """The environment's name, such as `Hopper-v5`."""
     env: EnvBatch
+    """The running environment, which takes changes of dynamics and pushes."""
     agent: Agent
+    """The running agent, whose `taps` reach its inner signals."""
     earlier: Sequence[Perturbation] = ()
-    """Those that apply before it. An environment keeps only its last dynamics or push."""
+    """The perturbations that apply before it. An environment keeps only its last dynamics or push.
+    """
     max_steps: int | None = None
     """The step limit of the job."""
 
 
 class PerturbationSettings(Part, ABC):
-    """Chooses a perturbation."""
+    """Chooses a perturbation, as `perturbation=NAME` does on the command line."""
 
     def for_env(self, env: EnvSettings) -> Self:
-        """These settings, with what they measure on the environment written out for the record."""
+        """Return these settings with what they measure on `env` filled in, for the manifest."""
         return self
 
     @abstractmethod
-    def build(self, context: PerturbationContext) -> Perturbation: ...
+    def build(self, context: PerturbationContext) -> Perturbation:
+        """Make the perturbation. Raise a `UserError` if it cannot apply to this job."""
