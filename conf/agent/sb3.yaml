@@ -1,7 +1,7 @@
 # Your Stable-Baselines3, sb3-contrib or RL Zoo checkpoint.
 _target_: hrleval.agents.sb3.Sb3
 checkpoint: ???
-deterministic: true
+deterministic: null
 normalizer: null
 frame_stack: null
 wrappers: null

@@ -32,6 +32,7 @@ class Autopilot(AgentSettings):
     """
 
     batch_independent = True
+    usual_env = "town"
 
     speed: Positive = 7.0
     """Its cruising speed, in metres a second."""

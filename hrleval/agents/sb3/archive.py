@@ -1,25 +1,27 @@
-"""The zip that `model.save` writes: what its `data` says, and its weights."""
+"""The zip that `model.save` writes: what its `data` says, its weights and its optimiser's state."""
 
 import base64
 import io
 import json
 import pickle
+import pickletools
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from gymnasium import Space, spaces
 
-from hrleval.agents.sb3.reading import class_name, to_space
 from hrleval.errors import UserError
 from hrleval.io.files import check_size, require_file
-from hrleval.io.pickles import check_archive, load_inert, reading, to_array
+from hrleval.io.pickles import StandIn, check_archive, load_inert, reading, to_array
+from hrleval.trees import Array, Tree
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-MEGABYTE_LIMITS = {"data": 256, "policy.pth": 2048}
+_OPTIMIZERS = ("policy.optimizer.pth", "actor.optimizer.pth")
+
+MEGABYTE_LIMITS = {"data": 256, "policy.pth": 2048, **dict.fromkeys(_OPTIMIZERS, 4096)}
 """The members that are read, and how large each may be once unpacked."""
 
 Family = Literal["actor_critic", "sac", "td3", "dqn", "qrdqn", "ars"]
@@ -48,7 +50,7 @@ def recognises(path: Path) -> bool:
 
 
 class Archive:
-    """A saved model. Only `weights` loads torch."""
+    """A saved model. Torch is imported only to read its tensors."""
 
     def __init__(self, path: Path) -> None:
         # SB3's own `load` takes the name without its suffix.
@@ -63,32 +65,29 @@ class Archive:
             )
         with reading(self.path, "checkpoint"):
             self.data: dict[str, Any] = json.loads(self._member("data"))
-            self.policy_class = class_name(self._pickled("policy_class"))
+            self.policy_class = _class_name(self._pickled("policy_class"))
             self.family = self._family()
             self.policy_kwargs: dict[str, Any] = dict(self.data.get("policy_kwargs") or {})
-            self.observation_space = to_space(load_inert(self._pickled("observation_space")))
-            self.action_space = to_space(load_inert(self._pickled("action_space")))
+            self.observation_space = _to_space(load_inert(self._pickled("observation_space")))
+            self.action_space = _to_space(load_inert(self._pickled("action_space")))
             self.steps = int(self.data["num_timesteps"])
         seed = self.data.get("seed")
         self.seed = seed if isinstance(seed, int) and seed >= 0 else None
 
     def refusal(self, reason: str) -> UserError:
+        """The error for a model that cannot be rebuilt, with the way out."""
         return UserError(
             f"cannot rebuild '{self.path}' faithfully: {reason}. "
             "Export the policy, or wrap it in a function, for agent=external"
         )
 
     def weights(self) -> dict[str, "Tensor"]:
-        import torch
-
+        """The policy's state dictionary, as float32 on the CPU."""
         what = f"'policy.pth' in '{self.path}'"
         limit = MEGABYTE_LIMITS["policy.pth"]
         with reading(self.path, "checkpoint"):
-            content = self._member("policy.pth")
-            if content.startswith(b"PK"):
-                check_archive(what, zipfile.ZipFile(io.BytesIO(content)).infolist(), limit)
             try:
-                tensors = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+                tensors = self._load_tensors("policy.pth")
             except pickle.UnpicklingError as error:
                 raise UserError(f"{what} holds more than weights, so it is not loaded") from error
             check_size(what, sum(4 * tensor.numel() for tensor in tensors.values()), limit)
@@ -102,25 +101,55 @@ class Archive:
         except (OSError, KeyError, zipfile.BadZipFile):
             return False
 
-    def was_normalised(self) -> bool | None:
-        """What the last observations of training say about `VecNormalize`; `None` if nothing."""
-        trained = bool(self.data.get("_last_obs"))
-        has_original = bool(self.data.get("_last_original_obs"))
-        if self.family in ("actor_critic", "ars"):
-            return has_original if has_original or trained else None
-        if not (trained and has_original):
-            return None
-        # Off-policy algorithms keep an "original" observation with or without a normaliser.
+    def last_observations(self) -> tuple[Tree | None, Tree | None]:
+        """SB3's `_last_obs` and `_last_original_obs`, each (envs, *shape) or `None` if absent."""
+
+        def read(key: str) -> Tree | None:
+            if not self.data.get(key):
+                return None
+            saved = load_inert(self._pickled(key))
+            if isinstance(saved, dict):
+                return {name: to_array(part) for name, part in saved.items()}
+            return to_array(saved)
+
         with reading(self.path, "checkpoint"):
-            seen, raw = (load_inert(self._pickled(k)) for k in ("_last_obs", "_last_original_obs"))
-            return _looks_normalised(self.observation_space, seen, raw) or None
+            return read("_last_obs"), read("_last_original_obs")
+
+    def squared_gradients(self) -> list[Array]:
+        """Adam's or RMSprop's mean squared gradient of each trained parameter, in their order.
+
+        The list is empty if the optimiser took no step, or its state is not plain tensors.
+        """
+        with zipfile.ZipFile(self.path) as archive:
+            member = next((name for name in _OPTIMIZERS if name in archive.namelist()), None)
+        if member is None:
+            return []
+        with reading(self.path, "checkpoint"):
+            try:
+                states = self._load_tensors(member).get("state", {}).values()
+            except pickle.UnpicklingError:
+                return []
+            means = [state.get("exp_avg_sq", state.get("square_avg")) for state in states]
+            tensors = [mean for mean in means if mean is not None]
+            size = sum(4 * tensor.numel() for tensor in tensors)
+            check_size(f"'{member}' in '{self.path}'", size, MEGABYTE_LIMITS[member])
+            return [tensor.float().numpy() for tensor in tensors]
+
+    def _load_tensors(self, member: str) -> Any:
+        import torch
+
+        content = self._member(member)
+        if content.startswith(b"PK"):
+            entries = zipfile.ZipFile(io.BytesIO(content)).infolist()
+            check_archive(f"'{member}' in '{self.path}'", entries, MEGABYTE_LIMITS[member])
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
     def _member(self, name: str) -> bytes:
         with zipfile.ZipFile(self.path) as archive:
             members = archive.namelist()
             if _TENSORFLOW_MEMBER in members:
                 raise self.refusal("it was saved by TensorFlow-era Stable Baselines")
-            if missing := [member for member in MEGABYTE_LIMITS if member not in members]:
+            if missing := [member for member in ("data", "policy.pth") if member not in members]:
                 raise UserError(
                     f"checkpoint '{self.path}' has no '{missing[0]}' at its top level; "
                     "give the zip as SB3's model.save wrote it"
@@ -140,14 +169,28 @@ class Archive:
         return _FAMILIES[module]
 
 
-def _looks_normalised(space: Space[Any], seen: Any, raw: Any) -> bool:
-    """Whether the policy saw another type than the environment gave, or values out of bounds."""
-    if isinstance(space, spaces.Dict):
-        return any(_looks_normalised(part, seen[key], raw[key]) for key, part in space.items())
-    if not isinstance(space, spaces.Box):
-        return False
-    seen, raw = to_array(seen), to_array(raw)
-    if seen.dtype != raw.dtype or seen.shape != raw.shape:
-        return seen.dtype != raw.dtype
-    seen_fits, raw_fits = (np.all((space.low <= x) & (x <= space.high)) for x in (seen, raw))
-    return bool(raw_fits and not seen_fits)
+def _class_name(pickled: bytes) -> str:
+    """The name of a class, whether it was pickled by reference or whole."""
+    texts = (argument for _, argument, _ in pickletools.genops(pickled) if type(argument) is str)
+    words = (word for text in texts for word in text.split())
+    return next((w for w in words if w[0].isupper() and w != "ABCMeta"), "unnamed")
+
+
+def _to_space(saved: StandIn) -> Space[Any]:
+    """The Gymnasium space for a stand-in for one of gym's or Gymnasium's."""
+    state = saved.state
+    match saved.name:
+        case "Box":
+            low = to_array(state["low"])
+            return spaces.Box(low, to_array(state["high"]), dtype=low.dtype.type)
+        case "Discrete":
+            return spaces.Discrete(int(to_array(state["n"])))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(to_array(state["nvec"]))
+        case "MultiBinary":
+            sizes = state["n"] if isinstance(state["n"], list | tuple) else [state["n"]]
+            return spaces.MultiBinary([int(n) for size in sizes for n in to_array(size).flat])
+        case "Dict":
+            # As pairs, which keep their order: the policy concatenates its inputs in it.
+            return spaces.Dict([(key, _to_space(part)) for key, part in state["spaces"].items()])
+    raise TypeError(f"its space {saved.name} is not one of Gymnasium's that SB3 supports")

@@ -5,13 +5,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from gymnasium import spaces
+from gymnasium import Space, spaces
 from torch import Tensor
+from torch.nn import functional
 
+from hrleval.agents.layers import ACTIVATIONS, Layer, Lstm, Weights, chain
 from hrleval.agents.sb3.archive import Archive
-from hrleval.agents.sb3.layers import ACTIVATIONS, Layer, Lstm, Weights, chain, extractor, linear
+from hrleval.agents.sb3.preprocessing import is_image
+from hrleval.nn.networks import linear
 
 SAC_LOG_STD_RANGE = (-20, 2)
+NATURE_CNN_STRIDES = {"cnn.0": 4, "cnn.2": 2, "cnn.4": 1}
 
 _EXTRACTORS = ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 _NOT_FOR_ACTING = (
@@ -30,7 +34,7 @@ _NOT_FOR_ACTING = (
 
 @dataclass(frozen=True)
 class Policy:
-    """features -> LSTM -> hidden layers -> head: a mean, logits or action values."""
+    """The feature extractor, an optional LSTM, the hidden layers and the head, in that order."""
 
     features: Layer
     hidden: Layer
@@ -44,6 +48,11 @@ class Policy:
     """Of the entries of gSDE's exploration matrix: (last hidden layer, actions or 1)."""
 
     def __call__(self, inputs: dict[str, Any], sampling: bool) -> dict[str, Tensor]:
+        """The `head` (n, outputs), which is a mean, logits or action values.
+
+        `inputs` holds the `observation`, and the memory's `keys` for an LSTM. For sampling it also
+        gives `log_std` (n, actions), or under gSDE the last hidden layer, as `latent`.
+        """
         outputs = {}
         value = self.features(inputs["observation"])
         if self.lstm:
@@ -68,7 +77,7 @@ def rebuild(archive: Archive, device: str, num_slots: int) -> Policy:
 
 
 class _Builder:
-    """Has a method for each `Family`."""
+    """Builds the `Policy` of an archive. Each `Family` has a method of its own name."""
 
     def __init__(self, archive: Archive, device: str, num_slots: int) -> None:
         self._archive, self._options = archive, archive.policy_kwargs
@@ -150,12 +159,10 @@ class _Builder:
 
     def _features(self, module: str) -> Layer:
         normalize_images = self._options.get("normalize_images", True)
-        return extractor(self.weights, module, self._archive.observation_space, normalize_images)
+        return _extractor(self.weights, module, self._archive.observation_space, normalize_images)
 
     def _hidden(self, modules: list[str]) -> Layer:
-        return chain(
-            step for name in modules for step in (self.weights.linear(name), self._activation)
-        )
+        return self.weights.hidden_layers(modules, self._activation)
 
     def _lstm(self) -> Lstm:
         for key, value in (self._options.get("lstm_kwargs") or {}).items():
@@ -175,3 +182,36 @@ class _Builder:
         if self._options.get("use_expln"):
             return {"sde_std": torch.where(log_std > 0, log_std.log1p() + 1, log_std.exp())}
         return {"sde_std": log_std.exp()}
+
+
+def _extractor(weights: Weights, module: str, space: Space[Any], normalize_images: bool) -> Layer:
+    """`FlattenExtractor`, `NatureCNN` or `CombinedExtractor`, whichever the weights show."""
+    if isinstance(space, spaces.Dict):
+        parts = {
+            key: _extractor(weights, f"{module}.extractors.{key}", part, normalize_images)
+            for key, part in space.items()
+        }
+        return lambda inputs: torch.cat([part(inputs[key]) for key, part in parts.items()], dim=1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec.flat
+        return partial(_one_hot, [int(size) for size in sizes])
+    scale: Layer = (lambda x: x / 255.0) if normalize_images and is_image(space) else Tensor.float
+    body = _nature_cnn(weights, module) if weights.has(f"{module}.cnn") else [_flatten]
+    return chain([scale, *body])
+
+
+def _flatten(values: Tensor) -> Tensor:
+    return values.reshape(len(values), -1)
+
+
+def _one_hot(sizes: list[int], values: Tensor) -> Tensor:
+    columns = _flatten(values).long().unbind(dim=1)
+    return torch.cat(list(map(functional.one_hot, columns, sizes)), dim=1).float()
+
+
+def _nature_cnn(weights: Weights, module: str) -> list[Layer]:
+    layers: list[Layer] = []
+    for name, stride in NATURE_CNN_STRIDES.items():
+        weight, bias = weights.affine(f"{module}.{name}")
+        layers += [partial(functional.conv2d, weight=weight, bias=bias, stride=stride), torch.relu_]
+    return [*layers, _flatten, weights.linear(f"{module}.linear.0"), torch.relu_]

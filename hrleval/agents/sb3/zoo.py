@@ -1,18 +1,21 @@
-"""What RL Zoo's `args.yml` and `config.yml` say about a run."""
+"""What RL Zoo's `args.yml` and `config.yml` say about a run, and the wrappers that they name."""
 
 import itertools
 import json
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, TypeAlias
 
+import pydantic
 import yaml
 from pydantic import Field
 
-from hrleval.errors import UserError
+from hrleval.errors import UserError, unknown
 from hrleval.io.files import read_limited
 from hrleval.io.pickles import reading
-from hrleval.settings import Index, Settings, settings
+from hrleval.settings import Count, Index, NonNegative, Settings, settings
 
 MAX_MEGABYTES = 1
 MAX_TOKENS = 100_000
@@ -23,6 +26,46 @@ _USED = {
     "args": ("algo", "env", "env_kwargs", "seed"),
     "config": ("env_kwargs", "env_wrapper", "vec_env_wrapper", "frame_stack", "normalize"),
 }
+
+MAX_FRAMES = 1024
+
+Frames = Annotated[int, Field(gt=0, le=MAX_FRAMES)]
+WrapperEntry: TypeAlias = str | dict[str, dict[str, Any] | None]
+"""A class's name, alone or mapped to its arguments."""
+
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "AtariWrapper": {
+        "noop_max": int,
+        "frame_skip": Count,
+        "screen_size": Count,
+        "terminal_on_life_loss": bool,
+        "clip_reward": bool,
+        "action_repeat_probability": NonNegative,
+    },
+    "FlattenObservation": {},
+    "HistoryWrapper": {"horizon": Frames},
+    "HistoryWrapperObsDict": {"horizon": Frames},
+    "TimeFeatureWrapper": {"max_steps": Count, "test_mode": bool},
+    "VecFrameStack": {"n_stack": Frames, "channels_order": Literal["first", "last", None]},
+    "VecTransposeImage": {},
+}
+_UNSEEN = {
+    "DelayedRewardWrapper",
+    "Monitor",
+    "NormalizeReward",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "TransformReward",
+    "VecCheckNan",
+    "VecMonitor",
+    "VecVideoRecorder",
+}
+"""Wrappers that change neither what the policy sees nor what it does."""
+
+_PACKAGES = ("", "gym", "gymnasium", "rl_zoo3", "sb3_contrib", "stable_baselines3", "utils")
+"""`utils` is RL Zoo's earlier name."""
 
 
 @settings
@@ -50,6 +93,7 @@ class ZooRun(Settings):
 
     @staticmethod
     def beside(checkpoint: Path) -> "ZooRun":
+        """The record of the run that saved this zip, or a blank one."""
         folder = _find_folder(checkpoint)
         if folder is None:
             return ZooRun()
@@ -144,3 +188,45 @@ def _normalises_observations(normalize: Any) -> bool | None:
     if normalize is None:
         return None
     return bool(normalize) and not re.search(r"norm_obs\W+False", str(normalize))
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A training wrapper that can be restored: its class's name, and its checked arguments."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+def parse_wrappers(entries: Iterable[Any]) -> list[Wrapper]:
+    """The entries that matter to the policy, in their order. An unknown wrapper is refused."""
+    wrappers = []
+    for entry in entries:
+        is_pair = isinstance(entry, dict) and len(entry) == 1
+        path, arguments = next(iter(entry.items())) if is_pair else (entry, None)
+        module, _, name = str(path).rpartition(".")
+        if module.partition(".")[0] not in _PACKAGES or name not in {*_ARGUMENTS, *_UNSEEN}:
+            raise UserError(
+                f"cannot restore the training wrapper '{path}'; if the environment applies it "
+                f"itself, list the rest in agent.wrappers=[...], from {', '.join(_ARGUMENTS)}"
+            )
+        if name in _ARGUMENTS:
+            wrappers.append(Wrapper(name, _checked(name, arguments or {})))
+    return wrappers
+
+
+def _checked(name: str, arguments: Any) -> dict[str, Any]:
+    types = _ARGUMENTS[name]
+    if not isinstance(arguments, dict):
+        raise UserError(f"the arguments of {name} should be a mapping, not {arguments!r}")
+    if name == "VecFrameStack" and "n_stack" not in arguments:
+        raise UserError("VecFrameStack needs its n_stack; or set agent.frame_stack=N")
+    checked = {}
+    for key, value in arguments.items():
+        if key not in types:
+            raise unknown(f"{name} argument", str(key), types)
+        try:
+            checked[key] = pydantic.TypeAdapter(types[key]).validate_python(value)
+        except pydantic.ValidationError as error:
+            raise UserError(f"{name}'s {key}={value!r}: {error.errors()[0]['msg']}") from error
+    return checked

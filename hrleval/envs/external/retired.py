@@ -28,6 +28,8 @@ def resolve(
         note(f"{env_id} is retired; using {RETIRED[env_id]}, which has the same dynamics")
         return RETIRED[env_id], kwargs
     if env_id not in mujoco_py.SUCCESSORS:
+        if env_id and provenance.env_id in mujoco_py.SUCCESSORS:
+            note(f"playing {env_id}; for the robot of training, set env.id={provenance.env_id}")
         return env_id, kwargs
 
     robot = "the robot as mujoco-py simulated it"

@@ -10,8 +10,8 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 from hrleval import UserError
+from hrleval.agents.layers import ACTIVATIONS
 from hrleval.agents.sb3 import Sb3
-from hrleval.agents.sb3.layers import ACTIVATIONS
 from hrleval.nn.devices import torch_threads
 from hrleval.protocols import Episode
 from hrleval.trees import take, tree_map

@@ -22,12 +22,13 @@ CLASSIC = {
 }
 """Mean, standard deviation and episodes."""
 RETIRED = {
-    "ars/Hopper-v3": 3343.919,
-    "ppo/HalfCheetah-v3": 5819.099,
-    "ppo/Hopper-v3": 2410.435,
-    "ppo/LunarLander-v2": 242.119,
-    "ppo/Walker2d-v3": 3478.798,
-    "sac/HalfCheetah-v3": 9535.451,
+    "ars/Hopper-v3": (3343.919, 5.730, 150),
+    "ppo/HalfCheetah-v3": (5819.099, 663.530, 150),
+    "ppo/Hopper-v3": (2410.435, 10.026, 150),
+    "ppo/LunarLander-v2": (242.119, 31.823, 369),
+    "ppo/Walker2d-v3": (3478.798, 821.708, 171),
+    "sac/HalfCheetah-v3": (9535.451, 100.470, 150),
+    "trpo/Ant-v3": (4982.301, 663.761, 153),
 }
 
 
@@ -45,13 +46,13 @@ def test_classic_control_lands_within_three_standard_errors(zoo, name):
 
 
 @pytest.mark.parametrize("name", RETIRED)
-def test_an_agent_of_a_retired_id_runs_from_its_path_alone(cli, tmp_path, zoo, name):
-    line = "agent=sb3 env=gym episodes=2 logger=none hydra.run.dir=run"
+def test_an_agent_of_a_retired_id_lands_on_its_score_from_its_path_alone(cli, tmp_path, zoo, name):
+    line = "episodes=8 logger=none hydra.run.dir=run"
     code, _, errors = cli(line, f"agent.checkpoint={zoo(name)}")
-    assert (code, "is retired" in errors) == (0, True)
-    # Two episodes say little, but a lost normaliser or wrapper leaves far less than this.
-    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
-    assert summary["return_mean"] > RETIRED[name] / 4
+    assert code == 0, errors
+    mean, std, episodes = RETIRED[name]
+    ours = json.loads((tmp_path / "run" / "summary.json").read_text())
+    assert abs(ours["return_mean"] - mean) <= 3 * std * math.sqrt(1 / episodes + 1 / 8)
 
 
 def test_neither_sb3_nor_gym_is_imported_and_provenance_needs_no_torch(zoo):
