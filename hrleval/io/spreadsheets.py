@@ -6,12 +6,16 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 from unicodedata import normalize
 
 from hrleval.errors import UserError
 from hrleval.io.files import require_file
 
 MAX_BYTES = 20_000_000
+
+Rows: TypeAlias = dict[int, list[str]]
+"""The cells of each row, by its line number."""
 
 _SEPARATORS = ",;\t|"
 _BLANK = re.compile(r"[-\u2013\u2014?]*|#?n/?a|n\.a\.|nan|null|none", re.IGNORECASE)
@@ -20,9 +24,11 @@ _GROUPING = {".": ",", ",": "."}
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table from a file, with every cell still as text."""
+
     path: Path
     header: list[str]
-    rows: dict[int, list[str]]
+    rows: Rows
     """The cells, by line number; each row is as long as the header."""
     separator: str
 
@@ -45,8 +51,9 @@ class Sheet:
             for reading in (point, comma)
         ]
         best = max(readings, key=len)
-        for text in (text for text in lines if text not in best):
-            raise self.error(lines[text], f"'{text}' is not a number, or has another decimal mark")
+        for text, line in lines.items():
+            if text not in best:
+                raise self.error(line, f"'{text}' is not a number, or has another decimal mark")
         if all(len(reading) == len(lines) for reading in readings):
             for text in lines:
                 if point[text] != comma[text] and ("," in text or self.separator != ","):
@@ -55,10 +62,12 @@ class Sheet:
         return best
 
     def error(self, line: int, cause: str) -> UserError:
+        """An error that names the file and the line."""
         return UserError(f"'{self.path}', line {line}: {cause}")
 
 
 def read_text(path: Path, what: str) -> str:
+    """A file's text, in whichever encoding it was saved. `what` names it in errors."""
     from bs4 import UnicodeDammit  # Slow to import, and every worker process imports this module.
 
     path = require_file(path, what)
@@ -78,11 +87,15 @@ def read_sheet(
     A cell that `is_verbatim` keeps its inner spacing, and is data even alone in its row.
     """
     text = read_text(path, "table")
-    for separator in _SEPARATORS:
-        rows = _rows(path, text, separator, is_verbatim)
-        if (start := _header_line(rows, is_heading)) is not None:
-            return _sheet(path, {n: row for n, row in rows.items() if n >= start}, separator)
-    raise UserError(f"'{path}' has no header row; expected {expected}")
+    tables = {separator: _rows(path, text, separator, is_verbatim) for separator in _SEPARATORS}
+    separator, start = _find_header(path, tables, lambda row: any(map(is_heading, row)), expected)
+    rows = tables[separator]
+    # A task's name before numbers starts the data of a table whose corner is blank.
+    if any(re.fullmatch(r"\W*\d[\d\W]*", cell) for cell in rows[start]):
+        start = max((line for line in rows if line < start), default=0)
+        if not start:
+            raise _no_header(path, expected)
+    return _sheet(path, {line: row for line, row in rows.items() if line >= start}, separator)
 
 
 def read_records(path: Path, expected: str) -> Sheet:
@@ -92,23 +105,43 @@ def read_records(path: Path, expected: str) -> Sheet:
     """
     text = normalize("NFC", read_text(path, "table"))
     tables = {separator: _records(path, text, separator) for separator in _SEPARATORS}
-    headers = [
-        (len(names), -line, -_SEPARATORS.index(separator), separator)
-        for separator, rows in tables.items()
-        for line, row in rows.items()
-        if all(map(str.isidentifier, names := [cell for cell in row if cell]))
-    ]
-    if not headers:
-        raise UserError(f"'{path}' has no header row; expected {expected}")
-    width, line, _, separator = max(headers)
-    rows, start = tables[separator], -line
+    separator, start = _find_header(path, tables, _count_of_names, expected)
+    rows = tables[separator]
+    width = _count_of_names(rows[start])
     if width > 1 and sum(map(bool, rows.get(start - 1, ()))) >= width:
         raise UserError(f"'{path}', line {start - 1}: expected {expected}, each one word")
     kept = {n: row for n, row in rows.items() if n >= start and not (width > 1 and _is_note(row))}
     return _sheet(path, kept, separator)
 
 
-def _records(path: Path, text: str, separator: str) -> dict[int, list[str]]:
+def _find_header(
+    path: Path, tables: dict[str, Rows], score: Callable[[list[str]], int], expected: str
+) -> tuple[str, int]:
+    """The separator and line of the row with the highest score above 0; of equals, the first.
+
+    `tables` holds the file's rows as each separator would split them.
+    """
+    best_score, best = 0, ("", 0)
+    for separator, rows in tables.items():
+        for line, row in rows.items():
+            if (points := score(row)) > best_score or (points == best_score and line < best[1]):
+                best_score, best = points, (separator, line)
+    if not best_score:
+        raise _no_header(path, expected)
+    return best
+
+
+def _no_header(path: Path, expected: str) -> UserError:
+    return UserError(f"'{path}' has no header row; expected {expected}")
+
+
+def _count_of_names(row: list[str]) -> int:
+    """How many cells are filled, if each is a single word, and otherwise 0."""
+    names = [cell for cell in row if cell]
+    return len(names) if all(name.isidentifier() for name in names) else 0
+
+
+def _records(path: Path, text: str, separator: str) -> Rows:
     rows = _cells(path, text, separator).items()
     return {n: row for n, row in rows if "".join(row).strip("-:`") and not row[0].startswith("#")}
 
@@ -117,9 +150,7 @@ def _is_note(row: list[str]) -> bool:
     return not any(row[1:]) and bool(re.search(r"[^\W\d]{2}:|\w\s+\w+\s+\w", row[0]))
 
 
-def _rows(
-    path: Path, text: str, separator: str, is_verbatim: Callable[[str], object]
-) -> dict[int, list[str]]:
+def _rows(path: Path, text: str, separator: str, is_verbatim: Callable[[str], object]) -> Rows:
     """Without titles, notes and comments, which fill one cell or start with #."""
 
     def tidied(cell: str) -> str:
@@ -133,7 +164,7 @@ def _rows(
     return {line: row for line, row in rows.items() if is_data(row)}
 
 
-def _cells(path: Path, text: str, separator: str) -> dict[int, list[str]]:
+def _cells(path: Path, text: str, separator: str) -> Rows:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         return {reader.line_num: [cell.strip() for cell in row] for row in reader}  # noqa: B035
@@ -141,18 +172,7 @@ def _cells(path: Path, text: str, separator: str) -> dict[int, list[str]]:
         raise UserError(f"'{path}', line {reader.line_num}: {error}") from error
 
 
-def _header_line(rows: dict[int, list[str]], is_heading: Callable[[str], bool]) -> int | None:
-    above = None
-    for line, row in rows.items():
-        if any(is_heading(cell) for cell in row):
-            # A task's name before numbers starts the data of a table whose corner is blank.
-            has_numbers = any(re.fullmatch(r"\W*\d[\d\W]*", cell) for cell in row)
-            return above if has_numbers else line
-        above = line
-    return None
-
-
-def _sheet(path: Path, rows: dict[int, list[str]], separator: str) -> Sheet:
+def _sheet(path: Path, rows: Rows, separator: str) -> Sheet:
     header = rows.pop(min(rows))
     size = max(i for i, cell in enumerate(header) if cell) + 1
     for line, row in rows.items():
@@ -165,7 +185,9 @@ def _sheet(path: Path, rows: dict[int, list[str]], separator: str) -> Sheet:
 
 
 def _number(text: str, mark: str) -> float | None:
-    plain = re.sub(r"^'|[*\u2020\u2021]|(?<=\D) | (?=\D)", "", text)
+    """The value of a text with this decimal mark, or `None`. Any space may group its digits."""
+    plain = " ".join(text.split())
+    plain = re.sub(r"^'|[*\u2020\u2021]|(?<=\D) | (?=\D)", "", plain)
     plain = re.sub(r"^[\u2212\u2013]", "-", plain)
     grouped = rf"[1-9]\d{{0,2}}(?:[{_GROUPING[mark]} '\u2019]\d{{3}})+"
     pattern = rf"([-+]?)({grouped}|\d+|(?=[{mark}]\d))(?:[{mark}](\d*))?([eE][-+]?\d\d?)?(%?)"
@@ -177,6 +199,7 @@ def _number(text: str, mark: str) -> float | None:
 
 
 def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or says that it has no value, as a dash or `n/a` does."""
     return bool(_BLANK.fullmatch(cell))
 
 

@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hrleval.agents.hsd3 import goal_file, goal_space, subsets
+from hrleval.agents.hsd3 import goal_space, subsets
 from hrleval.agents.hsd3.goal_space import Feature, GoalSpace
 from hrleval.cli.arguments import rewrite
 from hrleval.cli.checkpoint_sets import find_checkpoints
@@ -144,7 +144,7 @@ FILES = {
     "colours": (lambda path: class_colours(["a"], path), b"index,color\n0,1_2_3\n1,#804000\n"),
     "channels": (lambda path: class_colours(["a", "b"], path), b"name;r;g;b\na;1;2;3\nb;4;5;6\n"),
     "goal space": (
-        goal_file.from_file,
+        goal_space.from_file,
         b"hidden: [0]\nfeatures:\n- {name: x, low: -1, high: 1, index: 0}\n",
     ),
     "pickle": (read_pickled_array, pickle.dumps(np.arange(3.0), protocol=4)),

@@ -16,8 +16,10 @@ _TOTALS = ("Total", "TOTAL", "Totals")
 """What a spreadsheet calls its row of sums."""
 _FLAGS = {"true": True, "false": False}
 _WHOLE = re.compile(r"\+?(\d{1,18})(?:\.0*)?")
+_POSE_CELL = re.compile(r"[^\s,;|\"']+")
+_DIGIT_GROUPING = re.compile(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}\b)")
 _PROSE = re.compile(r"[^\W\d]{2}")
-_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d(?:[\d.,]|[ '\u2019]\d{3})*(?:[eE][-+]?\d\d?)?%?")
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d(?:[\d.,]|[\s'\u2019]\d{3})*(?:[eE][-+]?\d\d?)?(?:\s?%)?")
 _CODE = re.compile(r"0\d+|\d{16,}")
 """Digits that are a name: `007`, or more of them than a number would keep."""
 
@@ -25,7 +27,7 @@ _CODE = re.compile(r"0\d+|\d{16,}")
 def read_poses(path: Path) -> list[Options]:
     """The routes of a pose file: a line each, with the numbers of its `start` and its `end`."""
     texts = enumerate(read_text(path, "pose file").splitlines(), 1)
-    lines = {n: re.findall(r"[^\s,;|\"']+", text.partition("#")[0]) for n, text in texts}
+    lines = {n: _pose_cells(text.partition("#")[0]) for n, text in texts}
     # Words may stand above the routes and below them, but among them they are a mistake.
     data = [n for n, cells in lines.items() if cells and not _PROSE.match(cells[0])]
     if not data:
@@ -39,6 +41,12 @@ def read_poses(path: Path) -> list[Options]:
             raise UserError(f"'{path}', line {n}: expected two whole numbers, start and end")
         routes.append({name: numbers[names.index(name)] for name in ("start", "end")})
     return routes
+
+
+def _pose_cells(line: str) -> list[str]:
+    """A non-breaking space separates a route's two numbers, unless something else already does."""
+    cells = _POSE_CELL.findall(line)
+    return _POSE_CELL.findall(_DIGIT_GROUPING.sub("", line)) if len(cells) > 2 else cells
 
 
 def read_episode_list(path: Path) -> list[Suite]:

@@ -3,10 +3,10 @@
 import difflib
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -27,7 +27,7 @@ from hrleval.settings import Count, settings
 MAX_CASES = 200_000
 
 _RESERVED = {"episode", "seed", "return", "length", "outcome", "success", "error", "suite"}
-_CHOICES = ("suite", "episodes_per_suite", "weathers", "group_by")
+_CHOICES = ("suite", "episodes_per_suite", "subset", "weathers", "group_by")
 
 
 def _listed(value: Any) -> Any:
@@ -57,11 +57,16 @@ class SuiteSettings(EnvSettings):
     """An environment that plays suites. A subclass adds its `catalogue`, `aliases`, `checked`."""
 
     suite: Choices | None = None
-    """A name, an alias, a file of episodes or a product of reset options; or a list of those."""
+    """A suite's name or alias, a file of episodes, a product of options, or a list."""
     episodes_per_suite: Count | None = None
-    """Play no more than this many of each suite, balanced over its weathers and routes."""
+    """The most episodes to play of each suite; `subset` says which."""
+    subset: Literal["balanced", "first"] = "balanced"
+    """Whether `episodes_per_suite` is spread over weathers and routes, or takes a suite's first.
+
+    `first` is DI-drive's choice: every route in the first weather, then in the second, and so on.
+    """
     weathers: Weathers | None = None
-    """In place of each suite's own."""
+    """The weathers to play each route in, in place of each suite's own."""
     group_by: Names | None = None
     """Options by which results are broken down, besides the suite; by default the weather."""
 
@@ -102,7 +107,7 @@ class SuiteSettings(EnvSettings):
 
     @cached_property
     def suites(self) -> list[Suite]:
-        """Those chosen, each once."""
+        """The suites that `suite` chooses, each once."""
         chosen: dict[str, Suite] = {}
         for suite in (suite for choice in self.suite or () for suite in self._lookup(choice)):
             if chosen.setdefault(suite.name, suite) != suite:
@@ -133,7 +138,8 @@ class SuiteSettings(EnvSettings):
 
     def _cases_of(self, suite: Suite) -> list[Case]:
         cases = {}  # By key, as two spellings of a weather may turn out to be one.
-        for number, varying in _episodes(suite, self.weathers or suite.weathers):
+        first = self.episodes_per_suite if self.subset == "first" else None
+        for number, varying in _episodes(suite, self.weathers or suite.weathers, first):
             if taken := sorted(_RESERVED & varying.keys()):
                 cause = f"'{taken[0]}' is a column of the results, so it cannot be an option"
                 raise UserError(f"suite '{suite.name}': {cause}")
@@ -151,17 +157,26 @@ def _label(option: Any) -> Any:
     return option if isinstance(option, str | int | float) else json.dumps(option, default=str)
 
 
-def _episodes(suite: Suite, weathers: Sequence[Any]) -> Iterator[tuple[int, Options]]:
-    """Each episode's route number and own options, in the order of play."""
+def _episodes(
+    suite: Suite, weathers: Sequence[Any], first: int | None
+) -> list[tuple[int, Options]]:
+    """Each episode's route number and own options, in the order of play.
+
+    With `first`, they are only that many from the start of the suite, listed weather by weather.
+    """
     rows = read_poses(suite.routes) if isinstance(suite.routes, Path) else suite.routes
-    routes = numbered(rows)
+    episodes = numbered(rows)
     if weathers:
-        distinct = list(dict(routes).items())
-        _check_size(suite.name, len(distinct) * len(weathers))
-        pairs = crossed(distinct, list(dict.fromkeys(weathers)))
-        return ((number, {**route, "weather": weather}) for (number, route), weather in pairs)
-    _check_size(suite.name, len(routes))
-    return (routes[position] for position in spread([weather_of(row) for row in rows]))
+        routes, weathers = list(dict(episodes).items()), list(dict.fromkeys(weathers))
+        _check_size(suite.name, len(routes) * len(weathers))
+        by_weather = ((route, weather) for weather in weathers for route in routes)
+        pairs = by_weather if first else crossed(routes, weathers)
+        episodes = [(number, {**route, "weather": weather}) for (number, route), weather in pairs]
+        if not first:
+            return episodes
+    _check_size(suite.name, len(episodes))
+    episodes = episodes[:first]
+    return [episodes[position] for position in spread([weather_of(row) for _, row in episodes])]
 
 
 def _product(written: Options) -> Suite:

@@ -80,3 +80,20 @@ def test_an_unclear_list_is_refused_with_its_cause(saved, text, message):
 def test_a_spreadsheets_row_of_sums_is_no_episode(tmp_path):
     (path := tmp_path / "mine.csv").write_text("suite,start\ncalm,1\ncalm,2\nTotal,3\n")
     assert [suite.routes for suite in read_episode_list(path)] == [[{"start": 1}, {"start": 2}]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("space", [" ", "\u00a0", "\u202f", "\u2009"])
+def test_any_space_may_group_a_numbers_digits(saved, space, encoding):
+    text = "load;share\n12_500;5_%\n-1_000_000,5;12,5_%\n".replace("_", space)
+    assert read_episode_list(saved(text, encoding))[0].routes == [
+        {"load": 12500, "share": 0.05},
+        {"load": -1000000.5, "share": 0.125},
+    ]
+
+
+def test_a_non_breaking_space_in_a_pose_file_groups_digits_or_separates_poses(saved):
+    assert read_poses(saved("2\u00a0300;17\n4\u00a0120\n", "cp1252")) == [
+        {"start": 2300, "end": 17},
+        {"start": 4, "end": 120},
+    ]

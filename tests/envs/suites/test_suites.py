@@ -186,3 +186,11 @@ def test_a_product_of_reset_options_reaches_a_gymnasium_environment(native):
         while not peer.step(0)[2]:
             length += 1
         assert row.length == length
+
+
+def test_di_drives_subset_is_each_suites_first_episodes_weather_by_weather():
+    env = Roads(suite=["Busy-v10", "Busy-v2"], episodes_per_suite=8, subset="first")
+    for suite, routes, weathers in (("Busy-v10", 6, WEATHERS), ("Busy-v2", 3, WEATHERS[:2])):
+        labels = [case.labels for case in env.cases() if case.labels["suite"] == suite]
+        expected = list(itertools.product(weathers, range(routes)))[:8]
+        assert sorted((each["weather"], each["start"]) for each in labels) == sorted(expected)
