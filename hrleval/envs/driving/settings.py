@@ -8,9 +8,7 @@ import gymnasium
 from pydantic import Field
 
 from hrleval.envs.driving import MOST_TICKS
-from hrleval.envs.driving.drive import Drive, Simulator
-from hrleval.envs.driving.rules import COLUMNS, Offence, TimeLimit
-from hrleval.envs.driving.trips import Trip
+from hrleval.envs.driving.drive import COLUMNS, Drive, Offence, Simulator, TimeLimit, Trip
 from hrleval.envs.suites import Options, SuiteSettings
 from hrleval.envs.suites.settings import OneOrMore
 from hrleval.protocols import EnvBatch, EnvContext, Reduction

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from hrleval.envs.navigation import schedules
+from hrleval.envs.navigation import scenarios
 from hrleval.envs.navigation.scenarios import SCENARIOS, Scenario, TaskName
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError, missing_extra
@@ -48,6 +48,11 @@ class Vizdoom(BatchTuning, EnvSettings):
     """The schedule of a goal task. No two splits share a starting point."""
     episodes_per_scene: Annotated[int, Field(gt=0, le=1000)] = 14
     """Episodes that a goal task's schedule starts in each of the eight rooms."""
+    step_limit: Count | None = None
+    """Steps before an episode is cut off; by default the task's own, 437 for the goal tasks.
+
+    The objective of `point_goal` gives the share of these steps that has been used.
+    """
 
     def __post_init__(self) -> None:
         for option in ("split", "episodes_per_scene"):
@@ -69,8 +74,9 @@ class Vizdoom(BatchTuning, EnvSettings):
         return self.task in ("room_goal", "point_goal")
 
     @property
-    def step_limit(self) -> int:
-        return self.scenario.steps
+    def max_steps(self) -> int:
+        """The step limit in force."""
+        return self.step_limit or self.scenario.steps
 
     @property
     def preferred_slots(self) -> int:
@@ -84,14 +90,14 @@ class Vizdoom(BatchTuning, EnvSettings):
     def cases(self) -> Sequence[Case]:
         if not self.has_goals:
             return ()
-        return schedules.schedule(self.task, self.split, self.episodes_per_scene)
+        return scenarios.schedule(self.task, self.split, self.episodes_per_scene)
 
     def build(self, context: EnvContext) -> EnvBatch:
         if importlib.util.find_spec("vizdoom") is None:
             raise missing_extra("env=vizdoom", "vizdoom")
         from hrleval.envs.navigation.doom import doom_batch
 
-        return doom_batch(self.task, context)
+        return doom_batch(self.task, self.max_steps, context)
 
 
 def register() -> None:
@@ -99,4 +105,4 @@ def register() -> None:
     register_batch(Maze(), Maze().step_limit)
     for task in get_args(TaskName):
         chosen = Vizdoom(task=task)
-        register_batch(chosen, chosen.step_limit)
+        register_batch(chosen, chosen.max_steps)

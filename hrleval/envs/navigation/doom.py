@@ -1,33 +1,275 @@
-"""A ViZDoom task as a Gymnasium environment, and as a batch of those in worker processes."""
+"""ViZDoom: an engine without a window, the rules of each task, and the Gymnasium environment.
 
+An engine is a process of its own, which leaves no files behind.
+"""
+
+import contextlib
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+import vizdoom
 from gymnasium import spaces
 
 from hrleval.envs.external.own import batch_of
-from hrleval.envs.navigation.engine import SIDE, Engine
-from hrleval.envs.navigation.floor_plan import UNITS_PER_METRE
-from hrleval.envs.navigation.scenarios import SCENARIOS, STEPS_PER_SECOND, TaskName
-from hrleval.envs.navigation.tasks import TASKS, Task
-from hrleval.errors import unknown
+from hrleval.envs.navigation import floor_plan, scenarios
+from hrleval.envs.navigation.floor_plan import ROOMS, UNITS_PER_METRE, Paths
+from hrleval.envs.navigation.scenarios import (
+    BUTTONS,
+    SCENARIOS,
+    STEPS_PER_SECOND,
+    TICS_PER_STEP,
+    Scenario,
+    TaskName,
+)
+from hrleval.errors import UserError, unknown
 from hrleval.protocols import EnvBatch, EnvContext
-from hrleval.trees import Tree
+from hrleval.trees import Array, Tree
+
+SIDE = 84
+_HEIGHT, _WIDTH = 120, 160
+_SKILL_WITH_CHEATS = 3
+"""At the scenarios' own skill of 5, the engine silently ignores `warp`."""
+
+_ROWS, _COLUMNS = (((np.arange(SIDE) + 0.5) * n / SIDE).astype(int) for n in (_HEIGHT, _WIDTH))
+_NEAREST = _ROWS[:, None] * _WIDTH + _COLUMNS
+"""Image and mask keep the same pixels of the screen, so they agree exactly."""
+
+
+class View(NamedTuple):
+    """What the player sees."""
+
+    screen: Array
+    image: Array
+    mask: Array
+
+
+class Engine:
+    """Plays a scenario. It never times out, as the limit is the caller's to apply."""
+
+    def __init__(self, scenario: Scenario, cheats: bool) -> None:
+        self._class_of = {name: scenario.classes.index(c) for name, c in scenario.objects.items()}
+        pressed = [BUTTONS[action] for action in scenario.actions]
+        buttons = list(dict.fromkeys(button for button, _ in pressed))
+        self._actions = [[force * (b == button) for b in buttons] for button, force in pressed]
+
+        self.game = game = vizdoom.DoomGame()
+        game.load_config(str(Path(vizdoom.scenarios_path, f"{scenario.file}.cfg")))
+        game.set_available_buttons([getattr(vizdoom.Button, button) for button in buttons])
+        game.set_window_visible(False)
+        game.set_doom_config_path(os.devnull)
+        game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
+        game.set_screen_format(vizdoom.ScreenFormat.RGB24)
+        game.set_labels_buffer_enabled(True)
+        game.set_episode_timeout(0)
+        if cheats:
+            game.set_doom_skill(_SKILL_WITH_CHEATS)
+        _start_without_trace(game)
+
+    def start(self, seed: int, *commands: str) -> None:
+        """Begin an episode, and carry out console commands before its first step."""
+        self.game.set_seed(seed % 2**32)
+        self.game.new_episode()
+        if commands:
+            for command in commands:
+                self.game.send_game_command(command)
+            self.game.make_action([], TICS_PER_STEP)
+
+    def act(self, action: int) -> float:
+        """Hold the action for one step, and return the scenario's reward."""
+        return self.game.make_action(self._actions[action], TICS_PER_STEP)
+
+    def view(self) -> View | None:
+        """What the player sees now, or `None` once the episode is over."""
+        state = self.game.get_state()
+        if state is None:
+            return None
+        # Beyond walls and floors, a label is only the object's number in this one frame.
+        classes = np.zeros(256, np.uint8)
+        classes[1] = 1
+        for label in state.labels or ():
+            classes[label.value] = self._class_of.get(label.object_name, 0)
+        screen, labels = np.asarray(state.screen_buffer), np.asarray(state.labels_buffer)
+        image = screen.reshape(-1, 3).take(_NEAREST, axis=0)
+        return View(screen, image, classes.take(labels.take(_NEAREST)))
+
+    def read(self, *variables: str) -> Array:
+        """Game variables, such as `POSITION_X`."""
+        known = vizdoom.GameVariable
+        return np.array([self.game.get_game_variable(getattr(known, name)) for name in variables])
+
+
+def _start_without_trace(game: vizdoom.DoomGame) -> None:
+    """The engine writes into its working folder and shared memory, and cleans up only if asked.
+
+    Both are removed while it holds them open, so that not even a kill leaves them behind.
+    """
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        game.init()
+    for file in Path("/dev/shm").glob(f"ViZDoom*{game.get_instance_id()}"):
+        file.unlink()
+
+
+GOAL_RADIUS = 0.4 * UNITS_PER_METRE
+_REWARD_DIVISOR = 50
+_FARTHEST = 40 * UNITS_PER_METRE
+
+
+class Task(ABC):
+    """A task's start, reward and ending. By default the scenario's own script decides them."""
+
+    objective_space: spaces.Box | None = None
+    options: tuple[str, ...] = ()
+    """The reset options that it takes."""
+    has_destination = False
+    shortest_path = np.nan
+
+    def __init__(self, engine: Engine, step_limit: int) -> None:
+        self.engine, self.step_limit = engine, step_limit
+
+    def reset(self, seed: int, options: Mapping[str, Any]) -> None:
+        self.engine.start(seed)
+
+    def step(self, action: int) -> tuple[float, bool]:
+        """The reward, and whether the episode is over."""
+        return self.engine.act(action), self.engine.game.is_episode_finished()
+
+    @property
+    def position(self) -> Array:
+        return self.engine.read("POSITION_X", "POSITION_Y")
+
+    @abstractmethod
+    def succeeded(self) -> bool: ...
+
+    def objective(self) -> Array:
+        return np.zeros(0, np.float32)
+
+
+class Basic(Task):
+    def succeeded(self) -> bool:
+        return bool(self.engine.read("KILLCOUNT")[0])
+
+
+class HealthGathering(Task):
+    def succeeded(self) -> bool:
+        return not self.engine.game.is_player_dead()
+
+
+class MyWayHome(Task):
+    has_destination = True
+
+    def reset(self, seed: int, options: Mapping[str, Any]) -> None:
+        super().reset(seed, options)
+        self.shortest_path = float(Paths(floor_plan.ARMOUR).length_from(self.position))
+
+    def succeeded(self) -> bool:
+        return self.engine.game.is_episode_finished()
+
+
+class _ToAGoal(Task):
+    """Pays the metres gained along the shortest path, less the seconds spent, over 50."""
+
+    options = ("start", "goal")
+    has_destination = True
+    name: TaskName
+    _goal: Array
+    """A box."""
+    _near_enough = 0.0
+
+    def reset(self, seed: int, options: Mapping[str, Any]) -> None:
+        """The heading is the scenario's own draw from the seed."""
+        options = scenarios.for_training(self.name, np.random.default_rng(seed)) | dict(options)
+        east, north = _place(options, "start").round().astype(int)
+        self._aim(options)
+        # Touching the armour would end the episode.
+        self.engine.start(seed, "remove GreenArmor", f"warp {east} {north}")
+        self._paths, self._steps = Paths(self._goal), 0
+        self._distance = float(self._paths.length_from(self.position))
+        self.shortest_path = max(self._distance - self._near_enough, 0)
+
+    def step(self, action: int) -> tuple[float, bool]:
+        super().step(action)
+        before, self._distance = self._distance, float(self._paths.length_from(self.position))
+        self._steps += 1
+        gained = (before - self._distance) / UNITS_PER_METRE
+        return (gained - 1 / STEPS_PER_SECOND) / _REWARD_DIVISOR, self.succeeded()
+
+    def succeeded(self) -> bool:
+        return self._distance <= self._near_enough
+
+    @abstractmethod
+    def _aim(self, options: Mapping[str, Any]) -> None:
+        """Set the goal."""
+
+
+class RoomGoal(_ToAGoal):
+    """Enter the room that the one-hot objective names."""
+
+    name = "room_goal"
+    objective_space = spaces.Box(0, 1, (len(ROOMS),), np.float32)
+
+    def objective(self) -> Array:
+        return np.array([room is self._goal for room in ROOMS.values()], np.float32)
+
+    def _aim(self, options: Mapping[str, Any]) -> None:
+        if (room := str(options["goal"])) not in ROOMS:
+            raise unknown("room", room, ROOMS)
+        self._goal = ROOMS[room]
+
+
+class PointGoal(_ToAGoal):
+    """Come within 0.4 m of a point."""
+
+    name = "point_goal"
+    objective_space = spaces.Box(np.array([0, -1, -1, 0], np.float32), np.ones(4, np.float32))
+    _near_enough = GOAL_RADIUS
+
+    def objective(self) -> Array:
+        """The straight distance over 40 m, its direction (right, ahead), and the time used up."""
+        east, north = self._goal[0] - self.position
+        to_the_right = np.radians(self.engine.read("ANGLE")[0]) - np.arctan2(north, east)
+        elapsed = min(self._steps / self.step_limit, 1)
+        distance = np.hypot(east, north) / _FARTHEST
+        return np.array([distance, np.sin(to_the_right), np.cos(to_the_right), elapsed], np.float32)
+
+    def _aim(self, options: Mapping[str, Any]) -> None:
+        self._goal = np.stack([_place(options, "goal")] * 2)
+
+
+def _place(options: Mapping[str, Any], name: str) -> Array:
+    point = np.asarray(options[name])
+    if point.shape != (2,) or point.dtype.kind not in "if" or not floor_plan.is_free(point):
+        raise UserError(f"{name}={options[name]} is not an [x, y] at which the player fits")
+    return point.astype(float)
+
+
+TASKS: dict[TaskName, type[Task]] = {
+    "room_goal": RoomGoal,
+    "point_goal": PointGoal,
+    "my_way_home": MyWayHome,
+    "health_gathering": HealthGathering,
+    "basic": Basic,
+}
+
 
 _DRAWN_SCALE = 3
 
 
-def doom_batch(task: TaskName, context: EnvContext) -> EnvBatch:
-    """Always in workers: an engine ends with its worker, however this process does."""
+def doom_batch(task: TaskName, step_limit: int, context: EnvContext) -> EnvBatch:
+    """A batch of this task in worker processes, since an engine always ends with its worker."""
     scenario, nowhere = SCENARIOS[task], np.full(2, np.nan)
     blanks: dict[str, Any] = {"success": False, "position": nowhere, "start": nowhere}
     blanks["mask"] = np.zeros((SIDE, SIDE), np.uint8)
     if TASKS[task].has_destination:
         blanks["shortest_path"] = np.nan
     return batch_of(
-        partial(_limited, task),
+        partial(_limited, task, step_limit),
         context,
         metrics={"success": "last"},
         blanks=blanks,
@@ -37,17 +279,18 @@ def doom_batch(task: TaskName, context: EnvContext) -> EnvBatch:
     )
 
 
-def _limited(task: TaskName) -> gymnasium.Env[Any, Any]:
-    return gymnasium.wrappers.TimeLimit(DoomEnv(task), SCENARIOS[task].steps)
+def _limited(task: TaskName, step_limit: int) -> gymnasium.Env[Any, Any]:
+    return gymnasium.wrappers.TimeLimit(DoomEnv(task, step_limit), step_limit)
 
 
 class DoomEnv(gymnasium.Env[Any, Any]):
-    """Distances in `info` are in metres."""
+    """One ViZDoom task. Distances in `info` are in metres. The caller applies the step limit."""
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": STEPS_PER_SECOND}  # noqa: RUF012
 
-    def __init__(self, task: TaskName) -> None:
+    def __init__(self, task: TaskName, step_limit: int | None = None) -> None:
         self._kind, self._scenario = TASKS[task], SCENARIOS[task]
+        self._step_limit = step_limit or self._scenario.steps
         image, objective = spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8), self._kind.objective_space
         self.observation_space = (
             image if objective is None else spaces.Dict(image=image, objective=objective)
@@ -57,7 +300,7 @@ class DoomEnv(gymnasium.Env[Any, Any]):
     @cached_property
     def task(self) -> Task:
         """The engine starts only once it is needed, which asking for the spaces is not."""
-        return self._kind(Engine(self._scenario, cheats=bool(self._kind.options)))
+        return self._kind(Engine(self._scenario, cheats=bool(self._kind.options)), self._step_limit)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

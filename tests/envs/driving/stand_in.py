@@ -18,6 +18,12 @@ from tests.envs.driving.opendrive import FORK, SPAWN_POINTS
 
 PLAIN = {"str": str, "int": int, "float": int | float, "bool": bool, "list": list, "object": object}
 REAL_SPAWN = carla.command.SpawnActor
+BASE_TYPES = {
+    "vehicle.audi.tt": "car",
+    "vehicle.bh.crossbike": "bicycle",
+    "vehicle.carlamotors.firetruck": "truck",
+    "vehicle.mitsubishi.fusorosa": "Bus",
+}
 
 
 def overloads(method):
@@ -84,7 +90,7 @@ class Server:
         self.settings = carla.WorldSettings()
         self.blocked = self.no_pavements = self.blind = False
         self.blows = {}
-        """Impulses, by the number of ticks since the world was loaded."""
+        """Impulses, by the number of ticks since the lights were reset."""
         self.red_ticks = range(0)
         self.dies_at = None
         """The tick, counted over all episodes, that times out."""
@@ -127,7 +133,7 @@ class Client:
         return World()
 
     def reload_world(self, reset_settings):
-        self._server.frame = 0
+        self._server.actors.clear()
         return World()
 
     def get_trafficmanager(self, port):
@@ -152,6 +158,9 @@ class Client:
 
 @like(carla.World, "set_weather", "set_pedestrians_seed", "set_pedestrians_cross_factor")
 class World:
+    def reset_all_traffic_lights(self):
+        Server.current.frame = 0
+
     def get_map(self):
         return Map(f"Carla/Maps/{Server.current.town}", FORK)
 
@@ -216,7 +225,7 @@ class Library:
         return Blueprint(name)
 
     def filter(self, pattern):
-        names = ["vehicle.audi.tt", "vehicle.bh.crossbike", "walker.pedestrian.0001"]
+        names = [*BASE_TYPES, "walker.pedestrian.0001"]
         return [Blueprint(name) for name in fnmatch.filter(names, pattern)]
 
 
@@ -224,6 +233,13 @@ class Library:
 class Blueprint:
     def __init__(self, name):
         self.id, self._attributes = name, {"number_of_wheels": "2" if "bike" in name else "4"}
+        if name in BASE_TYPES:
+            self._attributes["base_type"] = BASE_TYPES[name]
+        if name.startswith("walker"):
+            self._attributes |= {"is_invincible": "true", "speed": ["0.0", "1.7", "4.0"]}
+
+    def has_attribute(self, name):
+        return name in self._attributes
 
     def set_attribute(self, name, value):
         self._attributes[name] = value
@@ -235,7 +251,10 @@ class Blueprint:
 @like(carla.ActorAttribute)
 class Attribute:
     def __init__(self, value):
-        self._value = value
+        self._value = self.recommended_values = value
+
+    def as_str(self):
+        return self._value
 
     def as_int(self):
         return int(self._value)

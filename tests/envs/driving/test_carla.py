@@ -2,6 +2,8 @@
 
 import math
 import socket
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -14,11 +16,11 @@ from hrleval.envs.driving.carla import Carla
 from hrleval.envs.driving.carla.suites import WEATHERS
 from hrleval.envs.driving.drive import Drive
 from hrleval.envs.driving.routes import Pose
-from hrleval.protocols import EnvContext
+from hrleval.protocols import EnvContext, Provenance
 
 carla = pytest.importorskip("carla")
 
-from hrleval.envs.driving.carla.lanes import road_map  # noqa: E402
+from hrleval.envs.driving.carla.simulator import road_map  # noqa: E402
 from tests.envs.driving import stand_in  # noqa: E402
 from tests.envs.driving.opendrive import FORK  # noqa: E402
 
@@ -50,7 +52,7 @@ def server(port, monkeypatch):
 @pytest.fixture
 def drive(server, address):
     def make(**settings):
-        chosen = Carla(servers=address, **settings)
+        chosen = Carla(servers=address, **settings).for_agent(Provenance())
         return Drive(chosen.simulator(0), chosen)
 
     return make
@@ -121,15 +123,13 @@ def test_the_world_and_the_traffic_are_in_step_and_seeded_before_anything_spawns
     drive().reset(seed=1, options=STRAIGHT_ON | {"vehicles": 3, "pedestrians": 2, "weather": 6})
     order = [call[0] for call in server.calls]
     stages = [
-        *("load_world", "apply_settings", "reload_world", "set_synchronous_mode"),
+        *("load_world", "apply_settings", "reset_all_traffic_lights", "set_synchronous_mode"),
         *("try_spawn_actor", "set_random_device_seed", "apply_batch_sync", "set_pedestrians_seed"),
         *("get_random_location_from_navigation", "start", "go_to_location", "apply_control"),
     ]
     assert sorted(stages, key=order.index) == stages
-    assert server.called("reload_world") == [(False,)]
     assert server.called("set_synchronous_mode") == [(True,)]
     assert server.called("set_weather") == [(carla.WeatherParameters.HardRainNoon,)]
-    assert server.called("set_pedestrians_cross_factor") == [(0.3,)]
     assert (server.settings.fixed_delta_seconds, server.settings.no_rendering_mode) == (0.1, True)
     assert len(server.called("apply_control")) == 30
 
@@ -206,7 +206,7 @@ def test_an_episode_is_played_again_after_a_time_out(evaluate, server):
     server.dies_at = len(server.called("tick")) + 60
     columns = ["return", "length", "success"]
     assert evaluate(STRAIGHT_ON)[columns].equals(undisturbed[columns])
-    assert len(server.called("reload_world")) == 3
+    assert len(server.called("reset_all_traffic_lights")) == 3
 
 
 @pytest.mark.parametrize(
@@ -226,6 +226,71 @@ def test_a_server_of_another_version_is_refused(server, address):
     server.version = "0.9.15"
     with pytest.raises(UserError, match=r"is version 0\.9\.15, but the client is 0\.9\.16"):
         Carla(servers=address).build(EnvContext(1))
+
+
+@pytest.mark.parametrize(
+    ("version", "warned"), [("7c1d2ab", True), ("0.9.15-212-g0c3d2e1f", True), ("0.9.16.1", False)]
+)
+def test_a_server_built_from_source_is_played(evaluate, server, caplog, version, warned):
+    server.version = version
+    assert evaluate(STRAIGHT_ON)["success"].tolist() == [1]
+    assert (f"is version {version}" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(
+    ("traffic", "crossing", "speeds", "invincible", "makes"),
+    [
+        (None, 1.0, {4.0}, "false", {"audi", "bh"}),
+        ("mixed", 0.3, {1.4, 2.8}, "true", {"audi", "bh", "carlamotors", "mitsubishi"}),
+    ],
+)
+def test_the_traffic_is_di_drives_unless_a_mix_is_asked_for(
+    drive, server, traffic, crossing, speeds, invincible, makes
+):
+    env, seen = drive(traffic=traffic), set()
+    for seed in range(3):
+        env.reset(seed=seed, options=STRAIGHT_ON | {"vehicles": 7, "pedestrians": 8})
+        seen |= {actor.type_id for actor in server.actors.values()}
+    assert {name.split(".")[1] for name in seen if name in stand_in.BASE_TYPES} == makes
+    assert set(server.called("set_pedestrians_cross_factor")) == {(crossing,)}
+    assert {speed for (speed,) in server.called("set_max_speed")} == speeds
+    walkers = [actor for actor in server.actors.values() if actor.type_id.startswith("walker")]
+    assert {walker.attributes["is_invincible"] for walker in walkers} == {invincible}
+
+
+def test_a_world_is_loaded_only_when_the_town_changes(drive, server):
+    env = drive()
+    for town in ("Town02", "Town02", "Town04", "Town04"):
+        env.reset(options=STRAIGHT_ON | {"town": town})
+    assert server.called("load_world") == [("Town02",), ("Town04",)]
+    assert not server.called("reload_world")
+
+
+def test_the_actors_that_a_killed_job_left_are_cleared(drive, server):
+    drive().reset(options=STRAIGHT_ON | {"vehicles": 3})
+    drive().reset(options=STRAIGHT_ON)
+    assert len(server.actors) == 2  # The car and its collision sensor.
+
+
+def test_a_traffic_manager_gets_a_port_that_is_free(drive, server):
+    drive().reset(options=STRAIGHT_ON)
+    (first,) = server.called("get_trafficmanager")[-1]
+    with socket.create_server(("127.0.0.1", first)):
+        drive().reset(options=STRAIGHT_ON)
+    assert server.called("get_trafficmanager")[-1] != (first,)
+
+
+def test_a_second_job_waits_until_the_server_is_free(server, address):
+    script = f"""
+from hrleval.envs.driving.carla.server import reserved
+with reserved({address!r}):
+    print("reserved")
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with closing(Carla(servers=address, workers=0).build(EnvContext(1))):
+        other = subprocess.Popen([sys.executable, "-c", script], **pipes)
+        assert "waiting for another job" in other.stderr.readline()
+    assert other.communicate(timeout=60)[0] == "reserved\n"
 
 
 def test_each_slot_has_its_own_server_and_traffic_manager(server, address):

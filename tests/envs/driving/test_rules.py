@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
+from hrleval.envs.driving.drive import Referee
 from hrleval.envs.driving.routes import Route
-from hrleval.envs.driving.rules import Referee
 from hrleval.envs.driving.scene import Body, Scene, observe, state_space
 
 

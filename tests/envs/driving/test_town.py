@@ -22,8 +22,8 @@ pytest.importorskip("highway_env")
 from highway_env.utils import are_polygons_intersecting
 from highway_env.vehicle.behavior import IDMVehicle
 
-from hrleval.envs.driving.town.cars import Car
 from hrleval.envs.driving.town.streets import streets_of
+from hrleval.envs.driving.town.traffic import Car
 
 GO, WAIT = np.array([0.0, 1.0]), np.array([0.0, -1.0])
 ROUTE = {"start": 0, "end": 5}

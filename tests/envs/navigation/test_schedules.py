@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse, spatial
 
-from hrleval.envs.navigation import Vizdoom, schedules
+from hrleval.envs.navigation import Vizdoom, scenarios
 from hrleval.envs.navigation.floor_plan import ARMOUR, ROOMS, Paths, inside, is_free
 
 
@@ -47,7 +47,7 @@ def test_no_two_splits_share_a_place():
     train, val, test = map(used, ("train", "val", "test"))
     assert [len(places) for places in (train, val, test)] == [256, 128, 128]
     assert not any(a & b for a, b in itertools.combinations((train, val, test), 2))
-    drawn = [schedules.for_training("point_goal", np.random.default_rng(i)) for i in range(50)]
+    drawn = [scenarios.for_training("point_goal", np.random.default_rng(i)) for i in range(50)]
     assert {tuple(place) for options in drawn for place in options.values()} <= train
 
 

@@ -220,3 +220,12 @@ def test_a_kill_leaves_no_engine_and_no_file(tmp_path):
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
     assert not list(tmp_path.iterdir())
     assert not list(Path("/dev/shm").glob(f"*{words[words.index('+viz_instance_id') + 1]}"))
+
+
+def test_a_step_limit_ends_episodes_and_sets_the_objectives_clock():
+    env = Vizdoom(task="point_goal", step_limit=4)
+    rows = hrleval.evaluate(Random(), env, episodes=1, progress=False).episodes
+    assert (rows["length"][0], rows["outcome"][0]) == (4, "truncated")
+    with closing(DoomEnv("point_goal", step_limit=4)) as alone:
+        alone.reset(seed=0)
+        assert alone.step(LEFT)[0]["objective"][3] == 0.25

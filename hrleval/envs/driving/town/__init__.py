@@ -6,11 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from hrleval.envs.driving.drive import Simulator
+from hrleval.envs.driving.drive import Simulator, Trip
 from hrleval.envs.driving.settings import Driving
-from hrleval.envs.driving.town import suites
+from hrleval.envs.driving.town import plans
 from hrleval.envs.driving.town.plans import CONDITIONS, PLANS
-from hrleval.envs.driving.trips import Trip
 from hrleval.envs.suites import Suite, named
 from hrleval.errors import UserError, missing_extra
 from hrleval.protocols import EnvBatch, EnvContext, available_cores
@@ -58,10 +57,10 @@ class Town(BatchTuning, Driving):
         return 64 * available_cores()
 
     def catalogue(self) -> Iterable[Suite]:
-        return suites.catalogue()
+        return plans.catalogue()
 
     def aliases(self) -> Mapping[str, Sequence[str]]:
-        return suites.aliases()
+        return plans.aliases()
 
     def build(self, context: EnvContext) -> EnvBatch:
         # One worker would only take turns with this process.
