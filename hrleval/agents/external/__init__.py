@@ -1,15 +1,16 @@
 """Anyone's agent: an exported file, a Python callable, or a class that follows `Agent`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from hrleval.agents.external import formats, sources
 from hrleval.agents.external.formats import recognises
 from hrleval.errors import UserError
 from hrleval.io.files import require_file
-from hrleval.protocols import Agent, AgentContext, AgentSettings, Provenance
+from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
 from hrleval.settings import Index, Slots, settings
 
 __all__ = ["External", "recognises"]
@@ -18,6 +19,8 @@ __all__ = ["External", "recognises"]
 @settings
 class External(AgentSettings):
     """A policy maps observations to actions or, for discrete actions, to logits or Q-values."""
+
+    usual_env = "gym"
 
     checkpoint: Path | None = None
     """An ONNX, `torch.export` or TorchScript file; with `policy`, any file that it loads itself."""
@@ -33,9 +36,19 @@ class External(AgentSettings):
     batch_size: Slots | None = None
     """The only batch size that it takes, where its file does not say so."""
     output: Index | str | None = None
-    """Which of several outputs to use, by position or name; by default `action`, or the first."""
+    """Which of several outputs is the action, by position or name. By default it is the one named
+    `action`, or the only one that fits the action space."""
     clip: bool = True
     """Whether continuous actions are clipped to their bounds, as most libraries do in training."""
+    rescale: bool | None = None
+    """Whether the policy acts in [-1, 1], to be scaled to the bounds of the actions. It must be set
+    for a policy that ends in tanh, where those bounds are others."""
+    state: dict[str, str] = Field(default_factory=dict)
+    """For a recurrent ONNX file, the output that gives each state input its next value. Names such
+    as `h_in` and `h_out` are paired without it."""
+    revision: Literal[1, 2] | None = None
+    """The rules by which the policy is played; a new job records 2. Stored runs without it had
+    rules 1, where episodes share the policy's state and an unnamed action is the first output."""
 
     def __post_init__(self) -> None:
         if self.checkpoint is None and self.policy is None:
@@ -44,6 +57,15 @@ class External(AgentSettings):
             raise UserError("inputs is for Python code; a file gets what its format takes")
         if self.batch_size and not self.batched:
             raise UserError("batch_size means nothing with batched=false; leave one out")
+        if self.state and self.policy is not None:
+            raise UserError("state is for ONNX files; the state of Python code is found without it")
+
+    @property
+    def runs_foreign_code(self) -> bool:
+        return True
+
+    def for_env(self, env: EnvSettings) -> Self:
+        return replace(self, revision=self.revision or 2)
 
     def provenance(self, env_name: str) -> Provenance:
         files = {} if self.checkpoint is None else {"checkpoint": require_file(self.checkpoint)}

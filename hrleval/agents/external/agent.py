@@ -1,24 +1,51 @@
-"""The running agents: one around a function, one around the user's own `Agent`."""
+"""The running agents: one around a function or file, and one around the user's own `Agent`."""
 
-import dataclasses
+import copy
+import inspect
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from hrleval.agents.external import External, models, sources
-from hrleval.agents.external.actions import Decoder, select
+from hrleval.agents.external import models, onnx_model, sources
+from hrleval.agents.external.actions import Decoder, as_array, by_name, with_rows
+from hrleval.agents.external.formats import format_of
+from hrleval.agents.external.memory import Memory, Watch, seeded_globally
 from hrleval.agents.external.models import Model
+from hrleval.agents.external.stateful import StatefulRunner
 from hrleval.errors import UserError
+from hrleval.io.console import note
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
+from hrleval.protocols.agents import NeedsOneSlot
 from hrleval.trees import Array, Tree, take
+
+if TYPE_CHECKING:
+    from hrleval.agents.external import External
+
+T = TypeVar("T")
 
 _MIXING_TRIALS = 8
 
 
-def build(settings: External, context: AgentContext) -> Agent:
+def build(settings: "External", context: AgentContext) -> Agent:
+    """Load the policy that `settings` name, and wrap it as an agent."""
+    if context.isolated and context.num_slots > 1:
+        raise NeedsOneSlot("the policy's episodes are to be kept apart")
+    policy, takes_mode = _load(settings, context)
+    sample = not settings.deterministic and not takes_mode
+    decoder = Decoder(context, sample, settings.clip, bool(settings.rescale))
+    if isinstance(policy, Agent):
+        return CheckedAgent(policy, decoder, settings, context)
+    if settings.revision != 2:
+        return FunctionAgent(models.seeded_by_call(policy), decoder, settings, context)
+    return WatchedAgent(policy, decoder, settings, context)
+
+
+def _load(settings: "External", context: AgentContext) -> tuple[Any, bool]:
+    """A `Model` or the user's `Agent`, and whether it was given `deterministic`."""
     offered: dict[str, Any] = vars(context) | {
         "context": context,
         "deterministic": settings.deterministic,
@@ -26,96 +53,100 @@ def build(settings: External, context: AgentContext) -> Agent:
     if settings.checkpoint is not None:
         offered["checkpoint"] = settings.checkpoint.expanduser()
     if settings.policy is None:
-        decoder = Decoder(context, not settings.deterministic, settings.clip)
-        model = models.from_file(offered["checkpoint"], context)
-        return FunctionAgent(model, decoder, settings, context)
+        return _load_file(offered["checkpoint"], settings, context), False
 
-    policy, asked = sources.make(settings.policy, offered)
+    with sources.refusing_exit(), seeded_globally() if settings.revision == 2 else nullcontext():
+        policy, asked = sources.make(settings.policy, offered)
     if "checkpoint" in offered.keys() - asked:
         raise UserError("agent.checkpoint would be ignored: the policy has no such parameter")
-    sample = not settings.deterministic and "deterministic" not in asked
-    decoder = Decoder(context, sample, settings.clip)
-    if isinstance(policy, Agent):
-        return CheckedAgent(policy, decoder, settings)
-    if callable(getattr(policy, "reset", None)):
+    if not isinstance(policy, Agent):
+        device = None if isinstance(settings.policy, sources.Live) else context.device
+        policy = models.from_callable(policy, settings.inputs, device)
+    return policy, "deterministic" in asked
+
+
+def _load_file(path: Path, settings: "External", context: AgentContext) -> Model:
+    kind = format_of(path)
+    if kind != "ONNX" and settings.state:
+        raise UserError(f"agent.state is for ONNX files, but '{path}' is a {kind} file")
+    if kind != "ONNX" and not context.trust:
         raise UserError(
-            f"the policy, a {type(policy).__name__}, has a reset method that would never be "
-            "called. To keep a memory, subclass hrleval.protocols.Agent; if it has none, name a "
-            "function that calls it"
+            f"checkpoint '{path}' is a {kind} file, which can run code when it is loaded; "
+            "add trust=true if you trust its source, or export it as ONNX"
         )
-    device = None if isinstance(settings.policy, sources.Live) else context.device
-    return FunctionAgent(
-        models.from_callable(policy, settings.inputs, device), decoder, settings, context
-    )
+    try:
+        if kind == "ONNX":
+            return onnx_model.load(path, context, settings.state, cpu_only=settings.revision != 2)
+        if kind == "TorchScript":
+            return models.from_torchscript(path, context)
+        return models.from_export(path, context)
+    except UserError:
+        raise
+    except Exception as error:  # These loaders' errors have no other base in common.
+        cause = models.last_line(error)
+        raise UserError(f"cannot load the {kind} file '{path}': {cause}") from error
 
 
 class FunctionAgent(Agent):
-    """Has no memory, and feeds its model the batches that it takes."""
+    """Feeds a model the batches that it takes, and turns its outputs into actions."""
 
     def __init__(
-        self, model: Model, decoder: Decoder, settings: External, context: AgentContext
+        self, model: Model, decoder: Decoder, settings: "External", context: AgentContext
     ) -> None:
         if model.batch_size and settings.batch_size not in (None, model.batch_size):
             raise UserError(f"the file takes batches of {model.batch_size}; drop agent.batch_size")
-        self._model = dataclasses.replace(
-            model,
-            batched=model.batched and settings.batched,
-            batch_size=model.batch_size or settings.batch_size,
-        )
-        self._decoder, self._output, self._context = decoder, settings.output, context
+        self._model = model
+        self._batched = model.batched and settings.batched
+        self._batch_size = model.batch_size or settings.batch_size
+        self._decoder, self._settings, self._context = decoder, settings, context
+        self._output_name: Any = None
         self._has_worked = self._rows_checked = False
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         self._decoder.streams.reset(slots, episodes)
 
     def act(self, slots: Array, observation: Tree) -> Array:
-        count = len(slots)
-        if not self._model.batched:
-            own = take(observation, np.arange(count))  # A copy, which the policy may write into.
-            return self._decoder(slots, np.stack([self._run(take(own, i)) for i in range(count)]))
-        size = self._model.batch_size or count + -count % self._model.row_multiple
+        return self._decoder(slots, self._in_batches(self._run, len(slots), observation))
+
+    def _in_batches(
+        self, run: Callable[[Tree, Array], Array], count: int, observation: Tree
+    ) -> Array:
+        """The outputs for `count` observations, from as many calls of `run` as it takes."""
+        padded = count + -count % self._model.row_multiple
+        size = (self._batch_size or padded) if self._batched else 1
         # Padding repeats the last row, since zeros need not be a valid observation.
         batches = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
-        outputs = [_with_rows(size, self._run(take(observation, rows))) for rows in batches]
+        outputs = [run(observation, rows) for rows in batches]
         if count > 1 and size > 1 and not self._rows_checked:
-            self._refuse_mixed_rows(observation, batches[0])
-        return self._decoder(slots, np.concatenate(outputs)[:count])
+            self._rows_checked = True
+            _refuse_mixed_rows(run, observation, batches[0])
+        return np.concatenate(outputs)[:count]
 
-    def _refuse_mixed_rows(self, observation: Tree, rows: Array) -> None:
-        """A function of one observation may run on a batch, and take its norm over all rows."""
-        self._rows_checked = True
-
-        def first_output(rows: Array) -> Array:
-            return self._run(take(observation, rows))[0].astype(float)
-
-        among_others, among_copies = first_output(rows), first_output(0 * rows)
-        if np.allclose(among_others, among_copies, rtol=1e-3, atol=1e-4, equal_nan=True):
-            return
-        # A policy that samples differs too, but not in the same way each time.
-        if all(
-            np.array_equal(first_output(rows), among_others)
-            and np.array_equal(first_output(0 * rows), among_copies)
-            for _ in range(_MIXING_TRIALS)
-        ):
-            raise UserError(
-                "the policy's action for one episode depends on the others in its batch; if it is "
-                "a function of one observation, set agent.batched=false"
-            )
-
-    def _run(self, observation: Tree) -> Array:
+    def _run(self, observation: Tree, rows: Array) -> Array:
+        """Call the model once on these rows, and return the chosen output with a row for each."""
+        given = take(observation, rows)  # A copy, which the policy may write into.
         try:
-            outputs = self._model.run(observation)
+            outputs = self._model.run(given if self._batched else take(given, 0))
+        except SystemExit as error:
+            raise sources.exited(error) from error
         except Exception as error:
             if self._has_worked:
                 raise
             raise self._misfit(error) from error
         self._has_worked = True
-        return select(outputs, self._output)
+        named = by_name(outputs, self._model.out_keys)
+        if self._output_name is None:
+            self._choose_output(named, len(rows) if self._batched else None)
+        output = as_array(named[self._output_name])
+        return with_rows(len(rows), output) if self._batched else output[None]
+
+    def _choose_output(self, outputs: Any, rows: int | None) -> None:
+        self._output_name = self._decoder.find(outputs, self._settings.output, rows, first=True)
 
     def _misfit(self, error: Exception) -> UserError:
         """A policy that fails at once has nearly always been given the wrong kind of input."""
         place = traceback.extract_tb(error.__traceback__)[-1]
-        return UserError(
+        return _FirstCallFailed(
             f"the policy failed on {self._context.env_name}'s observations of shape "
             f"{models.observation_shapes(self._context)}: {models.last_line(error)} "
             f"({Path(place.filename).name}:{place.lineno})\n"
@@ -124,35 +155,242 @@ class FunctionAgent(Agent):
         )
 
 
-class CheckedAgent(Agent):
-    """The user's own agent, with its actions checked as a function's are."""
+class _FirstCallFailed(UserError):
+    """The policy raised an error before it had ever worked."""
 
-    def __init__(self, agent: Agent, decoder: Decoder, settings: External) -> None:
-        self._agent, self._decoder, self._output = agent, decoder, settings.output
+
+class _HasState(Exception):
+    """A call changed the policy or drew random numbers. It has been undone."""
+
+
+def _refuse_mixed_rows(run: Callable[[Tree, Array], Array], observation: Tree, rows: Array) -> None:
+    """A function of one observation may run on a batch, and take its norm over all rows."""
+
+    def first_output(rows: Array) -> Array:
+        return run(observation, rows)[0].astype(float)
+
+    among_others, among_copies = first_output(rows), first_output(0 * rows)
+    if np.allclose(among_others, among_copies, rtol=1e-3, atol=1e-4, equal_nan=True):
+        return
+    # A policy that samples differs too, but not in the same way each time.
+    if all(
+        np.array_equal(first_output(rows), among_others)
+        and np.array_equal(first_output(0 * rows), among_copies)
+        for _ in range(_MIXING_TRIALS)
+    ):
+        raise UserError(
+            "the policy's action for one episode depends on the others in its batch; if it is "
+            "a function of one observation, set agent.batched=false"
+        )
+
+
+class WatchedAgent(FunctionAgent):
+    """Keeps the episodes of a function or file independent, whatever state it turns out to have.
+
+    The policy is called on whole batches until a call changes it or draws random numbers. Up to
+    then every slot was in the policy's first state, so that call is undone, and from then on each
+    slot has a state of its own.
+    """
+
+    def __init__(
+        self, model: Model, decoder: Decoder, settings: "External", context: AgentContext
+    ) -> None:
+        super().__init__(model, decoder, settings, context)
+        self._check_tanh = decoder.has_other_bounds and settings.rescale is None
+        self._start_watching()
+        reachable = self._watch.reachable
+        self._coroutines = {
+            id(thing): _position(thing) for thing in reachable.opaque if inspect.isgenerator(thing)
+        }
+        hides_state = self._coroutines or (reachable.opaque and model.reset is not None)
+        self._one_at_a_time = context.isolated or bool(hides_state)
+        if self._one_at_a_time and context.num_slots > 1:
+            kind = type(reachable.opaque[0]).__name__
+            raise NeedsOneSlot(f"the policy holds a {kind}, whose state cannot be copied")
+        if reachable.uses_jax and not self._batch_size:
+            self._batch_size = context.num_slots  # JAX compiles again for each new size.
+        self.samples = self._has_state = self._has_played = self._guards_generators = False
+        if model.reset is not None and not self._one_at_a_time:
+            self._watch.before_call()
+            with sources.refusing_exit():
+                model.reset()
+            self._watch.after_call()
+            self._watch.restore()
+
+    def _start_watching(self) -> None:
+        model = self._model
+        self._watch = Watch(model.policy, self._context.isolated)
+        self._watch.reachable.mentions_randomness |= bool(model.random_operators)
+        self._fixed_size = model.batch_size or self._settings.batch_size
+        self._runner = StatefulRunner(
+            self._run, self._watch, model.reset, self._context.num_slots, self._fixed_size or 1
+        )
+
+    def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        super().reset(slots, episodes)
+        if self._one_at_a_time:
+            if self._has_played:
+                self._load_again()
+            self._watch.add_generators(always=True)
+            self._has_state = self._has_played = True
+        self._runner.forget(slots, episodes)
+
+    def _load_again(self) -> None:
+        """Make the policy anew, for the sake of state that cannot be saved."""
+        earlier = self._watch.reachable.opaque
+        self._model, _ = _load(self._settings, self._context)
+        self._start_watching()
+        if self._model.reset is not None:
+            return
+        for thing in filter(inspect.isgenerator, self._watch.reachable.opaque):
+            if thing in earlier and _position(thing) != self._coroutines.get(id(thing)):
+                raise UserError(
+                    f"the policy advances the generator '{thing.__name__}', which cannot be "
+                    "started again for the next episode; give the class or function that makes "
+                    "the policy, or give the policy a reset method"
+                )
+
+    def act(self, slots: Array, observation: Tree) -> Array:
+        outputs = None if self._has_state else self._without_state(len(slots), observation)
+        if outputs is None:
+            if not self._runner.is_batched and not self._guards_generators:
+                self._watch.add_generators(always=False)
+                self._guards_generators = True
+            with sources.refusing_exit():
+                outputs = self._runner(slots, observation)
+            if self._watch.samples and not self.samples:
+                self._report_sampling()
+        return self._decoder(slots, outputs, self.samples)
+
+    def _without_state(self, count: int, observation: Tree) -> Array | None:
+        """The outputs of plain batches, or `None` once the policy is seen to have state."""
+        if not self._watch.changing:
+            try:
+                return self._in_batches(self._run_watched, count, observation)
+            except _HasState:
+                pass
+            except _FirstCallFailed as failure:
+                if self._fixed_size or not self._batched or self._batch_size == 1:
+                    raise
+                self._batch_size = 1  # Traces and recurrent exports often take one row only.
+                try:
+                    return self._without_state(count, observation)
+                except _FirstCallFailed:
+                    raise failure from failure.__cause__
+
+        self._has_state = True
+        may_batch = self._batched and not self._fixed_size
+        sizes = [1, self._context.num_slots] if may_batch else [self._fixed_size or 1]
+        self._runner.prepare(observation, sizes, self._model.row_multiple if may_batch else None)
+        return None
+
+    def _run_watched(self, observation: Tree, rows: Array) -> Array:
+        self._watch.before_call()
+        try:
+            return self._run(observation, rows)
+        finally:
+            if self._watch.after_call():
+                self._watch.restore()
+                raise _HasState
+
+    def _run(self, observation: Tree, rows: Array) -> Array:
+        if not self._check_tanh:
+            return super()._run(observation, rows)
+        with models.recording_tanh() as results:
+            output = super()._run(observation, rows)
+        # Zeros and ones could have come from anywhere, so they settle nothing.
+        is_telling = not np.isin(output, (-1, 0, 1)).all()
+        if self._graph_ends_in_tanh or (is_telling and np.isin(output, np.hstack(results)).all()):
+            raise self._decoder.ambiguous_scale()
+        self._check_tanh = not is_telling and len(results) > 1
+        return output
+
+    def _choose_output(self, outputs: Any, rows: int | None) -> None:
+        model, choice = self._model, self._settings.output
+        names = list(outputs.keys())
+        if choice is None and len(names) > len(model.state_outputs) > 0:
+            outputs = {name: outputs[name] for name in names if name not in model.state_outputs}
+        name = self._decoder.find(outputs, choice, rows, first=False)
+        if node := model.unseeded_node(name):
+            raise UserError(
+                f"the file's output '{name}' is random, through its node {node}, and ONNX Runtime "
+                "cannot seed that for each episode. Export the mean action or the logits, in "
+                "evaluation mode; to sample, use logits or a torch file, with "
+                "agent.deterministic=false"
+            )
+        self._graph_ends_in_tanh = model.ends_in_tanh(name, names.index(name))
+        self._output_name = name
+
+    def _report_sampling(self) -> None:
+        self.samples = True
+        if not self._settings.deterministic:
+            return
+        if self._settings.policy is None:
+            operators = ", ".join(self._model.random_operators) or "torch's generator"
+            raise UserError(
+                f"the file draws random numbers ({operators}), so its actions are not "
+                "deterministic. Set agent.deterministic=false to sample from each episode's seed, "
+                "or export the mean action, in evaluation mode"
+            )
+        note("the policy draws random numbers; each episode's follow from the episode's seed")
+
+
+def _position(generator: Any) -> Any:
+    """How far a Python generator has got."""
+    frame = generator.gi_frame
+    return frame and (frame.f_lasti, [id(value) for value in frame.f_locals.values()])
+
+
+class CheckedAgent(Agent):
+    """The user's own agent, with its actions checked as a function's are.
+
+    It keeps its slots apart by itself. In an isolated job it has one slot, and is also put back
+    in its first state for each episode, with the generators that it can reach seeded.
+    """
+
+    def __init__(
+        self, agent: Agent, decoder: Decoder, settings: "External", context: AgentContext
+    ) -> None:
+        self._agent, self._decoder, self._settings = agent, decoder, settings
         self.options, self.observation_scale = agent.options, agent.observation_scale
         self.features, self.relative_features = agent.features, agent.relative_features
         self.angular_features, self.taps = agent.angular_features, agent.taps
         self.taps.clear()  # A live agent would keep an earlier evaluation's interventions.
+        self._output_name: Any = None
+        self._memory = None
+        if context.isolated:
+            self._memory = Memory(Watch(agent, isolated=True), 1, None)
+            self._memory.watch.add_generators(always=True)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         self._decoder.streams.reset(slots, episodes)
-        self._agent.reset(slots, episodes)
+        if self._memory is not None:
+            self._memory.forget(slots, episodes)
+        self._call(lambda: self._agent.reset(slots, episodes))
 
     def act(self, slots: Array, observation: Tree) -> Array:
-        output = select(self._agent.act(slots, observation), self._output)
-        return self._decoder(slots, _with_rows(len(slots), output))
+        return self._call(lambda: self._act(slots, observation))
 
     def observe(self, slots: Array, action: Array, reward: Array) -> None:
-        self._agent.observe(slots, action, reward)
+        self._call(lambda: self._agent.observe(slots, action, reward))
 
     def diagnostics(self, slots: Array) -> Columns:
-        return self._agent.diagnostics(slots)
+        if self._memory is None:
+            return self._agent.diagnostics(slots)
+        return self._call(lambda: copy.deepcopy(self._agent.diagnostics(slots)))
 
+    def _act(self, slots: Array, observation: Tree) -> Array:
+        outputs, settings = by_name(self._agent.act(slots, observation)), self._settings
+        if self._output_name is None:
+            first = settings.revision != 2
+            self._output_name = self._decoder.find(outputs, settings.output, len(slots), first)
+        return self._decoder(slots, with_rows(len(slots), as_array(outputs[self._output_name])))
 
-def _with_rows(count: int, output: Array) -> Array:
-    if output.shape[:1] != (count,):
-        raise UserError(
-            f"the policy returned shape {output.shape} for {count} observations, not a row for "
-            "each; if it is a function of one observation, set agent.batched=false"
-        )
-    return output
+    def _call(self, method: Callable[[], T]) -> T:
+        try:
+            if self._memory is None:
+                return method()
+            with self._memory.watch.borrowing():
+                return self._memory.call(0, method)
+        except SystemExit as error:
+            raise sources.exited(error) from error

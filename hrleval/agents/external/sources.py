@@ -2,8 +2,10 @@
 
 import inspect
 import sys
+import traceback
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,7 @@ class Live(dict[str, str]):
 
 
 def as_config(policy: Any) -> Mapping[str, Any] | None:
+    """Return the value of `agent.policy` as a mapping that a manifest can record."""
     if policy is None or isinstance(policy, Live):
         return policy
     if callable(policy) or isinstance(policy, Agent):
@@ -86,11 +89,31 @@ def make(config: Mapping[str, Any], offered: Mapping[str, Any]) -> tuple[Any, se
     return policy, set(asked)
 
 
+def exited(error: SystemExit) -> UserError:
+    """Return the error for a policy that tried to end the program, which would lose the job."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return UserError(
+        f"the policy's code called sys.exit({error.code!r}) at {Path(place.filename).name}:"
+        f"{place.lineno}; remove that call, or put a script's own work under "
+        "`if __name__ == '__main__'`"
+    )
+
+
+@contextmanager
+def refusing_exit() -> Iterator[None]:
+    """Turn a `sys.exit` in the user's code into an error of this job."""
+    try:
+        yield
+    except SystemExit as error:
+        raise exited(error) from error
+
+
 def _find(config: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     if isinstance(config, Live):
         return config.policy, {}
     given = dict(config)
-    thing = locate(str(given.pop("_target_")))
+    with refusing_exit():
+        thing = locate(str(given.pop("_target_")))
     if not (callable(thing) or isinstance(thing, Agent)):
         raise UserError(f"_target_ '{config['_target_']}' is neither callable nor an Agent")
     return thing, given

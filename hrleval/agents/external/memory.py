@@ -1,0 +1,218 @@
+"""Gives each episode its own state of a policy that was written for one episode.
+
+There is only ever one policy object. A `Watch` notices which of its variables a call changes, and
+`Memory` swaps each slot's values of those variables in before the slot's call, and out after it.
+Weights do not change, so they are never copied for a slot.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from hrleval.agents.external import variables
+from hrleval.agents.external.discovery import Reachable
+from hrleval.agents.external.variables import Generator, Variable
+from hrleval.protocols import Episode
+from hrleval.streams import hash_text
+from hrleval.trees import Array
+
+T = TypeVar("T")
+State: TypeAlias = dict[Variable, Any]
+"""One episode's values of the variables that the policy changes."""
+
+_COST_PER_CALL = 2_000
+"""How many references' worth of variables are compared around every call."""
+_ISOLATED_COST_PER_CALL = 100_000
+_FIRST_CALLS = 4
+_GENERATOR_INTERVAL = 16
+
+
+class Watch:
+    """Notices which variables a policy changes, at a cost of microseconds for each call.
+
+    Small variables are compared around every call. Weights and other large ones are compared
+    around the first few calls and then ever more rarely.
+    """
+
+    def __init__(self, policy: Any, isolated: bool = False) -> None:
+        self.reachable = Reachable(policy)
+        self.changing: list[Variable] = []
+        """The variables that make up an episode's state, as far as is known."""
+        self.samples = False
+        """Whether the policy was seen to draw random numbers."""
+        self._global_generators = variables.global_generators()
+        everything = [*self._global_generators, *self.reachable.variables]
+        self._numbers = {variable: number for number, variable in enumerate(everything)}
+        self._budget = _ISOLATED_COST_PER_CALL if isolated else _COST_PER_CALL
+        self._calls = 0
+        self._due: list[Variable] = []
+        self.add(filter(_holds_iterator, self.reachable.variables))
+
+    def add(self, found: Iterable[Variable]) -> None:
+        """Count these variables as state from now on, and go on watching the rest."""
+        self.changing = list(dict.fromkeys([*self.changing, *found]))
+        self._idle_generators = [g for g in self._global_generators if g not in self.changing]
+        self._containers: list[Variable] = []
+        self._small: list[Variable] = []
+        self._large: list[Variable] = []
+        self._views: list[Iterable[Any]] = []
+        room = self._budget
+        for variable in self.reachable.variables:
+            if variable in self.changing:
+                continue
+            if variable.cost > room or getattr(variable, "is_weight", False):
+                self._large.append(variable)
+                continue
+            room -= variable.cost
+            if (view := _live_view(variable)) is None:
+                self._small.append(variable)
+            else:
+                self._containers.append(variable)
+                self._views.append(view)
+        self._references = self._read_views()
+
+    def add_generators(self, always: bool) -> None:
+        """Count as state the generators that the policy may draw from only now and then."""
+        own = [v for v in self.reachable.variables if isinstance(v, Generator)]
+        may_use_global = always or self.reachable.mentions_randomness
+        self.add([*own, *(self._global_generators if may_use_global else ())])
+
+    def before_call(self) -> None:
+        """Accept the changes that others, such as the environment, made since the last call."""
+        self._calls += 1
+        calls = self._calls
+        is_power_of_two = calls & (calls - 1) == 0
+        self._due = self._small
+        if calls <= _FIRST_CALLS or is_power_of_two:
+            self._due = self._small + self._large
+        if changed := self._changed():
+            for variable in changed:
+                variable.mark()
+            self._references = self._read_views()
+        if (
+            calls < _GENERATOR_INTERVAL
+            or calls % _GENERATOR_INTERVAL == 0
+            or self.reachable.mentions_randomness
+        ):
+            for generator in self._idle_generators:
+                generator.mark()
+            self._due = [*self._due, *self._idle_generators]
+
+    def after_call(self) -> bool:
+        """Return whether the call changed variables that were not yet known to be state."""
+        found = []
+        for variable in self._changed():
+            if variable.is_scratch():
+                variable.load(variable.initial)
+            else:
+                found.append(variable)
+        if found:
+            self.samples |= any(map(_is_random, found))
+            self.add(found)
+        return bool(found)
+
+    def restore(self) -> None:
+        """Put the policy back as it was found."""
+        for variable in self.changing:
+            variable.load(variable.initial)
+
+    @contextmanager
+    def borrowing(self) -> Iterator[None]:
+        """Allow episodes' states to be loaded, and leave the policy and generators as they were."""
+        for generator in self._global_generators:
+            if generator in self.changing:
+                generator.mark()
+        try:
+            yield
+        finally:
+            self.restore()
+
+    def first_value(self, variable: Variable, seed: int) -> Any:
+        """Return the value of `variable` at the start of the episode with this seed."""
+        return variable.first_value(hash_text(f"policy {self._numbers[variable]} {seed}"))
+
+    def _changed(self) -> list[Variable]:
+        changed = [variable for variable in self._due if variable.changed()]
+        if not variables.same_objects(self._read_views(), self._references):
+            changed += [variable for variable in self._containers if variable.changed()]
+        return changed
+
+    def _read_views(self) -> list[Any]:
+        """All references in the plain containers, so that one comparison covers them all."""
+        return list(itertools.chain.from_iterable(self._views))
+
+
+class Memory:
+    """Each slot's state. Its `call` is for use inside `Watch.borrowing`."""
+
+    def __init__(self, watch: Watch, num_slots: int, reset: Callable[[], Any] | None) -> None:
+        self.watch = watch
+        self.states: list[State | None] = [None] * num_slots
+        """`None` for a slot whose episode has not yet called the policy."""
+        self._seeds = np.zeros(num_slots, np.uint64)
+        self._reset = reset
+
+    def forget(self, slots: Array, episodes: Sequence[Episode]) -> None:
+        """Start new episodes in these slots."""
+        self._seeds[slots] = [episode.seed for episode in episodes]
+        for slot in slots.tolist():
+            self.states[slot] = None
+
+    def call(self, slot: int, function: Callable[[], T]) -> T:
+        """Call `function` with the policy in this slot's state, and keep the state that results."""
+        watch, state = self.watch, self.states[slot]
+        loaded = dict(state or {})
+        for variable in watch.changing:
+            if variable not in loaded:
+                loaded[variable] = watch.first_value(variable, int(self._seeds[slot]))
+            variable.load(loaded[variable])
+        watch.before_call()
+        try:
+            if state is None and self._reset is not None:
+                self._reset()
+            return function()
+        finally:
+            watch.after_call()
+            self.states[slot] = saved = {variable: variable.save() for variable in watch.changing}
+            watch.samples = watch.samples or any(
+                isinstance(variable, Generator) and variable.differs(value, saved[variable])
+                for variable, value in loaded.items()
+            )
+
+
+@contextmanager
+def seeded_globally() -> Iterator[None]:
+    """Seed the global generators for a while, so that a policy is made alike every time."""
+    generators = variables.global_generators()
+    for generator in generators:
+        generator.mark()
+        generator.load(generator.first_value(0))
+    try:
+        yield
+    finally:
+        for generator in generators:
+            generator.load(generator.initial)
+
+
+def _live_view(variable: Variable) -> Iterable[Any] | None:
+    """Something that always iterates over the variable's present references, if there is one."""
+    if isinstance(variable, variables.Dictionary | variables.ClassAttributes):
+        return variable.entries.values()
+    return variable.items if isinstance(variable, variables.Items) else None
+
+
+def _references(variable: Variable) -> Iterable[Any]:
+    if isinstance(variable, variables.Named):
+        return list(variable.initial.values())
+    return variable.initial if isinstance(variable, variables.Items) else ()
+
+
+def _holds_iterator(variable: Variable) -> bool:
+    return any(map(variables.is_copyable_iterator, _references(variable)))
+
+
+def _is_random(variable: Variable) -> bool:
+    return isinstance(variable, Generator) or any(map(variables.is_jax_key, _references(variable)))
