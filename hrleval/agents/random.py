@@ -18,13 +18,15 @@ class Random(AgentSettings):
     """Ignored, so that a sweep can set it for every agent: random actions are always sampled."""
 
     def provenance(self, env_name: str) -> Provenance:
-        return Provenance(method="random")
+        return Provenance(method="random", reads_observations=False)
 
     def build(self, context: AgentContext) -> Agent:
         return RandomAgent(context)
 
 
 class RandomAgent(Agent):
+    """Draws each action from its episode's own stream."""
+
     def __init__(self, context: AgentContext) -> None:
         self._streams = Streams("policy", context.num_slots)
         self._draw = self._streams.sampler(context.action_space)

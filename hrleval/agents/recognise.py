@@ -2,48 +2,70 @@
 
 from pathlib import Path
 
+import safetensors
+import yaml
+
 from hrleval import checkpoints
 from hrleval.agents import external, sb3
+from hrleval.agents.external.weights import describe_weights, torch_names
 from hrleval.errors import UserError
 from hrleval.protocols import AgentSettings
-from hrleval.settings import choices, chosen
+from hrleval.settings import choices, chosen, locate
 
 _USUAL_ENVS = {
     "sb3": "gym",
-    "external": "gym",
     "multipolar": "gym",
     "meta_dt": "point_robot",
     "unreal": "maze",
     "autopilot": "town",
 }
+_BY_SUFFIX = {".zip": "sb3", ".pkl": "sb3", checkpoints.SUFFIX: "hsd3"}
+_HSD3_KEYS = (b"pi.0.layers.0.weight", b"pi.1.layers.0.weight")
+"""One of these is in every agent and skill that the original HSD-3 code saves."""
 
 
 def usual_env(agent: str) -> str:
-    """The choice of `env=` that goes without saying."""
-    return _USUAL_ENVS.get(agent, "walker")
+    """Return the choice of `env=` that goes without saying for this choice of `agent=`."""
+    if agent in _USUAL_ENVS:
+        return _USUAL_ENVS[agent]
+    if (file := choices("agent").get(agent)) is None:
+        return AgentSettings.usual_env
+    return str(locate(yaml.safe_load(file.read_bytes())["_target_"]).usual_env)
 
 
 def recognise(path: Path) -> str:
-    """The choice of `agent=` for a checkpoint. A damaged file goes by its suffix.
+    """Return the choice of `agent=` for a checkpoint. A damaged file goes by its suffix.
 
-    Whatever is wrong with it is then reported by that agent, in that file's own job.
+    Whatever is wrong with it is then reported by that agent, in that file's own job. Another
+    library's weights go to `external`, which says what they are and how to load them.
     """
+    path = path.expanduser()
     try:
         if checkpoints.is_safetensors(path):
-            method = checkpoints.read_header(path).method
-            return method if method in choices("agent") else "hsd3"  # It may name any YAML file.
+            return _reader_of_safetensors(path)
         if sb3.recognises(path):
             return "sb3"
         if external.recognises(path):
             return "external"
-    except (UserError, OSError):
+        if any(key in torch_names(path) for key in _HSD3_KEYS):
+            return "hsd3"
+        weights = describe_weights(path)
+        # Stable-Baselines 2 saved its agents as plain pickles.
+        if weights and not (weights.reader == "pickle.load" and path.suffix == ".pkl"):
+            return "external"
+    except (UserError, OSError, safetensors.SafetensorError):
         pass
-    return _BY_SUFFIX.get(path.suffix.lower(), "hsd3")
+    return _BY_SUFFIX.get(path.suffix.lower(), "external")
+
+
+def _reader_of_safetensors(path: Path) -> str:
+    with safetensors.safe_open(path, "numpy") as file:
+        if "hrleval" not in (file.metadata() or {}):
+            return "external"
+    method = checkpoints.read_header(path).method
+    return method if method in choices("agent") else "hsd3"  # It may name any YAML file.
 
 
 def reader_of(path: Path) -> AgentSettings:
-    """The settings that play this checkpoint."""
+    """Return the settings that play this checkpoint."""
     return chosen("agent", recognise(path), checkpoint=path)
-
-
-_BY_SUFFIX = {".zip": "sb3", ".pkl": "sb3", ".onnx": "external", ".pt2": "external"}

@@ -16,7 +16,7 @@ WHOLE = "observation"
 
 
 def part_sizes(space: Space[Any], whole: str = WHOLE) -> dict[str, int]:
-    """How many numbers each part of an observation has."""
+    """Return how many numbers each part of an observation has."""
     parts = {key or whole: part for key, part in leaves(space)}
     for key, part in parts.items():
         if not isinstance(part, spaces.Box):
@@ -25,30 +25,33 @@ def part_sizes(space: Space[Any], whole: str = WHOLE) -> dict[str, int]:
 
 
 def flat_parts(observation: Tree, whole: str = WHOLE) -> dict[str, Array]:
-    """A batch of observations, with each part as (rows, numbers)."""
+    """Return a batch of observations, with each part as (rows, numbers)."""
     return {key or whole: part.reshape(len(part), -1) for key, part in leaves(observation)}
 
 
 def unbounded(size: int) -> spaces.Box:
+    """Return the space of all vectors of `size` numbers."""
     return spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
 
 class Bounds:
-    """Rows of actions between a box's bounds, and in the [-1, 1] that networks work in."""
+    """Converts actions (rows, numbers) between a box's bounds and the [-1, 1] of networks."""
 
     def __init__(self, space: spaces.Box) -> None:
         low, high = space.low.ravel(), space.high.ravel()
         self.centre, self.reach = (high + low) / 2, (high - low) / 2
 
     def from_unit(self, rows: Array) -> Array:
+        """Scale actions in [-1, 1] to the bounds."""
         return self.centre + self.reach * rows
 
     def to_unit(self, rows: Array) -> Array:
+        """Scale actions between the bounds to [-1, 1]."""
         return (rows - self.centre) / self.reach
 
 
 def action_scaler(space: Space[Any]) -> Callable[[Array], Array]:
-    """A function from rows in [-1, 1] to actions between the space's bounds."""
+    """Return a function from rows in [-1, 1] to actions between the space's bounds."""
     if not (isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f"):
         raise UserError(f"this agent needs continuous actions with bounds, but they are {space}")
     bounds = Bounds(space)
@@ -58,7 +61,10 @@ def action_scaler(space: Space[Any]) -> Callable[[Array], Array]:
 
 
 class Translated(EnvBatch):
-    """`world` as a learner meets it: observed through `see`, with actions in [-1, 1]."""
+    """Wraps an environment for a learner, whose actions are in [-1, 1].
+
+    `see` converts each batch of observations, and `seen` is the space of the result.
+    """
 
     def __init__(self, world: EnvBatch, see: Callable[[Tree], Tree], seen: Space[Any]) -> None:
         self._world, self._see, self._scale = world, see, action_scaler(world.action_space)
@@ -82,5 +88,6 @@ class Translated(EnvBatch):
 
 
 def require_step_limit(world: EnvBatch, name: str) -> None:
+    """Refuse to train on an environment whose episodes might never end."""
     if world.max_steps is None:
         raise UserError(f"{name} has no step limit; register it with max_episode_steps to train")

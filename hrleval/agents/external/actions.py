@@ -79,9 +79,7 @@ class Decoder:
                 raise UserError(f"external agents cannot act on {self._space}")
         self._is_continuous = np.issubdtype(self._space.dtype, np.floating)
         is_bounded = self._is_continuous and np.isfinite([self._low, self._high]).all()
-        self.has_other_bounds = bool(
-            is_bounded and ((self._low != -1) | (self._high != 1)).any()
-        )
+        self.has_other_bounds = bool(is_bounded and ((self._low != -1) | (self._high != 1)).any())
         """Whether an action in [-1, 1] would be another one if it were scaled to the bounds."""
         self._bounds: Bounds | None = None
         if rescale:

@@ -196,9 +196,11 @@ class WatchedAgent(FunctionAgent):
         self, model: Model, decoder: Decoder, settings: "External", context: AgentContext
     ) -> None:
         super().__init__(model, decoder, settings, context)
-        self._check_tanh = decoder.has_other_bounds and settings.rescale is None
         self._start_watching()
         reachable = self._watch.reachable
+        # A formula is its author's word on the action, but a network leaves its scaling unsaid.
+        is_network = settings.policy is None or reachable.has_network
+        self._check_tanh = is_network and decoder.has_other_bounds and settings.rescale is None
         self._coroutines = {
             id(thing): _position(thing) for thing in reachable.opaque if inspect.isgenerator(thing)
         }

@@ -48,7 +48,7 @@ class Reachable:
         """Everything that was reached, by its `id`."""
         self.opaque: list[Any] = []
         """Objects that may hold state which cannot be saved, such as those of a C extension."""
-        self.mentions_randomness = self.uses_jax = False
+        self.mentions_randomness = self.uses_jax = self.has_network = False
         self._package = _package_of(owner_of(policy))
         self._globals: dict[int, variables.Globals] = {}
         self._script_names: dict[str, bool] = {}
@@ -78,7 +78,8 @@ class Reachable:
             case dict():
                 self.variables.append(variables.Dictionary(thing))
                 # A torch module has a dozen empty tables of hooks, which would be checked in vain.
-                return [v for k, v in thing.items() if not _is_unused_hook_table(k, v)]
+                self.objects |= {id(v): v for k, v in thing.items() if _is_unused_hook_table(k, v)}
+                return thing.values()
             case list() | deque() | set():
                 self.variables.append(variables.Items(thing))
                 return () if isinstance(thing, set) else thing
@@ -142,6 +143,7 @@ class Reachable:
 
     def _visit_script(self, module: Any) -> Iterator[Any]:
         """TorchScript cannot list its attributes, but its code names those that it uses."""
+        self.has_network = True
         if hasattr(module, "forward"):
             for use, name in _SCRIPT_ATTRIBUTE.findall(str(module.inlined_graph)):
                 self._script_names[name] = self._script_names.get(name, False) or use == "S"
@@ -165,6 +167,7 @@ class Reachable:
         is_torch_state = isinstance(thing, torch.nn.Module | torch.optim.Optimizer)
         if (package in _NO_POLICY_STATE and not is_torch_state) or isinstance(thing, io.IOBase):
             return
+        self.has_network |= isinstance(thing, torch.nn.Module)
         if isinstance(thing, Space):
             yield thing.np_random  # It is made on first use, with no seed.
         slots = _slot_names(kind)

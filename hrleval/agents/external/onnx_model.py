@@ -148,7 +148,9 @@ class _Graph:
             return False
         ends = [output.name for graph in _subgraphs(node) for output in graph.output]
         if function := self._functions.get((node.domain, node.op_type)):
-            return any(n.op_type == "Tanh" and n.output[0] in function.output for n in function.node)
+            return any(
+                n.op_type == "Tanh" and n.output[0] in function.output for n in function.node
+            )
         return node.op_type == "Tanh" or any(map(self.ends_in_tanh, ends))
 
     def random_node(self, names: Sequence[str]) -> str | None:

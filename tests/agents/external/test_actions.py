@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from hrleval.errors import UserError
-from tests.agents.external.bench import MOTORS, act
+from tests.agents.external.bench import MOTORS, OBSERVATIONS, act
 
 THREE = spaces.Discrete(3, start=1)
 
@@ -65,7 +65,8 @@ def test_what_is_no_action_is_refused(output, settings, message):
 @pytest.mark.parametrize(
     ("pack", "output", "expected"),
     [
-        (lambda a, b: (a, b), None, 1),
+        (lambda a, b: (a, None), None, 1),
+        (lambda a, b: (a[:, 0], b, (a, a)), None, 2),
         (lambda a, b: (a, b), 1, 2),
         (lambda a, b: {"value": a, "action": b}, None, 2),
         (namedtuple("Outputs", "noisy mean"), "mean", 2),
@@ -74,6 +75,47 @@ def test_what_is_no_action_is_refused(output, settings, message):
 def test_one_of_several_outputs_is_used(pack, output, expected):
     actions = act(policy=lambda o: pack(np.full((5, 2), 1), np.full((5, 2), 2)), output=output)
     assert (actions == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("motors", "outputs"),
+    [
+        (MOTORS, lambda o: (o[:, :2], o[:, 1:])),
+        (MOTORS, lambda o: {"mean": o[:, :2], "log_std": o[:, 1:]}),
+        (THREE, lambda o: (o, o.argmax(1) + 1)),
+    ],
+)
+def test_outputs_that_could_each_be_the_action_are_not_guessed_between(motors, outputs):
+    with pytest.raises(UserError, match=r"several outputs.*agent\.output="):
+        act(policy=outputs, motors=motors)
+
+
+def test_a_value_beside_logits_is_not_taken_for_the_action():
+    actions = act(policy=lambda o: (o[:, :1] + 0.5, o), motors=THREE)
+    assert actions.tolist() == (OBSERVATIONS.argmax(1) + 1).tolist()
+
+
+def test_out_keys_name_the_entries_of_a_tuple():
+    class Actor:
+        out_keys = ("loc", "scale", "action")
+
+        def __call__(self, o):
+            return o[:, :2], o[:, 1:], -o[:, :2]
+
+    np.testing.assert_allclose(act(policy=Actor()), -OBSERVATIONS[:, :2], rtol=1e-6)
+    np.testing.assert_allclose(act(policy=Actor(), output="loc"), OBSERVATIONS[:, :2], rtol=1e-6)
+
+
+def test_a_stored_run_keeps_the_first_of_several_outputs():
+    actions = act(policy=lambda o: (o[:, :2], o[:, 1:]), revision=1)
+    np.testing.assert_allclose(actions, OBSERVATIONS[:, :2], rtol=1e-6)
+
+
+def test_unit_actions_are_scaled_to_uneven_bounds():
+    motors = spaces.Box(np.float32([0, -4]), np.float32([10, 2]))
+    assert always([0.5, -1], motors=motors, rescale=True)[0].tolist() == [7.5, -4]
+    with pytest.raises(UserError, match="needs continuous actions with bounds"):
+        always(1, motors=THREE, rescale=True)
 
 
 def test_an_output_that_does_not_exist_lists_those_that_do():

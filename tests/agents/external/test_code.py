@@ -39,8 +39,11 @@ class Class:
 def moody(observation, deterministic):
     return np.full((len(observation), 2), deterministic)
 
-class Remembering(Class):
-    def reset(self): ...
+def quits(observation):
+    raise SystemExit(0)
+
+def quits_at_once():
+    raise SystemExit(0)
 
 def nothing():
     return None
@@ -99,7 +102,8 @@ def test_a_policy_can_ask_for_the_action_mode(module):
         ({"policy": {"_target_": "mine.function"}}, "set agent.policy.gain"),
         ({"policy": {"_target_": "mine.function", "gian": 2}}, "did you mean 'gain'"),
         ({"policy": {"_target_": "mine.moody"}, "checkpoint": __file__}, "would be ignored"),
-        ({"policy": {"_target_": "mine.Remembering", "gain": 1}}, "would never be called"),
+        ({"policy": {"_target_": "mine.quits"}}, r"sys.exit\(0\) at mine.py"),
+        ({"policy": {"_target_": "mine.quits_at_once"}}, r"sys.exit\(0\) at mine.py"),
         ({"policy": lambda o: o[..., :2] / np.linalg.norm(o)}, "others in its batch.*batched="),
         ({"checkpoint": __file__, "inputs": "tensors"}, "inputs is for Python code"),
         ({"policy": lambda checkpoint: None}, "set agent.checkpoint"),

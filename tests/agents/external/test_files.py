@@ -80,10 +80,9 @@ def test_open_fixed_and_absent_batch_sizes_need_no_setting(tmp_path, save, shape
     np.testing.assert_allclose(act(checkpoint=path), EXPECTED, atol=1e-6)
 
 
-def test_a_trace_tied_to_one_batch_size_names_the_setting(tmp_path):
+def test_a_trace_tied_to_one_batch_size_needs_no_setting(tmp_path):
     path = save_script(tmp_path, module=OneRow())
-    with pytest.raises(UserError, match=r"agent\.batch_size"):
-        act(checkpoint=path)
+    np.testing.assert_allclose(act(checkpoint=path), EXPECTED, atol=1e-6)
     np.testing.assert_allclose(act(checkpoint=path, batch_size=1), EXPECTED, atol=1e-6)
 
 
@@ -111,8 +110,8 @@ def test_a_file_for_another_environment_shows_both_shapes(tmp_path, save):
         act(np.zeros((5, 4)), spaces.Box(-1, 1, (4,)), checkpoint=save(tmp_path, (1, 3)))
 
 
-def test_a_recurrent_export_is_pointed_to_the_agent_class(tmp_path):
-    with pytest.raises(UserError, match=r"joints, state.*Agent class"):
+def test_an_input_that_no_output_feeds_is_asked_about(tmp_path):
+    with pytest.raises(UserError, match=r"'state' besides.*agent\.state\.state=OUTPUT"):
         act(checkpoint=save_onnx(tmp_path, (1, 3), inputs=("joints", "state")))
 
 
