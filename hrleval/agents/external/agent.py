@@ -5,6 +5,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MIXING_TRIALS = 8
+_CLOSELY_WATCHED_STEPS = 2
+"""In these each call is watched alone, since a second call may undo what the first one changed."""
 
 
 def build(settings: "External", context: AgentContext) -> Agent:
@@ -211,6 +214,7 @@ class WatchedAgent(FunctionAgent):
             raise NeedsOneSlot(f"the policy holds a {kind}, whose state cannot be copied")
         if reachable.uses_jax and not self._batch_size:
             self._batch_size = context.num_slots  # JAX compiles again for each new size.
+        self._steps = 0
         self.samples = self._has_state = self._has_played = self._guards_generators = False
         if model.reset is not None and not self._one_at_a_time:
             self._watch.before_call()
@@ -268,7 +272,7 @@ class WatchedAgent(FunctionAgent):
         """The outputs of plain batches, or `None` once the policy is seen to have state."""
         if not self._watch.changing:
             try:
-                return self._in_batches(self._run_watched, count, observation)
+                return self._watched_step(count, observation)
             except _HasState:
                 pass
             except _FirstCallFailed as failure:
@@ -286,10 +290,16 @@ class WatchedAgent(FunctionAgent):
         self._runner.prepare(observation, sizes, self._model.row_multiple if may_batch else None)
         return None
 
-    def _run_watched(self, observation: Tree, rows: Array) -> Array:
+    def _watched_step(self, count: int, observation: Tree) -> Array:
+        self._steps += 1
+        if self._steps > _CLOSELY_WATCHED_STEPS:
+            return self._watched(self._in_batches, self._run, count, observation)
+        return self._in_batches(partial(self._watched, self._run), count, observation)
+
+    def _watched(self, function: Callable[..., Array], *arguments: Any) -> Array:
         self._watch.before_call()
         try:
-            return self._run(observation, rows)
+            return function(*arguments)
         finally:
             if self._watch.after_call():
                 self._watch.restore()
@@ -302,7 +312,7 @@ class WatchedAgent(FunctionAgent):
             output = super()._run(observation, rows)
         # Zeros and ones could have come from anywhere, so they settle nothing.
         is_telling = not np.isin(output, (-1, 0, 1)).all()
-        if self._graph_ends_in_tanh or (is_telling and np.isin(output, np.hstack(results)).all()):
+        if is_telling and np.isin(output, np.hstack(results)).all():
             raise self._decoder.ambiguous_scale()
         self._check_tanh = not is_telling and len(results) > 1
         return output
@@ -320,7 +330,8 @@ class WatchedAgent(FunctionAgent):
                 "evaluation mode; to sample, use logits or a torch file, with "
                 "agent.deterministic=false"
             )
-        self._graph_ends_in_tanh = model.ends_in_tanh(name, names.index(name))
+        if self._check_tanh and model.ends_in_tanh(name, names.index(name)):
+            raise self._decoder.ambiguous_scale()
         self._output_name = name
 
     def _report_sampling(self) -> None:

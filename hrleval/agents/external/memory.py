@@ -49,6 +49,8 @@ class Watch:
         self._budget = _ISOLATED_COST_PER_CALL if isolated else _COST_PER_CALL
         self._calls = 0
         self._due: list[Variable] = []
+        self._accepted: set[Variable] = set()
+        self._restless: set[Variable] = set()
         self.add(filter(_holds_iterator, self.reachable.variables))
 
     def add(self, found: Iterable[Variable]) -> None:
@@ -59,15 +61,15 @@ class Watch:
         self._small: list[Variable] = []
         self._large: list[Variable] = []
         self._views: list[Iterable[Any]] = []
-        room = self._budget
+        room, changing = self._budget, set(self.changing)
         for variable in self.reachable.variables:
-            if variable in self.changing:
+            if variable in changing:
                 continue
             if variable.cost > room or getattr(variable, "is_weight", False):
                 self._large.append(variable)
                 continue
             room -= variable.cost
-            if (view := _live_view(variable)) is None:
+            if variable in self._restless or (view := _live_view(variable)) is None:
                 self._small.append(variable)
             else:
                 self._containers.append(variable)
@@ -76,7 +78,7 @@ class Watch:
 
     def add_generators(self, always: bool) -> None:
         """Count as state the generators that the policy may draw from only now and then."""
-        own = [v for v in self.reachable.variables if isinstance(v, Generator)]
+        own = filter(_is_random, self.reachable.variables)
         may_use_global = always or self.reachable.mentions_randomness
         self.add([*own, *(self._global_generators if may_use_global else ())])
 
@@ -85,13 +87,11 @@ class Watch:
         self._calls += 1
         calls = self._calls
         is_power_of_two = calls & (calls - 1) == 0
-        self._due = self._small
-        if calls <= _FIRST_CALLS or is_power_of_two:
-            self._due = self._small + self._large
+        large = self._large if calls <= _FIRST_CALLS or is_power_of_two else []
+        self._due = self._small + large
         if changed := self._changed():
-            for variable in changed:
-                variable.mark()
-            self._references = self._read_views()
+            self._accept(changed)
+            self._due = self._small + large
         if (
             calls < _GENERATOR_INTERVAL
             or calls % _GENERATOR_INTERVAL == 0
@@ -103,12 +103,11 @@ class Watch:
 
     def after_call(self) -> bool:
         """Return whether the call changed variables that were not yet known to be state."""
-        found = []
+        found, scratch = [], []
         for variable in self._changed():
-            if variable.is_scratch():
-                variable.load(variable.initial)
-            else:
-                found.append(variable)
+            (scratch if variable.is_scratch() else found).append(variable)
+        if scratch:
+            self._accept(scratch)
         if found:
             self.samples |= any(map(_is_random, found))
             self.add(found)
@@ -134,9 +133,23 @@ class Watch:
         """Return the value of `variable` at the start of the episode with this seed."""
         return variable.first_value(hash_text(f"policy {self._numbers[variable]} {seed}"))
 
+    def _accept(self, changed: list[Variable]) -> None:
+        for variable in changed:
+            variable.mark()
+        if self._restless.issuperset(changed):
+            return
+        # What changes again is compared alone, so that it does not spoil the joint comparison.
+        self._restless |= self._accepted.intersection(changed)
+        self._accepted.update(changed)
+        self.add(())
+
     def _changed(self) -> list[Variable]:
         changed = [variable for variable in self._due if variable.changed()]
-        if not variables.same_objects(self._read_views(), self._references):
+        try:  # Lists compare their items by identity first, which is very fast.
+            may_differ = self._read_views() != self._references
+        except Exception:  # Two arrays were compared, so one has replaced the other.
+            may_differ = True
+        if may_differ:
             changed += [variable for variable in self._containers if variable.changed()]
         return changed
 
@@ -178,8 +191,7 @@ class Memory:
             watch.after_call()
             self.states[slot] = saved = {variable: variable.save() for variable in watch.changing}
             watch.samples = watch.samples or any(
-                isinstance(variable, Generator) and variable.differs(value, saved[variable])
-                for variable, value in loaded.items()
+                variable.drew(value, saved[variable]) for variable, value in loaded.items()
             )
 
 

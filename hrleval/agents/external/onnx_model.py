@@ -15,6 +15,7 @@ from hrleval.trees import Array, Tree
 
 _NUMPY_TYPES = {"float": "float32", "double": "float64"}
 _RANDOM_NODES = re.compile(r"Random\w+|Multinomial|Bernoulli")
+_RANDOM_WORDS = (b"Random", b"Multinomial", b"Bernoulli", b"Dropout")
 _SAME_VALUES = frozenset(
     {
         *("Cast", "Clip", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape"),
@@ -28,7 +29,6 @@ _IN_OR_OUT = frozenset({"in", "out", "input", "output", "next", "new", "prev", "
 def load(path: Path, context: AgentContext, state: Mapping[str, str], cpu_only: bool) -> Model:
     """Open an ONNX file. `state` names the output that feeds each state input, where needed."""
     try:
-        import onnx
         import onnxruntime
     except ImportError:
         raise missing_extra("an ONNX checkpoint", "onnx") from None
@@ -59,15 +59,21 @@ def load(path: Path, context: AgentContext, state: Mapping[str, str], cpu_only: 
             hidden[name] = results[source]
         return results
 
-    graph = _Graph(onnx.load(path, format="protobuf", load_external_data=False))
+    def unseeded_node(name: str) -> str | None:
+        # Importing `onnx` takes longer than many jobs, and a file spells out its nodes' kinds.
+        content = path.read_bytes()
+        if not any(word in content for word in _RANDOM_WORDS):
+            return None
+        return _Graph(path).random_node([name, *carried.values()])
+
     return Model(
         run,
         hidden,
         batched,
         batch_size,
         state_outputs=tuple(carried.values()),
-        ends_in_tanh=lambda name, _: graph.ends_in_tanh(name),
-        unseeded_node=lambda name: graph.random_node([name, *carried.values()]),
+        ends_in_tanh=lambda name, _: _Graph(path).ends_in_tanh(name),
+        unseeded_node=unseeded_node,
     )
 
 
@@ -132,7 +138,13 @@ def _stem(name: str) -> list[str]:
 class _Graph:
     """The nodes of a model, looked up by the values that they produce."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, path: Path) -> None:
+        try:
+            import onnx
+        except ImportError:
+            raise missing_extra("an ONNX checkpoint", "onnx") from None
+
+        model = onnx.load(path, format="protobuf", load_external_data=False)
         self._functions = {(f.domain, f.name): f for f in model.functions}
         self._producers = {
             name: node for node in self._with_subgraphs(model.graph.node) for name in node.output

@@ -58,6 +58,10 @@ class Variable(ABC):
         """Return whether the change since `initial` is one that cannot affect a later call."""
         return False
 
+    def drew(self, one: Any, other: Any) -> bool:
+        """Return whether random numbers were drawn between the saving of these two values."""
+        return False
+
 
 class Named(Variable, ABC):
     """References under names, which are saved as a dictionary."""
@@ -79,6 +83,11 @@ class Named(Variable, ABC):
         return bool(changes) and all(
             name == "training" or _is_distribution(value) for name, value in changes
         )
+
+    def drew(self, one: Any, other: Any) -> bool:
+        if "jax" not in sys.modules:
+            return False
+        return any(value is not other.get(k) and is_jax_key(value) for k, value in one.items())
 
     def _changes(self, now: Mapping[Any, Any]) -> dict[Any, Any]:
         before = self.initial
@@ -182,7 +191,9 @@ class Items(Variable):
             self.items.extend(value)
 
     def changed(self) -> bool:
-        return not same_objects(list(self.items), self.initial)
+        return len(self.items) != len(self.initial) or any(
+            map(operator.is_not, self.items, self.initial)
+        )
 
     def first_value(self, seed: int) -> list[Any]:
         return [_renewed(item, seed) for item in self.initial]
@@ -241,10 +252,9 @@ class Generator(Variable):
         self._source = source
 
     def changed(self) -> bool:
-        return self.differs(self.save(), self.initial)
+        return self.drew(self.save(), self.initial)
 
-    def differs(self, one: Any, other: Any) -> bool:
-        """Return whether two saved states differ."""
+    def drew(self, one: Any, other: Any) -> bool:
         return bool(one != other)
 
 
@@ -273,9 +283,9 @@ class NumpyGenerator(Generator):
     def first_value(self, seed: int) -> Any:
         return type(self._source)(seed).state
 
-    def differs(self, one: Any, other: Any) -> bool:
+    def drew(self, one: Any, other: Any) -> bool:
         if isinstance(one, dict):
-            return any(self.differs(one[key], other[key]) for key in one)
+            return any(self.drew(one[key], other[key]) for key in one)
         if isinstance(one, np.ndarray):
             return bool(one.tobytes() != other.tobytes())
         return bool(one != other)
@@ -307,7 +317,7 @@ class TorchGenerator(Generator):
     def first_value(self, seed: int) -> Any:
         return torch.Generator(self._source.device).manual_seed(seed).get_state()
 
-    def differs(self, one: Any, other: Any) -> bool:
+    def drew(self, one: Any, other: Any) -> bool:
         return not torch.equal(one, other)
 
 
@@ -315,11 +325,6 @@ def global_generators() -> list[Generator]:
     """Return the generators that any code can draw from without holding one."""
     of_torch = [torch.default_generator, *torch.cuda.default_generators]
     return [PythonGenerator(random), NumpyRandomState(np.random), *map(TorchGenerator, of_torch)]
-
-
-def same_objects(some: list[Any], others: list[Any]) -> bool:
-    """Return whether two lists hold the very same objects, in the same order."""
-    return len(some) == len(others) and all(map(operator.is_, some, others))
 
 
 def is_copyable_iterator(value: Any) -> bool:
