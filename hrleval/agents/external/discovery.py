@@ -52,6 +52,9 @@ class Reachable:
         self._package = _package_of(owner_of(policy))
         self._globals: dict[int, variables.Globals] = {}
         self._script_names: dict[str, bool] = {}
+        """The attributes that TorchScript code uses, and whether it assigns to them."""
+        self._mentioned = {"forward", "reset"}
+        """The names that may be those of a TorchScript module's methods."""
         self._arrays: list[Any] = []
 
         waiting = deque([policy])
@@ -102,7 +105,10 @@ class Reachable:
             case types.ModuleType():
                 self.uses_jax |= _package_of(thing) == "jax"
                 return ()
-            case torch.jit.ScriptModule():
+            case torch.ScriptMethod():
+                self._read_script(thing)
+                return [thing.owner]
+            case torch.jit.ScriptModule() | torch.ScriptObject():
                 return self._visit_script(thing)
         return self._visit_instance(thing)
 
@@ -117,6 +123,7 @@ class Reachable:
         yield vars(function)
         if self._is_followed(function.__globals__):
             names = sorted(_names_in(function.__code__))
+            self._mentioned.update(names)
             self.mentions_randomness |= any(map(_RANDOM_WORDS.search, names))
             yield from self._visit_globals(function.__globals__, names)
 
@@ -141,12 +148,16 @@ class Reachable:
         members = [v for k, v in vars(kind).items() if callable(v) or not k.startswith("__")]
         return [*kind.__bases__, *members]
 
-    def _visit_script(self, module: Any) -> Iterator[Any]:
+    def _read_script(self, method: Any) -> None:
         """TorchScript cannot list its attributes, but its code names those that it uses."""
         self.has_network = True
-        if hasattr(module, "forward"):
-            for use, name in _SCRIPT_ATTRIBUTE.findall(str(module.inlined_graph)):
-                self._script_names[name] = self._script_names.get(name, False) or use == "S"
+        for use, name in _SCRIPT_ATTRIBUTE.findall(str(method.inlined_graph)):
+            self._script_names[name] = self._script_names.get(name, False) or use == "S"
+
+    def _visit_script(self, module: Any) -> Iterator[Any]:
+        for name in sorted(self._mentioned):
+            if isinstance(method := getattr(module, name, None), torch.ScriptMethod):
+                self._read_script(method)
         rebound = []
         for name, is_assigned in self._script_names.items():
             if name != "training" and hasattr(module, name):
@@ -156,13 +167,12 @@ class Reachable:
                 yield from value if isinstance(value, list) else [value]
         if rebound:
             self.variables.append(variables.ScriptAttributes(module, rebound))
-        yield from module.buffers(recurse=False)
-        yield from module.children()
+        if isinstance(module, torch.nn.Module):
+            yield from module.buffers(recurse=False)
+            yield from module.children()
 
     def _visit_instance(self, thing: Any) -> Iterator[Any]:
         kind, package = type(thing), _package_of(thing)
-        if isinstance(thing, torch.ScriptObject | torch.ScriptMethod):
-            self.opaque.append(thing)
         self.uses_jax |= kind.__module__.startswith("jax")
         is_torch_state = isinstance(thing, torch.nn.Module | torch.optim.Optimizer)
         if (package in _NO_POLICY_STATE and not is_torch_state) or isinstance(thing, io.IOBase):

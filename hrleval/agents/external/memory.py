@@ -103,7 +103,8 @@ class Watch:
 
     def after_call(self) -> bool:
         """Return whether the call changed variables that were not yet known to be state."""
-        found, scratch = [], []
+        found: list[Variable] = []
+        scratch: list[Variable] = []
         for variable in self._changed():
             (scratch if variable.is_scratch() else found).append(variable)
         if scratch:

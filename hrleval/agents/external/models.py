@@ -63,14 +63,15 @@ def from_callable(policy: Any, inputs: str, device: str | None) -> Model:
     owner = owner_of(policy)
     module = owner if isinstance(owner, nn.Module) else None
     reset = _reset_method(owner)
-    if inputs == "arrays" or (inputs == "auto" and module is None):
+    takes_tensors = module is not None or isinstance(policy, torch.ScriptMethod)
+    if inputs == "arrays" or (inputs == "auto" and not takes_tensors):
         model = Model(policy, policy, row_multiple=1, reset=reset)
     else:
         if module is not None and device is not None:
             module.to(device)
         run = _OnTensors(policy, module, device or "cpu")
         model = Model(run, policy, reset=reset and torch.inference_mode()(reset))
-    if isinstance(policy, torch.jit.ScriptModule):
+    if isinstance(policy, torch.jit.ScriptModule | torch.ScriptMethod):
         graph: Any = policy.inlined_graph
         return replace(
             model,
@@ -172,7 +173,7 @@ def _reset_method(owner: Any) -> Callable[[], Any] | None:
     if not callable(reset):
         return None
     if isinstance(reset, torch.ScriptMethod):
-        arguments = reset.schema.arguments[1:]  # type: ignore[attr-defined]
+        arguments = reset.schema.arguments[1:]
         return (lambda: reset()) if all(a.has_default_value() for a in arguments) else None
     try:
         inspect.signature(reset).bind()

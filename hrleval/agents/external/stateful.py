@@ -138,7 +138,7 @@ class StatefulRunner:
                 batch = self._together(slots[together], take(observation, together))
                 if batch is not None and len(together) == len(slots):
                     return batch
-                for row, output in zip(together, () if batch is None else batch, strict=False):
+                for row, output in zip(together.tolist(), () if batch is None else batch, strict=False):
                     outputs[row] = output
             for row, slot in enumerate(slots.tolist()):
                 if outputs[row] is None:

@@ -246,6 +246,12 @@ def test_torchscript_keeps_its_attributes_for_each_episode(tmp_path, make, setti
     assert_same(play(EPISODES, checkpoint=path, **settings), expected)
 
 
+@pytest.mark.parametrize("kind", [CountsSteps, InBuffers])
+def test_a_torchscript_method_reaches_its_modules_state(kind):
+    expected = plain_loop(lambda: kind().forward, call=on_tensors)
+    assert_same(play(EPISODES, policy=scripted(kind()).forward), expected)
+
+
 def test_an_exported_program_keeps_its_buffers_for_each_episode(tmp_path):
     class Sums(nn.Module):
         def __init__(self):
