@@ -3,6 +3,7 @@ defaults:
   - /agent: hsd3
   - /env: walker
   - /perturbation: none
+  - /observer: null
   - /logger: wandb
   - _self_
 

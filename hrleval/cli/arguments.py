@@ -43,7 +43,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _choices_line(group: str) -> str:
-    names = " ".join(choices(group))
+    names = " ".join(choices(group)) or f"(your own, from {USER_CONFIGS})"
     return textwrap.fill(
         names, 80, initial_indent=f"  {group + '=':14}", subsequent_indent=16 * " "
     )
@@ -90,5 +90,6 @@ def _check_choice(group: str, value: str) -> None:
     if group == "command" and "," in value:
         raise UserError("command takes one choice; it cannot be swept")
     if value.startswith("["):  # Hydra would silently keep the last.
-        combine = "; to combine them, add +perturbation@also.a=NAME" * (group == "perturbation")
+        place = {"perturbation": "also", "observer": "observers"}.get(group)
+        combine = f"; to combine them, add +{group}@{place}.a=NAME" if place else ""
         raise UserError(f"{group} takes one choice, or a,b with -m to sweep{combine}")

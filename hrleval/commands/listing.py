@@ -19,6 +19,7 @@ class Listing(Command):
     makes_runs = False
 
     def run(self, launch: Launch) -> None:
+        """Print a section for each config group, and one for the checkpoints."""
         for group in GROUPS:
             own = {path.stem: f"Yours: {path}" for path in _files(group, *_config_dirs(launch))}
             built_in = {name: _purpose(path) for name, path in choices(group).items()}
@@ -37,7 +38,7 @@ def _files(group: str, *folders: Path) -> Iterator[Path]:
 
 
 def _purpose(path: Path) -> str:
-    """A file's opening comment, or else the first line on its settings class."""
+    """Return a file's opening comment, or else the first line on its settings class."""
     text = path.read_text("utf-8")
     opening = text.removeprefix("# @package _global_\n").partition("\n")[0]
     if opening.startswith("# "):
@@ -52,10 +53,10 @@ def _training(path: Path) -> str:
 
 def _print_section(title: str, entries: Mapping[str, str]) -> None:
     print(title)
-    margin, width = (
-        4 + max(map(len, entries), default=0),
-        shutil.get_terminal_size((120, 0)).columns,
-    )
+    if not entries:
+        print("  None is built in; add your own with --config-dir.")
+    margin = 4 + max(map(len, entries), default=0)
+    width = shutil.get_terminal_size((120, 0)).columns
     for name, text in sorted(entries.items()):
         lines = textwrap.wrap(text, max(width - margin, 40))
         print(f"  {name}".ljust(margin) + f"\n{margin * ' '}".join(lines))

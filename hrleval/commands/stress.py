@@ -1,6 +1,5 @@
 """`command=stress`."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,11 +10,11 @@ from hrleval.analysis.command_lines import command_line
 from hrleval.commands import AnyLogger, Command, Launch, Outcome
 from hrleval.commands.evaluate import log_saved_run
 from hrleval.errors import UserError
-from hrleval.evaluation.manifest import Manifest, fingerprint
+from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io.files import read_json
-from hrleval.settings import settings, to_config
-from hrleval.workflows.stress.settings import Breaking
+from hrleval.settings import settings
+from hrleval.workflows.stress import StressSettings
 
 MOST_EPISODES = 100_000
 
@@ -27,7 +26,7 @@ _NOT_REPLAYED = ("command", "stress", "hydra", "resume", "episodes", "seed", "ep
 class Stress(Evaluation, Command):
     """Find how little of each perturbation it takes to break the agent."""
 
-    stress: Breaking = Field(default_factory=Breaking)
+    stress: StressSettings = Field(default_factory=StressSettings)
     """What is searched, and what counts as broken."""
     logger: AnyLogger
     """Where the result goes besides the run folder."""
@@ -44,41 +43,41 @@ class Stress(Evaluation, Command):
         self.stress.plan(self.perturbations())
 
     def run(self, launch: Launch) -> Path:
+        """Search into the job's run folder, and return that folder."""
         from hrleval.evaluation import identity
         from hrleval.workflows.stress.running import resolve_searched, run_stress
 
-        job, provenance = resolve_searched(launch.with_its_share(self), self.stress)
+        asked, resume = launch.with_its_share(self), self.resume or launch.in_sweep
+        job, provenance = resolve_searched(asked)
         manifest = identity.describe(
             job, provenance, launch.choices, launch.overrides, launch.sweep
         )
-        own = {"stress": to_config(self.stress)}
-        manifest = dataclasses.replace(
-            manifest,
-            command="stress",
-            config=manifest.config | own,
-            fingerprint=fingerprint(own | {"evaluation": manifest.fingerprint}),
-        )
+        manifest = identity.describe_stress(manifest, self.stress)
         folder = launch.folder(launch.choices["agent"], manifest.fingerprint[:10])
-        resume = self.resume or launch.in_sweep
+        if resume:
+            job, manifest, folder = identity.continued(asked, job, manifest, folder, self.stress)
         run_stress(job, self.stress, manifest, folder, partial(_replay, launch, job), resume)
         log_saved_run(self.logger, folder)
         return folder
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
+        """Print each job's breaking points, and fail if confirming episodes ended in errors."""
         from hrleval.evaluation.folder import SUMMARY
-        from hrleval.workflows.stress.result import Stressed
-        from hrleval.workflows.stress.text import print_stressed, title_of
+        from hrleval.workflows.stress.presentation import print_result, title_of
+        from hrleval.workflows.stress.result import StressResult
 
         swept = {outcome.folder: outcome.launch.swept for outcome in outcomes if outcome.folder}
         failed = 0
         for folder, values in swept.items():
-            print_stressed(Stressed.read(folder), title_of(Manifest.read(folder), values))
+            print_result(StressResult.read(folder), title_of(Manifest.read(folder), values))
             summary = read_json(folder / SUMMARY, "summary")
             print(
                 f"\n{summary['episodes']:,} episodes and {summary['steps']:,} steps in "
                 f"{summary['batches']} {'batch' if summary['batches'] == 1 else 'batches'}. "
                 f"Saved in {folder}"
             )
+            if summary.get("repeatable") is False:
+                print("The episodes are not repeatable, so a replay may not fail in the same way.")
             failed += summary["errors"]
         if failed:
             raise UserError(
@@ -88,7 +87,7 @@ class Stress(Evaluation, Command):
 
 
 def _replay(launch: Launch, job: Evaluation, strengths: Mapping[str, float], seed: int) -> str:
-    """The command line that evaluates and records one episode at these strengths."""
+    """Return the command line that evaluates and records one episode at these strengths."""
 
     def is_kept(override: str) -> bool:
         key = override.partition("=")[0].lstrip("+~")
@@ -103,7 +102,7 @@ def _replay(launch: Launch, job: Evaluation, strengths: Mapping[str, float], see
 
 
 def _alone(job: Evaluation, seed: int) -> list[str]:
-    """The settings that play only this episode. Its seed does not say which case it was."""
+    """Return the settings that play only one episode. Its seed does not say which case it was."""
     if not job.env.cases():
         return [f"episode_seeds=[{seed}]"]
     index = next(episode.index for episode in job.episode_list() if episode.seed == seed)

@@ -25,6 +25,7 @@ class Watch(Evaluation, Command):
                 raise UserError(f"watch takes no {name}; to record it, add watch.mp4=FILE.mp4")
 
     def run(self, launch: Launch) -> None:
+        """Show the episodes, and fail if any of them ended in an error."""
         from hrleval.viewer.watching import watch
 
         rows = watch(self, self.watch)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from gymnasium import spaces
 
 from hrleval.errors import unknown
 from hrleval.evaluation.journal import read_rows
+from hrleval.evaluation.manifest import Manifest
 from hrleval.protocols import EnvBatch, EnvSettings, Step
 from hrleval.settings import settings
 from tests.envs.suites import roads
@@ -223,6 +225,72 @@ def test_a_search_that_was_cut_short_resumes_to_the_same_end(stress):
     assert stress(f"{WEAK} resume=true")[0] == whole
     assert path.read_bytes() == rows
     assert "other settings" in stress(f"{WEAK} resume=true stress.share=0.6", code=1)[1]
+
+
+def test_stored_rows_of_other_trials_are_never_taken_for_those_at_hand(stress):
+    whole, _ = stress(WEAK)
+    rows = pd.read_csv("out/episodes.csv")
+    later = rows["batch"] > 2
+    rows.loc[later, "strength"] *= 0.5  # As if another version had chosen other strengths.
+    rows.loc[later, "return"] = -20.0
+    rows.to_csv("out/episodes.csv", index=False)
+    for _ in range(2):
+        assert stress(f"{WEAK} resume=true")[0] == whole
+        assert len(pd.read_csv("out/episodes.csv")) == len(rows) + later.sum()
+
+
+@settings
+class SharedSled(Sled):
+    """All slots of a batch have the luck of the episode that was reset last."""
+
+    def build(self, context):
+        return SharedSledBatch(self.bursts_at, context.num_slots)
+
+
+class SharedSledBatch(SledBatch):
+    def reset(self, slots, episodes):
+        observation = super().reset(slots, episodes)
+        self._luck[:] = self._luck[slots[-1]]
+        return observation
+
+
+def test_episodes_that_share_state_are_searched_again_in_isolation(stress):
+    line = f"{WEAK} episodes=8 stress.floor=-30"
+    apart, _ = stress(line, folder="apart")
+    shared, printed = stress(f"{line} env._target_={__name__}.SharedSled")
+    assert "in isolation" in printed
+    assert shared["nominal"] == apart["nominal"]
+    assert Path("out/episodes.csv").read_bytes() == Path("apart/episodes.csv").read_bytes()
+    assert Manifest.read(Path("out")).audit["outcome"] == "isolated"
+
+
+class Gate(gymnasium.Env):
+    """Pays the action, and quotes its key in an error when that is nearly nothing."""
+
+    observation_space = action_space = spaces.Box(-1.0, 1.0, (1,), np.float32)
+
+    def __init__(self, api_key):
+        self._key = api_key
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        if action[0] == 0:
+            raise ConnectionError(f"401 for {self._key}")
+        return np.zeros(1, np.float32), float(action[0]), True, False, {}
+
+
+def test_a_key_that_an_error_quotes_is_neither_saved_nor_printed(cli, tmp_path):
+    key = "FAKEKEY0123456789abc"
+    line = f"command=stress agent=constant env.make={__name__}:Gate env.kwargs.api_key={key} {WEAK}"
+    more = "episodes=4 max_steps=1 env.workers=0 stress.floor=0 hydra.run.dir=out"
+    _, printed, errors = cli(f"{line} {more} --config-dir={CONF}")
+    assert "401 for <hidden>" in Path("out/episodes.csv").read_text()
+    assert list(Path("out").glob("wandb/*/files/media/table/*"))
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not [path for path in files if key.encode() in path.read_bytes()]
+    assert key not in printed + errors
 
 
 @pytest.mark.parametrize("experiment", [False, True])

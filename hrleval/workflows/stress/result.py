@@ -10,10 +10,10 @@ from typing import Literal, TypeAlias
 import pydantic
 
 from hrleval.analysis.study.factors import grouped
+from hrleval.evaluation.intervals import Estimate
 from hrleval.io.files import read_json, write_json
-from hrleval.trees import Array
-from hrleval.workflows.stress.ladder import Ladder, Unit
-from hrleval.workflows.stress.search import Baseline, Climb, Probe, Stage, Verdict, mean_of_scored
+from hrleval.workflows.stress import StrengthGrid, Unit
+from hrleval.workflows.stress.search import Baseline, Stage, ThresholdSearch, TrialResult, Verdict
 
 RESULT = "stress.json"
 METHOD = "a 95% interval from paired Student t tests"
@@ -81,12 +81,13 @@ class BreakingPoint:
     """The best and the worst place that the intervals allow; 1 takes the least to break."""
 
     def distance(self, value: float | None) -> float:
-        ladder = Ladder(self.parameter, self.unit, (self.neutral,))
-        return math.inf if value is None else ladder.distance(value)
+        """Return how far `value` is from changing nothing. None is infinitely far."""
+        grid = StrengthGrid(self.parameter, self.unit, (self.neutral,))
+        return math.inf if value is None else grid.distance(value)
 
 
 @dataclass(frozen=True)
-class Stressed:
+class StressResult:
     """A stress test's result. With no lead over the floor, it has no breaking points."""
 
     metric: str
@@ -99,69 +100,84 @@ class Stressed:
     """Confirming episodes at each strength."""
     breaking_points: list[BreakingPoint]
     method: str = METHOD
+    unit: str = "episode"
+    """What counts as one independent sample: an episode, a task, a route or a visit to a task."""
+    units: int | None = None
+    """How many of those the confirming episodes cover, unless they are episodes."""
 
     def write(self, folder: Path) -> None:
+        """Save this as the folder's `stress.json`."""
         write_json(folder / RESULT, dataclasses.asdict(self))
 
     @staticmethod
-    def read(folder: Path) -> "Stressed":
-        return pydantic.TypeAdapter(Stressed).validate_python(read_json(folder / RESULT, "result"))
+    def read(folder: Path) -> "StressResult":
+        """Read the folder's `stress.json`."""
+        return pydantic.TypeAdapter(StressResult).validate_python(
+            read_json(folder / RESULT, "result")
+        )
 
 
-def mean(scores: Array) -> Mean:
-    return Mean(*mean_of_scored(scores)[:3])
+def mean_of(estimate: Estimate) -> Mean:
+    """Keep what `stress.json` records of an estimate."""
+    return Mean(estimate.value, estimate.low, estimate.high)
 
 
-def breaking_point(climb: Climb, replay: Replay) -> BreakingPoint:
-    ladder, curve, end = climb.ladder, climb.curves["confirm"], climb.end
-    values, crossing = ladder.values, climb.crossing
-    status: Status = "holds" if climb.low == ladder.top else "unsure"
+def breaking_point(search: ThresholdSearch, replay: Replay) -> BreakingPoint:
+    """Sum up a finished search, with the command that replays its worst failure."""
+    grid, curve, end = search.grid, search.curves["confirm"], search.end
+    values, crossing = grid.values, search.crossing
+    status: Status = "holds" if search.low == grid.top else "unsure"
     if end:
         status = "breaks" if curve[end].verdict == "broken" else "errors"
+    broken_at = end if status == "breaks" else None
     failure = None
     if crossing is not None:
-        rung = end if end and status == "breaks" else min(r for r in curve if r > crossing)
-        failure = Failure(values[rung], *replay(ladder.key, values[rung], curve[rung].worst))
-    held = [r for each in climb.curves.values() for r, p in each.items() if p.verdict == "holds"]
-    again = [values[rung] for rung in sorted(held) if end and status == "breaks" and rung > end]
+        level = broken_at or min(level for level in curve if level > crossing)
+        failure = Failure(values[level], *replay(grid.key, values[level], curve[level].worst))
+    points, recoveries = [], []
+    for stage, results in search.curves.items():
+        for level, tried in results.items():
+            if level:
+                points.append(_point(stage, values[level], tried, search.baselines[stage]))
+            if broken_at and level > broken_at and tried.verdict == "holds":
+                recoveries.append(level)
     return BreakingPoint(
-        parameter=ladder.key,
-        direction="up" if ladder.rising else "down",
-        unit=ladder.unit,
+        parameter=grid.key,
+        direction="up" if grid.rising else "down",
+        unit=grid.unit,
         neutral=values[0],
         limit=values[-1],
         status=status,
-        strength=None if crossing is None else _strength(ladder, crossing),
-        low=values[climb.low],
-        high=values[end] if end and status == "breaks" else None,
+        strength=None if crossing is None else _strength(grid, crossing),
+        low=values[search.low],
+        high=values[broken_at] if broken_at else None,
         errors_from=values[end] if end and status == "errors" else None,
-        recovers_at=next(iter(again), None),
+        recovers_at=values[min(recoveries)] if recoveries else None,
         failure=failure,
-        points=[
-            _point(stage, values[rung], probe, climb.baselines[stage])
-            for stage, probes in climb.curves.items()
-            for rung, probe in probes.items()
-            if rung
-        ],
+        points=points,
     )
 
 
-def _strength(ladder: Ladder, rung: float) -> int | float:
-    """Of whole numbers, the first past the crossing."""
-    value = ladder.value_at(rung)
-    return math.floor(value) + 1 if ladder.unit == "steps" else value
+def _strength(grid: StrengthGrid, level: float) -> int | float:
+    """Return the strength at a fractional level; of whole numbers, the first one past it."""
+    value = grid.value_at(level)
+    return math.floor(value) + 1 if grid.unit == "steps" else value
 
 
-def _point(stage: Stage, strength: float, probe: Probe, baseline: Baseline) -> Point:
-    if probe.verdict == "errors":
-        return Point(stage, strength, probe.verdict, None, None)
+def _point(stage: Stage, strength: float, tried: TrialResult, baseline: Baseline) -> Point:
+    if tried.verdict == "errors":
+        return Point(stage, strength, tried.verdict, None, None)
     lead = baseline.lead.value
-    kept = Mean(*(baseline.share + m / lead for m in probe.margin[:3])) if lead > 0 else None
-    return Point(stage, strength, probe.verdict, Mean(*probe.score[:3]), kept)
+    kept = Mean(*(baseline.share + m / lead for m in tried.margin[:3])) if lead > 0 else None
+    return Point(stage, strength, tried.verdict, mean_of(tried.score), kept)
 
 
 def ranked(points: Sequence[BreakingPoint], budgeted: bool) -> list[BreakingPoint]:
-    """The weakest first. Newtons and steps do not compare, unless the user gave each a limit."""
+    """Sort breaking points with the weakest first, and give each its rank.
+
+    Newtons and steps do not compare, so each unit is ranked by itself, unless `budgeted` says that
+    the user gave every parameter a limit.
+    """
 
     def scale(point: BreakingPoint) -> str:
         if budgeted and mixed:

@@ -1,38 +1,171 @@
-"""Runs a stress test into a run folder."""
+"""Runs a stress test into a run folder: plays the search's trials, and saves what it found."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import pandas as pd
+
 from hrleval.agents.random import Random
 from hrleval.errors import UserError
+from hrleval.evaluation.audit import AuditedRollouts
+from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.folder import EPISODES, SUMMARY, claim
 from hrleval.evaluation.journal import Journal
-from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.session import Session, open_session, resolve
+from hrleval.evaluation.manifest import Manifest, Status
+from hrleval.evaluation.session import Session, resolve
 from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.summary import Clusters, Labels, clusters_of
+from hrleval.io.console import progress_bar
 from hrleval.io.files import write_json
 from hrleval.perturbations import Dynamics, Unperturbed
 from hrleval.protocols import AgentContext, Episode, PerturbationSettings, Provenance
-from hrleval.workflows.stress.plot import draw
-from hrleval.workflows.stress.result import Stressed, breaking_point, mean, ranked
-from hrleval.workflows.stress.search import Findings, search
-from hrleval.workflows.stress.settings import Breaking, Plan
-from hrleval.workflows.stress.text import title_of
-from hrleval.workflows.stress.trials import Trials, stage_episodes
+from hrleval.trees import Array
+from hrleval.workflows.stress import SearchPlan, StressSettings
+from hrleval.workflows.stress.presentation import draw, title_of
+from hrleval.workflows.stress.result import StressResult, breaking_point, mean_of, ranked
+from hrleval.workflows.stress.search import Stage, Trial, search
 
 CommandLine: TypeAlias = Callable[[Mapping[str, float], int], str]
-"""From strengths by key and a seed, to the command that replays that episode."""
+"""Gives the command that replays an episode, from its strengths by key and its seed."""
 
 _TRIALS_AT_ONCE = 3
+_FEWEST_TO_SEARCH = 8
 
 
-def resolve_searched(job: Evaluation, breaking: Breaking) -> tuple[Evaluation, Provenance]:
+def resolve_searched(job: Evaluation) -> tuple[Evaluation, Provenance]:
     """Resolve an evaluation whose `dynamics` may leave it to the search to name the parameters."""
-    empty = {k: p for k, p in job.perturbations().items() if p == Dynamics()}
+    empty = {key: part for key, part in job.perturbations().items() if part == Dynamics()}
     resolved, provenance = resolve(_with_parts(job, dict.fromkeys(empty, Unperturbed())))
     return _with_parts(resolved, empty), provenance
+
+
+def run_stress(
+    job: Evaluation,
+    stress: StressSettings,
+    manifest: Manifest,
+    folder: Path,
+    command_line: CommandLine,
+    resume: bool = False,
+) -> StressResult:
+    """Search a resolved evaluation's perturbations, and write the rows, the result and the plot.
+
+    The episodes are audited as an evaluation's are. If they turn out to share state, the whole
+    search is done again in isolation.
+    """
+    plan = stress.plan(job.perturbations())
+    with AuditedRollouts(_sized_for_batches(job, plan), folder if resume else None) as rollouts:
+        if stress.floor == "random":
+            with rollouts.session() as session:  # Refuse before the folder is made.
+                _with_random_agent(job.env.name, session)
+        with claim(folder, rollouts.recorded_in(manifest), resume) as manifest:
+            journal = Journal(folder / EPISODES, manifest.text_columns)
+            while True:
+                trials = _TrialPlayer(job, plan, rollouts, journal)
+                result = _search(job, stress, plan, trials, command_line)
+                if not rollouts.must_replay():
+                    break
+                journal.clear()
+                rollouts.recorded_in(manifest).write(folder)  # A resumed run goes on in isolation.
+            result.write(folder)
+            summary = _summary(result, journal.rows(), trials.batches) | rollouts.summary
+            write_json(folder / SUMMARY, summary)
+            if result.breaking_points:
+                draw(result, title_of(manifest), folder)
+            status: Status = "incomplete" if summary["errors"] else "complete"
+            dataclasses.replace(rollouts.recorded_in(manifest), status=status).write(folder)
+    return result
+
+
+class _TrialPlayer:
+    """Plays batches of trials for `search`. Rows that the journal has are not played again."""
+
+    def __init__(
+        self, job: Evaluation, plan: SearchPlan, rollouts: AuditedRollouts, journal: Journal
+    ) -> None:
+        self._job, self._plan, self._rollouts, self._journal = job, plan, rollouts, journal
+        self.episodes = _stage_episodes(job)
+        self.batches = 0
+        self._next_index = 0
+        stored = journal.rows().to_dict("records")
+        self._stored = {row["episode"]: _signature(row["seed"], row) for row in stored}
+
+    def __call__(self, trials: Sequence[Trial]) -> list[Array]:
+        self.batches += 1
+        lists = [self._episodes_of(trial) for trial in trials]
+        by_player: dict[str, list[Episode]] = {}
+        for trial, episodes in zip(trials, lists, strict=True):
+            by_player.setdefault(trial.player, []).extend(episodes)
+        missing = sum(episode.index not in self._stored for each in lists for episode in each)
+        with progress_bar(missing, "episode", desc=f"batch {self.batches}") as bar:
+            self._rollouts.play(by_player["agent"], self._journal, bar.update)
+            if "random" in by_player:
+                adapt = partial(_with_random_agent, self._job.env.name)
+                self._rollouts.play(
+                    by_player["random"], self._journal, bar.update, adapt, audited=False
+                )
+        self._journal.sort()
+        scores = self._scores()
+        return [scores.loc[[episode.index for episode in each]].to_numpy(float) for each in lists]
+
+    def _episodes_of(self, trial: Trial) -> list[Episode]:
+        """Return a trial's episodes, with its strength and with the next free indices."""
+        parameters = dict(self._plan.neutral)
+        if trial.key is not None and trial.value is not None:
+            parameters[trial.key] = trial.value
+        labels = {
+            "batch": self.batches,
+            "stage": trial.stage,
+            "player": trial.player,
+            "parameter": trial.key,
+            "strength": trial.value,
+        }
+        episodes = self.episodes[trial.stage]
+        first = self._free_index([_signature(episode.seed, labels) for episode in episodes])
+        self._next_index = first + len(episodes)
+        return [
+            dataclasses.replace(
+                episode, index=index, parameters=parameters, labels={**episode.labels, **labels}
+            )
+            for index, episode in enumerate(episodes, first)
+        ]
+
+    def _free_index(self, signatures: Sequence[str]) -> int:
+        """Return the first index from which the stored rows, if any, are those of this trial.
+
+        A resumed search may choose other trials than the stored one did, for example under a newer
+        hrleval. A row must never be taken for a trial that did not play it.
+        """
+        first = self._next_index
+        while any(self._stored.get(i, own) != own for i, own in enumerate(signatures, first)):
+            first += 1
+        return first
+
+    def _scores(self) -> pd.Series:
+        """Return the score of each episode index. An error has none, not even its length."""
+        rows = self._journal.rows().set_index("episode")
+        column = rows.reindex(columns=[self._job.metric])[self._job.metric]
+        return column.mask(rows["outcome"] == "error")
+
+
+def _signature(seed: int, labels: Mapping[Any, Any]) -> str:
+    """Say which episode of which trial this is, alike for labels and for a row read from a file."""
+    strength = labels.get("strength")
+    is_nominal = strength is None or math.isnan(strength)
+    change = "" if is_nominal else f"{labels['parameter']}={strength:.9g}"
+    return f"{seed} {labels.get('stage')} {labels.get('player')} {change}"
+
+
+def _stage_episodes(job: Evaluation) -> dict[Stage, list[Episode]]:
+    """The evaluation's own episodes confirm; a quarter as many others serve the search."""
+    fresh = list(job.episode_list())
+    taken = {episode.seed for episode in fresh}
+    seeds = (e.seed for e in seeded_episodes(job.seed, "validation") if e.seed not in taken)
+    few = fresh[: max(_FEWEST_TO_SEARCH, len(fresh) // 4)]
+    return {"search": [dataclasses.replace(e, seed=next(seeds)) for e in few], "confirm": fresh}
 
 
 def _with_parts(job: Evaluation, parts: Mapping[str, PerturbationSettings]) -> Evaluation:
@@ -44,54 +177,14 @@ def _with_parts(job: Evaluation, parts: Mapping[str, PerturbationSettings]) -> E
     return Evaluation(**fields)
 
 
-def run_stress(
-    job: Evaluation,
-    breaking: Breaking,
-    manifest: Manifest,
-    folder: Path,
-    command_line: CommandLine,
-    resume: bool = False,
-) -> Stressed:
-    """Search a resolved evaluation's perturbations; write the rows, the result and the plot."""
-    plan, episodes = breaking.plan(job.perturbations()), stage_episodes(job)
-    floor = None if breaking.floor == "random" else breaking.floor
-    with open_session(_for_batches(job, plan)) as session:
-        sessions = {"agent": session}
-        if floor is None:
-            sessions["random"] = _with_random_agent(session, job.env.name)
-        manifest = dataclasses.replace(
-            manifest, device=session.device, num_envs=session.env.num_slots
-        )
-        with claim(folder, manifest, resume):
-            trials = Trials(
-                sessions, episodes, plan.neutral, job.metric, Journal(folder / EPISODES)
-            )
-            findings = search(plan.ladders, trials, breaking.share, floor)
-            result = _result(findings, job, breaking, plan, episodes["confirm"], command_line)
-            result.write(folder)
-            summary = _summary(result, trials)
-            write_json(folder / SUMMARY, summary)
-            if result.breaking_points:
-                draw(result, title_of(manifest), folder)
-            status = "incomplete" if summary["errors"] else "complete"
-            dataclasses.replace(manifest, status=status).write(folder)  # type: ignore[arg-type]
-    return result
+def _sized_for_batches(job: Evaluation, plan: SearchPlan) -> Evaluation:
+    """Return the job with all searched parameters named, and with slots for a whole batch."""
+    parts = {key: plan.with_searched_factors(key, p) for key, p in job.perturbations().items()}
+    episodes = job.planned * len(plan.grids) * _TRIALS_AT_ONCE
+    return dataclasses.replace(_with_parts(job, parts), episodes=episodes, episode_seeds=None)
 
 
-def _for_batches(job: Evaluation, plan: Plan) -> Evaluation:
-    """The job with all searched parameters named, and with slots for a whole batch."""
-    parts = {key: plan.naming(key, part) for key, part in job.perturbations().items()}
-    fields = {field.name: getattr(job, field.name) for field in dataclasses.fields(Evaluation)}
-    fields |= {
-        "perturbation": parts.get("perturbation"),
-        "also": {name: parts[f"also.{name}"] for name in job.also},
-        "episodes": job.planned * len(plan.ladders) * _TRIALS_AT_ONCE,
-        "episode_seeds": None,
-    }
-    return Evaluation(**fields)
-
-
-def _with_random_agent(session: Session, env_name: str) -> Session:
+def _with_random_agent(env_name: str, session: Session) -> Session:
     env = session.env
     context = AgentContext(env_name, env.observation_space, env.action_space, env.num_slots)
     try:
@@ -100,42 +193,55 @@ def _with_random_agent(session: Session, env_name: str) -> Session:
         raise UserError(f"{error}; give the score that counts as nothing, stress.floor") from error
 
 
-def _result(
-    findings: Findings,
+def _search(
     job: Evaluation,
-    breaking: Breaking,
-    plan: Plan,
-    episodes: Sequence[Episode],
+    stress: StressSettings,
+    plan: SearchPlan,
+    trials: _TrialPlayer,
     command_line: CommandLine,
-) -> Stressed:
+) -> StressResult:
+    """Run the search to its end, and sum it up."""
+    confirming = trials.episodes["confirm"]
+    clusters = {stage: _clusters(job, episodes) for stage, episodes in trials.episodes.items()}
+    ids = {stage: each.ids.to_numpy() if each else None for stage, each in clusters.items()}
+    floor = None if stress.floor == "random" else stress.floor
+    findings = search(plan.grids, trials, stress.share, floor, ids)
+
     def replay(key: str, strength: float, position: int) -> tuple[int, str]:
-        seed = episodes[position].seed
+        seed = confirming[position].seed
         return seed, command_line(plan.resets(key) | {key: strength}, seed)
 
-    baseline = findings.baseline
-    points = [breaking_point(climb, replay) for climb in findings.climbs]
-    return Stressed(
+    baseline, shared = findings.baseline, clusters["confirm"]
+    points = [breaking_point(each, replay) for each in findings.searches]
+    return StressResult(
         metric=job.metric,
-        share=breaking.share,
-        nominal=mean(baseline.nominal),
-        floor=mean(baseline.floor),
-        floor_from="random" if breaking.floor == "random" else "given",
-        threshold=mean(baseline.thresholds).value,
-        n=len(episodes),
+        share=stress.share,
+        nominal=mean_of(baseline.mean(baseline.nominal)),
+        floor=mean_of(baseline.mean(baseline.floor)),
+        floor_from="random" if floor is None else "given",
+        threshold=baseline.mean(baseline.thresholds).value,
+        n=len(confirming),
         breaking_points=ranked(points, plan.budgeted),
+        unit=shared.unit if shared else "episode",
+        units=shared.ids.nunique() if shared else None,
     )
 
 
-def _summary(result: Stressed, trials: Trials) -> dict[str, Any]:
-    """The cost, and the answers as plain numbers for loggers.
+def _clusters(job: Evaluation, episodes: Sequence[Episode]) -> Clusters | None:
+    """Return the tasks or routes that these episodes share, by the rule of an evaluation."""
+    rows = pd.DataFrame([{**episode.labels, "episode": episode.index} for episode in episodes])
+    return clusters_of(rows, Labels.of(job.env))
+
+
+def _summary(result: StressResult, rows: pd.DataFrame, batches: int) -> dict[str, Any]:
+    """Return the cost of the search, and its answers as plain numbers for loggers.
 
     Only errors in confirming episodes count: the scan may well go further than a simulator can.
     """
-    rows = trials.rows
     summary: dict[str, Any] = {
         "episodes": len(rows),
         "steps": int(rows["length"].sum()),
-        "batches": trials.batches,
+        "batches": batches,
         "errors": int(((rows["outcome"] == "error") & (rows["stage"] == "confirm")).sum()),
         "threshold": result.threshold,
     }

@@ -17,9 +17,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from hrleval.errors import UserError
-from hrleval.evaluation.intervals import Estimate, mean_interval
+from hrleval.evaluation.intervals import Estimate, clustered_interval, mean_interval
 from hrleval.trees import Array
-from hrleval.workflows.stress.ladder import Ladder
+from hrleval.workflows.stress import StrengthGrid
 
 Stage: TypeAlias = Literal["search", "confirm"]
 Verdict: TypeAlias = Literal["holds", "unsure", "broken", "errors"]
@@ -36,7 +36,7 @@ _SLACK = 0.4
 
 
 class Trial(NamedTuple):
-    """A stage's episodes at one strength or, with no `key`, unperturbed."""
+    """One stage's episodes, with the parameter `key` at `value`, or unperturbed without a key."""
 
     stage: Stage
     key: str | None = None
@@ -45,11 +45,11 @@ class Trial(NamedTuple):
 
 
 Play: TypeAlias = Callable[[Sequence[Trial]], Sequence[Array]]
-"""Plays trials as one batch. Gives each one's scores in episode order, NaN where there is none."""
+"""Plays trials as one batch, and gives each one's scores (episodes,), NaN where there is none."""
 
 
 @dataclass(frozen=True)
-class Probe:
+class TrialResult:
     """What one trial showed."""
 
     score: Estimate
@@ -59,8 +59,8 @@ class Probe:
     """The position of the episode that fell furthest below its own threshold."""
 
 
-Curve: TypeAlias = dict[int, Probe]
-"""By rung, in ascending order."""
+Curve: TypeAlias = dict[int, TrialResult]
+"""The trials of one stage, by level in ascending order."""
 
 
 @dataclass(frozen=True)
@@ -68,95 +68,134 @@ class Baseline:
     """The scores that a stage's episodes are measured against."""
 
     nominal: Array
+    """The agent's unperturbed scores (episodes,)."""
     floor: Array
+    """The scores (episodes,) that count as nothing."""
     share: float
+    clusters: Array | None = None
+    """Each episode's task or route (episodes,), if some episodes share one."""
 
     @property
     def lead(self) -> Estimate:
-        return mean_of_scored(self.nominal - self.floor)
+        """The agent's mean lead over the floor."""
+        return self.mean(self.nominal - self.floor)
 
     @property
     def thresholds(self) -> Array:
+        """The score (episodes,) below which each episode counts as broken."""
         return self.floor + self.share * (self.nominal - self.floor)
 
-    def judge(self, scores: Array) -> Probe:
-        margins = scores - self.thresholds
-        margin = mean_of_scored(margins)
-        verdict: Verdict = "holds" if margin.low >= 0 else "broken" if margin.high < 0 else "unsure"
-        if np.isnan(scores).mean() > MOST_UNSCORED or margin.n < 2:
+    def mean(self, scores: Array) -> Estimate:
+        """Return the mean of the scores (episodes,) that are not NaN, with its interval."""
+        known = ~np.isnan(scores)
+        if self.clusters is None or not known.any():
+            return mean_interval(scores[known])
+        return clustered_interval(scores[known], self.clusters[known])
+
+    def judge(self, scores: Array) -> TrialResult:
+        """Decide whether the agent holds, given one trial's scores (episodes,).
+
+        Crashes fall on the hardest episodes, so leaving them out would flatter the agent. It holds
+        only if it also does with each episode that has no score counted at the floor.
+        """
+        unscored, margins = np.isnan(scores), scores - self.thresholds
+        margin = self.mean(margins)
+        cautious = self.mean(np.where(unscored, self.floor, scores) - self.thresholds)
+        verdict: Verdict = "unsure"
+        if unscored.mean() > MOST_UNSCORED or margin.n < 2:
             verdict = "errors"
+        elif margin.high < 0:
+            verdict = "broken"
+        elif margin.low >= 0 and cautious.low >= 0:
+            verdict = "holds"
         worst = int(np.argmin(np.nan_to_num(margins, nan=np.inf)))
-        return Probe(mean_of_scored(scores), margin, verdict, worst)
-
-
-def mean_of_scored(scores: Array) -> Estimate:
-    return mean_interval(scores[~np.isnan(scores)])
+        return TrialResult(self.mean(scores), margin, verdict, worst)
 
 
 @dataclass(frozen=True)
-class Climb:
-    """What is known of one ladder."""
+class ThresholdSearch:
+    """The search along one grid of strengths, with all that its trials have shown so far."""
 
-    ladder: Ladder
+    grid: StrengthGrid
     baselines: Mapping[Stage, Baseline]
     curves: dict[Stage, Curve]
 
     @property
     def low(self) -> int:
-        """The rung up to which every confirmed one clearly holds."""
+        """The level up to which every confirmed one clearly holds."""
         curve = self.curves["confirm"]
-        return max(itertools.takewhile(lambda rung: curve[rung].verdict == "holds", curve))
+        return max(itertools.takewhile(lambda level: curve[level].verdict == "holds", curve))
 
     @property
     def end(self) -> int | None:
-        """The first rung that is confirmed broken, or that errors keep from being judged."""
+        """The first level that is confirmed broken, or that errors keep from being judged."""
         ends = (r for r, p in self.curves["confirm"].items() if p.verdict in ("broken", "errors"))
         return next(ends, None)
 
     @property
     def crossing(self) -> float | None:
-        """Where, between two confirmed rungs, the mean margin first turns negative."""
+        """Where, between two confirmed levels, the mean margin first turns negative."""
         judged = itertools.takewhile(
             lambda item: item[1].verdict != "errors", self.curves["confirm"].items()
         )
-        return _first_zero({rung: probe.margin.value for rung, probe in judged})
+        return _first_zero({level: tried.margin.value for level, tried in judged})
 
 
 @dataclass(frozen=True)
 class Findings:
-    """The end of a search. There are no climbs if the agent is not clearly above the floor."""
+    """The end of a search. There are no searches if the agent is not clearly above the floor."""
 
     baseline: Baseline
-    """On the confirming episodes."""
-    climbs: list[Climb]
+    """That of the confirming episodes."""
+    searches: list[ThresholdSearch]
 
 
-def search(ladders: Sequence[Ladder], play: Play, share: float, floor: float | None) -> Findings:
-    """Climb all ladders at once. With no `floor`, random actions on the same episodes give it."""
-    baselines = _baselines(play, share, floor)
+def search(
+    grids: Sequence[StrengthGrid],
+    play: Play,
+    share: float,
+    floor: float | None,
+    clusters: Mapping[Stage, Array | None] | None = None,
+) -> Findings:
+    """Search all grids at once. With no `floor`, random actions on the same episodes give it.
+
+    `clusters` holds, by stage, the task or route of each episode, which is then the unit of every
+    interval.
+    """
+    baselines = _baselines(play, share, floor, clusters or {})
     fresh = baselines["confirm"]
     if not fresh.lead.low > 0:
         return Findings(fresh, [])
     nominal = {stage: baseline.judge(baseline.nominal) for stage, baseline in baselines.items()}
-    climbs = [Climb(ladder, baselines, {s: {0: nominal[s]} for s in STAGES}) for ladder in ladders]
+    searches = [
+        ThresholdSearch(grid, baselines, {stage: {0: nominal[stage]} for stage in STAGES})
+        for grid in grids
+    ]
 
-    def probe(stage: Stage, choose: Callable[[Climb], set[int]]) -> bool:
-        new = [(c, rung) for c in climbs for rung in sorted(choose(c) - c.curves[stage].keys())]
-        trials = [Trial(stage, c.ladder.key, c.ladder.values[rung]) for c, rung in new]
-        for (climb, rung), scores in zip(new, play(trials) if new else (), strict=True):
-            curve = climb.curves[stage] | {rung: baselines[stage].judge(scores)}
-            climb.curves[stage] = dict(sorted(curve.items()))
+    def try_levels(stage: Stage, choose: Callable[[ThresholdSearch], set[int]]) -> bool:
+        """Play the chosen levels of all searches as one batch. Return whether any was new."""
+        new, trials = [], []
+        for searched in searches:
+            for level in sorted(choose(searched) - searched.curves[stage].keys()):
+                new.append((searched, level))
+                trials.append(Trial(stage, searched.grid.key, searched.grid.values[level]))
+        for (searched, level), scores in zip(new, play(trials) if new else (), strict=True):
+            curve = searched.curves[stage] | {level: baselines[stage].judge(scores)}
+            searched.curves[stage] = dict(sorted(curve.items()))
         return bool(new)
 
-    probe("search", lambda climb: climb.ladder.coarse())
-    probe("search", _zoom)
-    probe("confirm", _guess)
-    while probe("confirm", _tighten):
+    try_levels("search", lambda searched: searched.grid.coarse())
+    try_levels("search", _zoom)
+    try_levels("confirm", _guess)
+    while try_levels("confirm", _tighten):
         pass
-    return Findings(fresh, climbs)
+    return Findings(fresh, searches)
 
 
-def _baselines(play: Play, share: float, floor: float | None) -> dict[Stage, Baseline]:
+def _baselines(
+    play: Play, share: float, floor: float | None, clusters: Mapping[Stage, Array | None]
+) -> dict[Stage, Baseline]:
+    """Play both stages unperturbed, with the agent and, if it gives the floor, at random."""
     trials = [Trial(stage) for stage in STAGES]
     if floor is None:
         trials += [Trial(stage, player="random") for stage in STAGES]
@@ -172,48 +211,50 @@ def _baselines(play: Play, share: float, floor: float | None) -> dict[Stage, Bas
     def baseline(stage: Stage) -> Baseline:
         nominal = scores[Trial(stage)]
         if floor is None:
-            return Baseline(nominal, scores[Trial(stage, player="random")], share)
-        return Baseline(nominal, np.full(len(nominal), floor), share)
+            floors = scores[Trial(stage, player="random")]
+        else:
+            floors = np.full(len(nominal), floor)
+        return Baseline(nominal, floors, share, clusters.get(stage))
 
     return {stage: baseline(stage) for stage in STAGES}
 
 
-def _zoom(climb: Climb) -> set[int]:
-    """A few rungs within the first step of the coarse scan that ends below the threshold."""
-    curve = climb.curves["search"]
-    for before, rung in itertools.pairwise(curve):
-        if curve[rung].verdict == "errors" or curve[rung].margin.value < 0:
-            return _between(before, rung, _ZOOM)
+def _zoom(searched: ThresholdSearch) -> set[int]:
+    """Choose a few levels within the first step of the coarse scan that ends below threshold."""
+    curve = searched.curves["search"]
+    for before, level in itertools.pairwise(curve):
+        if curve[level].verdict == "errors" or curve[level].margin.value < 0:
+            return _between(before, level, _ZOOM)
     return set()
 
 
-def _guess(climb: Climb) -> set[int]:
-    """Where the search expects the answer and the two ends of its interval."""
-    curve, top = climb.curves["search"], climb.ladder.top
-    n = climb.curves["confirm"][0].margin.n
+def _guess(searched: ThresholdSearch) -> set[int]:
+    """Choose the levels at which the scan expects the answer and the two ends of its interval."""
+    curve, top = searched.curves["search"], searched.grid.top
+    n = searched.curves["confirm"][0].margin.n
 
-    def shifted(probe: Probe, by: float) -> float:
-        if probe.verdict == "errors":
+    def shifted(tried: TrialResult, by: float) -> float:
+        if tried.verdict == "errors":
             return -math.inf
-        margin = probe.margin
+        margin = tried.margin
         return margin.value + by * (margin.high - margin.value) * math.sqrt(margin.n / n)
 
     def place(by: float) -> float:
-        zero = _first_zero({rung: shifted(probe, by) for rung, probe in curve.items()})
+        zero = _first_zero({level: shifted(tried, by) for level, tried in curve.items()})
         return top if zero is None else zero
 
     centre = place(0)
     return {math.floor(place(-_HEADROOM)), round(centre), min(top, int(place(_HEADROOM)) + 1)}
 
 
-def _tighten(climb: Climb) -> set[int]:
-    """Rungs that would find a missing end of the interval, or shorten a loose one."""
-    low, end, top = climb.low, climb.end, climb.ladder.top
-    rungs = [rung for rung in climb.curves["confirm"] if rung]
+def _tighten(searched: ThresholdSearch) -> set[int]:
+    """Choose levels that would find a missing end of the interval, or shorten a loose one."""
+    low, end, top = searched.low, searched.end, searched.grid.top
+    levels = [level for level in searched.curves["confirm"] if level]
     if low == top:
         return set()
-    stride = max(2, rungs[-1] - rungs[0]) if rungs else 2  # It doubles as the search moves out.
-    inside = [rung for rung in rungs if low < rung < (end or math.inf)]
+    stride = max(2, levels[-1] - levels[0]) if levels else 2  # It doubles as the search moves out.
+    inside = [level for level in levels if low < level < (end or math.inf)]
     if low and end and not inside:
         return _between(low, end, 3)
 
@@ -227,12 +268,13 @@ def _tighten(climb: Climb) -> set[int]:
 
 
 def _between(low: int, high: int, count: int) -> set[int]:
+    """Return up to `count` levels, evenly spaced between two others."""
     return set(np.linspace(low, high, count + 2)[1:-1].round().astype(int).tolist())
 
 
 def _first_zero(margins: Mapping[int, float]) -> float | None:
-    """The fractional rung at which the line through these points first goes below zero."""
-    for (before, above), (rung, below) in itertools.pairwise(margins.items()):
+    """Return the fractional level at which the line through these margins first goes below zero."""
+    for (before, above), (level, below) in itertools.pairwise(margins.items()):
         if below < 0:
-            return before + (rung - before) * (above / (above - below) if above > 0 else 0)
+            return before + (level - before) * (above / (above - below) if above > 0 else 0)
     return None
