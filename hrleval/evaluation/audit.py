@@ -248,7 +248,8 @@ class AuditedRollouts:
             self._rollouts = self._stack.enter_context(open_lanes(alone))
 
         now, end = time.perf_counter(), began + main_seconds
-        deadlines = [(now + end) / 2, end, *[began + seconds] * len(traces)]
+        # The first replay gets most of the time, to reach a leak that comes late in an episode.
+        deadlines = [now + 0.8 * (end - now), end, *[began + seconds] * len(traces)]
         episodes, steps = list[int](), 0
         for recorded, deadline in zip(traces, deadlines, strict=False):
             if episodes and time.perf_counter() > deadline:
