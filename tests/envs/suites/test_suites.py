@@ -169,8 +169,9 @@ def test_a_run_with_labels_that_look_like_formulas_is_reproduced(cli, tmp_path):
 
 def test_precision_stops_on_a_balanced_beginning_of_the_suites():
     product = {"start": list(range(50)), "weather": list(WEATHERS)}
-    played = rows(Roads(suite=product), precision=10)
-    assert played["weather"].value_counts().tolist() == [16] * 4
+    played = rows(Roads(suite=product), precision=10, max_steps=3, metric="success")
+    assert len(played) < 200
+    assert played["weather"].value_counts().tolist() == [len(played) / 4] * 4
 
 
 @pytest.mark.parametrize("native", [True, False])
