@@ -88,13 +88,7 @@ class AuditedRollouts:
         self._rollouts = self._stack.enter_context(open_lanes(self._evaluation))
         self._build_seconds = time.perf_counter() - self._began
         self._placement = {"device": self._rollouts.device, "num_envs": self._rollouts.num_slots}
-        self._traces: dict[int, Trace] = {}
-        self._first: list[int] = []
-        self._last: list[int] = []
-        self._opening: list[Episode] = []
-        """The episodes that were started before the first one ended."""
-        self._stored: list[Episode] = []
-        """The first and last few of the episodes that an earlier process played."""
+        self._sample = _Sample()
 
     def session(self) -> AbstractContextManager[Session]:
         """Give one of the job's sessions, in which to look at its parts."""
@@ -115,21 +109,21 @@ class AuditedRollouts:
         """
         self._journal, played = journal, journal.played()
         if audited and self._is_audited:
-            missing = self._with_ends_marked(self._not_played(episodes, played))
+            missing = self._sample.choose_among(episodes, played)
         else:
             missing = (episode for episode in episodes if episode.index not in played)
 
         def watched(session: Session) -> Session:
             if audited:
                 self._agents.append(session.agent)
-            return self._recording(adapt(session)) if self._is_audited else adapt(session)
+            return self._sample.recorded(adapt(session)) if self._is_audited else adapt(session)
 
         steps = 0
         with closing(self._rollouts.rows(missing, watched)) as finishing:
             for rows in finishing:
                 if rows:
                     journal.append(rows)
-                    self._note_rows(rows)
+                    self._sample.add_rows(rows)
                     steps += sum(row["length"] for row in rows if row["outcome"] != "error")
                 advance(len(rows))
         return steps
@@ -139,7 +133,7 @@ class AuditedRollouts:
         earlier = self._finding or {}
         if not self._is_audited or earlier.get("outcome") == "unrepeatable":
             return False
-        finding = self._audit()
+        finding = self._audit()  # It says "unrepeatable" of any mismatch, in isolation or not.
         if finding.outcome == "unchecked" and earlier:
             return False
         if finding.outcome == "passed" and self._process_change:
@@ -181,52 +175,14 @@ class AuditedRollouts:
             entries["sampled"] = True
         return entries
 
-    # Choosing and recording the episodes.
-
-    def _not_played(self, episodes: Iterable[Episode], played: set[int]) -> Iterator[Episode]:
-        for episode in episodes:
-            if episode.index not in played:
-                yield episode
-                continue
-            self._stored.append(episode)
-            del self._stored[_SAMPLED:-_SAMPLED]
-
-    def _with_ends_marked(self, episodes: Iterable[Episode]) -> Iterator[Episode]:
-        """Yield the episodes, looking far enough ahead to have the last few recorded too."""
-        ahead: deque[Episode] = deque()
-        for episode in episodes:
-            if len(self._first) < _SAMPLED:
-                self._first.append(episode.index)
-                self._traces[episode.index] = Trace(episode)
-            if not self._traces[self._first[0]].row:
-                self._opening.append(episode)
-            ahead.append(episode)
-            if len(ahead) > _SAMPLED:
-                yield ahead.popleft()
-        if ahead:
-            for index in set(self._last) - set(self._first):
-                del self._traces[index]
-            self._last = [episode.index for episode in ahead]
-            self._traces.update({episode.index: Trace(episode) for episode in ahead})
-        yield from ahead
-
-    def _recording(self, session: Session) -> Session:
-        return _followed_by(session, Recorder(self._traces))
-
-    def _note_rows(self, rows: Iterable[Row]) -> None:
-        for row in rows if self._traces else ():
-            if row["episode"] in self._traces:
-                self._traces[row["episode"]].row = row
-
-    # Playing them again.
-
     def _audit(self) -> Finding:
         job_seconds = time.perf_counter() - self._began
         try:
             with without_notices():
                 difference = self._stored_mismatch()
                 if difference:
-                    return Finding("unrepeatable", [e.index for e in self._stored], 0, difference)
+                    episodes = [episode.index for episode in self._sample.stored]
+                    return Finding("unrepeatable", episodes, 0, difference)
                 return self._replay_traces(job_seconds)
         except Exception as error:  # The rows are safe, and a failed check must not lose them.
             cause = without_secrets(f"{type(error).__name__}: {error}")
@@ -234,7 +190,7 @@ class AuditedRollouts:
             return Finding("unchecked", [], 0, cause)
 
     def _replay_traces(self, job_seconds: float) -> Finding:
-        traces = [self._traces[index] for index in self._by_importance()]
+        traces = self._sample.by_importance()
         if not traces:
             return Finding("unchecked", [], 0, "no episode had a step to compare")
         seconds = max(_SHARE_OF_JOB * job_seconds, _LEAST_SECONDS)
@@ -262,42 +218,29 @@ class AuditedRollouts:
                 return Finding("unrepeatable", episodes, steps, str(difference))
         return Finding("passed", episodes, steps)
 
-    def _by_importance(self) -> list[int]:
-        """Order the recorded episodes: the longest late one, the longest early one, the rest.
-
-        The late one gets a fresh start, and so shows what its instances had gathered. The early
-        one is now played in a used process, and so shows what that has gathered.
-        """
-        usable = [index for index, trace in self._traces.items() if trace.steps]
-        usable.sort(key=lambda index: (-self._traces[index].steps, -index))
-        late = [index for index in usable if index in self._last]
-        early = [index for index in usable if index in self._first]
-        early.sort(key=lambda index: (-self._traces[index].steps, index))
-        return list(dict.fromkeys([*late[:1], *early[:1], *usable]))
-
     def _find_process_change(self) -> str | None:
         """Play the job's opening again, exactly as before but in newly built parts.
 
         Leaks between slots then repeat. What differs was left in a global variable or a class, and
         would touch all isolated episodes alike, so that no audit of those could see it.
         """
-        if not self._opening:
+        if not self._sample.opening:
             return None
-        first = self._opening[0]
+        first = self._sample.opening[0]
         traces = {first.index: Trace(first)}
         with open_lanes(self._evaluation) as rollouts:
-            played = rollouts.rows(self._opening, lambda s: _followed_by(s, Recorder(traces)))
+            played = rollouts.rows(
+                self._sample.opening, lambda s: _followed_by(s, Recorder(traces))
+            )
             for row in itertools.chain.from_iterable(played):
                 if row["episode"] == first.index:
                     traces[first.index].row = row
-        difference = mismatch(self._traces[first.index], traces[first.index])
-        # hrleval's own settings isolate an environment in another process.
-        is_cured = (
-            difference
-            and difference.side == "environment"
-            and not is_users_class(self._evaluation.env)
-        )
-        return str(difference) if difference and not is_cured else None
+        difference = mismatch(self._sample.traces[first.index], traces[first.index])
+        if difference is None:
+            return None
+        if difference.side == "environment" and not is_users_class(self._evaluation.env):
+            return None  # Our own settings isolate an environment in another process.
+        return str(difference)
 
     def _stored_mismatch(self) -> str | None:
         """Check rows that a process left before it could audit them.
@@ -305,12 +248,12 @@ class AuditedRollouts:
         Some are played again together, which gives traces to replay. If their returns have changed,
         a run with slightly changed actions shows whether rounding could have done that.
         """
-        if self._are_stored_rows_audited or not self._stored:
+        if self._are_stored_rows_audited or not self._sample.stored:
             return None
         stored = scored(self._journal.rows()).set_index("episode")["return"]
-        episodes = [episode for episode in self._stored if episode.index in stored.index]
-        self._traces.update({episode.index: Trace(episode) for episode in episodes})
-        again = self._returns(episodes, self._recording)
+        episodes = [episode for episode in self._sample.stored if episode.index in stored.index]
+        self._sample.traces.update({episode.index: Trace(episode) for episode in episodes})
+        again = self._returns(episodes, self._sample.recorded)
         changes = {index: abs(value - stored[index]) for index, value in again.items()}
         changed = [index for index in again if changes[index] > TOLERANCE * abs(stored[index])]
         if len(changed) < min(2, max(len(again), 1)):  # One may come from a tie between actions.
@@ -324,8 +267,69 @@ class AuditedRollouts:
 
     def _returns(self, episodes: list[Episode], adapt: Adapter) -> dict[int, float]:
         rows = [row for rows in self._rollouts.rows(episodes, adapt) for row in rows]
-        self._note_rows(row for row in rows if not self._traces[row["episode"]].row)
+        self._sample.add_rows(rows)
         return {row["episode"]: row["return"] for row in rows if row["outcome"] != "error"}
+
+
+class _Sample:
+    """The episodes of a job that are recorded for its audit: the first few and the last few."""
+
+    def __init__(self) -> None:
+        self.traces: dict[int, Trace] = {}
+        self.opening: list[Episode] = []
+        """All the episodes that were handed out before the first one ended."""
+        self.stored: list[Episode] = []
+        """The first and last few of the episodes that an earlier process played."""
+        self._first: list[int] = []
+        self._last: list[int] = []
+
+    def choose_among(self, episodes: Iterable[Episode], played: set[int]) -> Iterator[Episode]:
+        """Yield the episodes that are not `played`, looking ahead to know which are the last."""
+        ahead: deque[Episode] = deque()
+        for episode in episodes:
+            if episode.index in played:
+                self.stored.append(episode)
+                del self.stored[_SAMPLED:-_SAMPLED]
+                continue
+            if len(self._first) < _SAMPLED:
+                self._first.append(episode.index)
+                self.traces[episode.index] = Trace(episode)
+            if not self.traces[self._first[0]].row:
+                self.opening.append(episode)
+            ahead.append(episode)
+            if len(ahead) > _SAMPLED:
+                yield ahead.popleft()
+        if ahead:
+            for index in set(self._last) - set(self._first):  # Those of an earlier call.
+                del self.traces[index]
+            self._last = [episode.index for episode in ahead]
+            self.traces.update({episode.index: Trace(episode) for episode in ahead})
+        yield from ahead
+
+    def recorded(self, session: Session) -> Session:
+        """Return a copy of the session that records the chosen episodes."""
+        return _followed_by(session, Recorder(self.traces))
+
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        """Complete the traces of those chosen episodes that these rows are of."""
+        for row in rows if self.traces else ():
+            trace = self.traces.get(row["episode"])
+            if trace and not trace.row:
+                trace.row = row
+
+    def by_importance(self) -> list[Trace]:
+        """Return the traces to replay: the longest late one, the longest early one, then the rest.
+
+        The late one gets a fresh start, and so shows what its instances had gathered. The early
+        one is now played in a used process, and so shows what that has gathered.
+        """
+        steps = {index: trace.steps for index, trace in self.traces.items() if trace.steps}
+        latest_first = sorted(steps, key=lambda index: (-steps[index], -index))
+        earliest_first = sorted(steps, key=lambda index: (-steps[index], index))
+        late = [index for index in latest_first if index in self._last]
+        early = [index for index in earliest_first if index in self._first]
+        order = dict.fromkeys([*late[:1], *early[:1], *latest_first])
+        return [self.traces[index] for index in order]
 
 
 class _Nudge(Perturbation):
