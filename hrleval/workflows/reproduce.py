@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
+from hrleval.checkpoints import PRETRAINED
 from hrleval.errors import UserError
 from hrleval.evaluation import identity
 from hrleval.evaluation.folder import Result
@@ -180,7 +181,8 @@ def _rebuild(manifest: Manifest, files: Mapping[str, Path], trust: bool) -> Eval
     `trust` counts, never the manifest's.
     """
     moved = {role: str(path) for role, path in files.items()}
-    config = manifest.config | {"agent": manifest.config.get("agent", {}) | moved}
+    config = _with_shipped_files(manifest.config)
+    config["agent"] = config.get("agent", {}) | moved
     for key in hidden_keys({part: config.get(part) for part in ("agent", "env")}):
         raise UserError(
             f"{key} is a secret, which the manifest does not keep; run its command line again"
@@ -190,6 +192,15 @@ def _rebuild(manifest: Manifest, files: Mapping[str, Path], trust: bool) -> Eval
     how = {"num_envs": manifest.num_envs or "auto", "threads": "auto", "trust": trust}
     evaluation = from_config(config | how | {"_target_": _EVALUATION})
     return dataclasses.replace(evaluation, device=_device_or_cpu(manifest.device))
+
+
+def _with_shipped_files(config: Any) -> Any:
+    """Return a config whose paths into another installation of hrleval lead into this one."""
+    if isinstance(config, Mapping):
+        return {key: _with_shipped_files(value) for key, value in config.items()}
+    if isinstance(config, str) and Path(config).parts[-3:-1] == PRETRAINED.parts[-2:]:
+        return config if Path(config).exists() else str(PRETRAINED / Path(config).name)
+    return config
 
 
 def _play_again(evaluation: Evaluation, indices: pd.Series) -> pd.DataFrame:
