@@ -14,6 +14,7 @@ from hrleval.errors import UserError
 from hrleval.evaluation import identity
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.manifest import fingerprint
+from hrleval.evaluation.sources import with_modules
 from hrleval.evaluation.summary import scored
 from hrleval.io.console import note, warn
 from hrleval.io.files import read_json, write_json
@@ -126,7 +127,7 @@ class PeriodicEvaluator:
         result = api.evaluate(agent, **chosen)
 
         test = identity.hash_of_test(result.manifest, chosen["env"])
-        sources = identity.environment_sources(result.manifest)
+        sources = identity.environment_sources(with_modules(result.manifest))
         same_test = self._is_same_test(test, sources)
         can_compete = same_test or self.state.test is None or settings.keys() <= _NOT_THE_TEST
         score = _score(result)

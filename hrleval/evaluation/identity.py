@@ -398,7 +398,7 @@ def hash_of_test(manifest: Manifest, env: Any) -> str:
 
 
 def environment_sources(manifest: Manifest) -> dict[str, str]:
-    """Return the hash or version of all that the environment is made of, by name."""
+    """Return the hash or version of all that a run's environment was made of, by name."""
     made_of = _hashes_of_part(manifest, "env")
     for name in sources.simulators_of(manifest):
         if name in manifest.versions:

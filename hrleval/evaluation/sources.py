@@ -55,11 +55,44 @@ _used_by_jobs: set[str] = set()
 
 def with_sources(manifest: Manifest) -> Manifest:
     """Return the manifest of a job that has not started, with the record of its sources."""
-    manifest = _with_modules(manifest)
+    manifest = with_modules(manifest)
     return dataclasses.replace(
         manifest,
         modules=manifest.modules | _script(manifest.config),
         inputs=dict(_inputs(manifest.config)),
+    )
+
+
+def with_modules(manifest: Manifest) -> Manifest:
+    """Return a manifest with the modules that are loaded by now, and the simulators they import."""
+    named = {part: list(_named_code(manifest.config.get(part))) for part in _PARTS}
+    is_ours = not any(_is_foreign(name) for names in named.values() for name in names)
+    loaded = {} if is_ours else modules.loaded()
+    owners = _owners(named, loaded)
+    # Who imported the rest cannot be told, so they count too, unless they are another job's.
+    of_other_jobs = set() if _imports_by_name(owners, loaded) else _used_by_jobs - owners.keys()
+    _used_by_jobs.update(owners)
+    found = {
+        name: Source(path=str(file.path), sha256=file.sha256, part=owners.get(name))
+        for name, file in loaded.items()
+        if name not in of_other_jobs
+    }
+
+    used_by_env = list(named["env"])
+    for name in (name for name, part in owners.items() if part == "env"):
+        used_by_env += modules.named_in(name, loaded[name]).imported
+    installed = [name for name in used_by_env if name.partition(".")[0] not in loaded]
+    packages = {package for name in installed for package in _packages_behind(name)}
+    simulators = tuple(sorted({*packages, *_physics(manifest.config), *manifest.simulators}))
+
+    # A recorded hash stays, as it is that of the code which played the earlier rows.
+    for name, recorded in manifest.modules.items():
+        found[name] = dataclasses.replace(recorded, part=recorded.part or owners.get(name))
+    return dataclasses.replace(
+        manifest,
+        modules=dict(sorted(found.items())),
+        simulators=simulators,
+        versions=installed_versions(*simulators) | manifest.versions,
     )
 
 
@@ -74,7 +107,7 @@ def update_record(folder: Path, claimed: Manifest | None = None) -> None:
     saved = Manifest.read(folder)
     known = (claimed.modules if claimed else {}) | saved.modules
     inputs = {key: file for key, file in saved.inputs.items() if _is_unchanged(file)}
-    updated = _with_modules(dataclasses.replace(saved, modules=known, inputs=inputs))
+    updated = with_modules(dataclasses.replace(saved, modules=known, inputs=inputs))
     if updated != saved:
         updated.write(folder)
 
@@ -119,35 +152,6 @@ def simulators_of(manifest: Manifest) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*listed, *_physics(manifest.config)]))
 
 
-def _with_modules(manifest: Manifest) -> Manifest:
-    """Add the modules that are loaded by now, and the packages that the environment's import."""
-    named = {part: list(_named_code(manifest.config.get(part))) for part in _PARTS}
-    env_code = list(named["env"])
-    found: dict[str, Source] = {}
-    if any(_is_foreign(name) for names in named.values() for name in names):
-        loaded = modules.loaded()
-        owners: dict[str, str] = {}
-        for part in reversed(_PARTS):
-            owners |= dict.fromkeys(_reachable(named[part], loaded), part)
-        # Who imported the rest cannot be told, so they count too, unless they are another job's.
-        of_other_jobs = set() if _imports_by_name(owners, loaded) else _used_by_jobs - owners.keys()
-        for name, file in loaded.items():
-            if name not in of_other_jobs:
-                found[name] = Source(path=str(file.path), sha256=file.sha256, part=owners.get(name))
-            if owners.get(name) == "env":
-                env_code += modules.named_in(name, file)[0]
-        _used_by_jobs.update(owners)
-        env_code = [name for name in env_code if name.partition(".")[0] not in loaded]
-    packages = {package for name in env_code for package in _packages_behind(name)}
-    simulators = tuple(sorted({*packages, *_physics(manifest.config), *manifest.simulators}))
-    return dataclasses.replace(
-        manifest,
-        modules=dict(sorted((found | manifest.modules).items())),
-        simulators=simulators,
-        versions=installed_versions(*simulators) | manifest.versions,
-    )
-
-
 def _named_code(config: Any) -> Iterator[str]:
     """Yield the dotted names of the classes, functions and modules that a part's config names."""
     for key, value in leaves(config):
@@ -188,6 +192,19 @@ def _is_foreign(name: str) -> bool:
     return name.partition(".")[0] not in ("hrleval", "gymnasium")
 
 
+def _owners(named: Mapping[str, list[str]], loaded: Mapping[str, ModuleFile]) -> dict[str, str]:
+    """Return the part that uses each loaded module, given the code that each part's config names."""
+    owners: dict[str, str] = {}
+    for part in reversed(_PARTS):
+        reached = _reachable(named[part], loaded)
+        owners |= dict.fromkeys(reached, part)
+        if _imports_by_name(reached, loaded):  # It may have loaded any module of its packages.
+            packages = {name.partition(".")[0] for name in reached}
+            inside = [name for name in loaded if name.partition(".")[0] in packages]
+            owners = dict.fromkeys(inside, part) | owners
+    return owners
+
+
 def _reachable(names: Iterable[str], loaded: Mapping[str, ModuleFile]) -> set[str]:
     """Return the loaded modules that these dotted names lie in, and all that those import."""
     reached, waiting = set(), list(names)
@@ -197,15 +214,15 @@ def _reachable(names: Iterable[str], loaded: Mapping[str, ModuleFile]) -> set[st
             waiting.append(name.rpartition(".")[0])
         if name in loaded and name not in reached:
             reached.add(name)
-            imported, quoted = modules.named_in(name, loaded[name])
-            waiting += [*imported, *(quoted & loaded.keys())]
+            found = modules.named_in(name, loaded[name])
+            waiting += [*found.imported, *(found.quoted & loaded.keys())]
     return reached
 
 
 def _imports_by_name(names: Collection[str], loaded: Mapping[str, ModuleFile]) -> bool:
     """Whether any of these modules can load one whose name does not stand in its text."""
     for name in names:
-        imported, _ = modules.named_in(name, loaded[name])
+        imported = modules.named_in(name, loaded[name]).imported
         if any(each.partition(".")[0] in ("importlib", "pkgutil", "pickle") for each in imported):
             return True
     return False

@@ -18,6 +18,7 @@ from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from hrleval.io.files import sha256
 
@@ -28,6 +29,14 @@ class ModuleFile:
 
     path: Path
     sha256: str
+
+
+class NamedModules(NamedTuple):
+    """The modules that the text of a module names, whether or not it came to load them."""
+
+    imported: set[str]
+    quoted: set[str]
+    """Names in strings, as in `entry_point="pkg.pay:Pay"`, which a library may import."""
 
 
 _seen: dict[str, tuple[object, ModuleFile | None]] = {}
@@ -97,15 +106,12 @@ def is_installed(name: str) -> bool:
 
 
 @cache
-def named_in(name: str, file: ModuleFile) -> tuple[set[str], set[str]]:
-    """Return the modules that a module imports anywhere in its text, and those that it quotes.
-
-    A quoted name, as in `entry_point="pkg.pay:Pay"`, may be imported by a library.
-    """
+def named_in(name: str, file: ModuleFile) -> NamedModules:
+    """Return the modules that a module names anywhere in its text, inside functions too."""
     try:
         tree = ast.parse(file.path.read_bytes())
     except (OSError, SyntaxError, ValueError):  # A compiled extension has no text.
-        return set(), set()
+        return NamedModules(set(), set())
     package = name if file.path.stem == "__init__" else name.rpartition(".")[0]
     imported, quoted = set(), set()
     for node in ast.walk(tree):
@@ -117,7 +123,7 @@ def named_in(name: str, file: ModuleFile) -> tuple[set[str], set[str]]:
                 imported |= {f"{base}.{alias.name}" for alias in node.names}
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             quoted.add(node.value.partition(":")[0])
-    return imported, quoted
+    return NamedModules(imported, quoted)
 
 
 def script_definitions(names: Iterable[str], env_id: str | None) -> ModuleFile | None:

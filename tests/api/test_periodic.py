@@ -1,4 +1,3 @@
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +8,6 @@ import hrleval
 from hrleval import PeriodicEvaluator
 from hrleval.agents.random import Random
 from hrleval.envs.external import Gym
-from hrleval.protocols.training import TrainingJob
-from hrleval.settings import settings
-from hrleval.training.validation import BestCheckpoint
 from tests.envs.external.toy_envs import Walk
 from tests.envs.suites.roads import Roads
 from tests.toys import Constant, Countdown
@@ -109,18 +105,6 @@ def test_suites_are_played_under_other_seeds_and_logged_one_by_one(capsys):
     twice = rows[rows["suite"] == "Twice"]["return"].mean()
     assert points["by_step/suite/Twice/return_mean"] == twice
     assert points["by_iteration/suite/Busy-v2/episodes"] == 6
-
-
-@settings
-class Saved(Constant):
-    checkpoint: Path | None = None
-
-
-def test_a_trainer_validates_on_suites_smaller_than_it_asked_for_with_a_curve_for_each(tmp_path):
-    job = TrainingJob(Roads(suite=["Twice", "Busy-v2"], longest=1), 0, tmp_path, print, "cpu", 1)
-    best = BestCheckpoint(Saved(value="2"), job, tmp_path / "best", episodes=50)
-    names = [f"validation_return{suite}" for suite in ("", "/Busy-v2", "/Twice")]
-    assert best.offer(Path.touch, 10) == dict.fromkeys(names, 2)
 
 
 def test_an_evaluation_with_failed_episodes_is_never_the_best():

@@ -13,6 +13,8 @@ import hrleval
 from hrleval import PeriodicEvaluator, UserError
 from hrleval.envs.external import Gym
 from hrleval.evaluation import identity, runner
+from hrleval.evaluation.folder import claim
+from hrleval.evaluation.journal import Journal
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io import modules
@@ -107,11 +109,8 @@ def test_an_edited_module_is_refused_by_name(cli, shop, pay, module, workers):
 
 def test_a_late_import_is_on_record_before_its_rows_are(shop, tmp_path):
     """A kill leaves no chance to write it afterwards."""
-    from hrleval.evaluation.folder import claim
-    from hrleval.evaluation.journal import Journal
-
     shop()
-    _, manifest = runner.prepare(Evaluation(agent=Constant(), env=Countdown()))
+    manifest = runner.prepare(Evaluation(agent=Constant(), env=Countdown())).manifest
     with claim(tmp_path / "run", manifest):
         journal = Journal(tmp_path / "run/episodes.csv")
         __import__("shop.price")
@@ -244,7 +243,7 @@ def test_a_ranking_starts_over_when_the_environments_code_changes(shop, tmp_path
 
 def test_a_setting_that_is_added_later_counts_only_off_its_default(monkeypatch):
     def manifest_of(env):
-        return runner.prepare(Evaluation(agent=chosen("agent", "random"), env=env))[1]
+        return runner.prepare(Evaluation(agent=chosen("agent", "random"), env=env)).manifest
 
     before = manifest_of(Gym(id="CartPole-v1"))
 
