@@ -292,10 +292,12 @@ def _as_format_1_resolved(asked: Evaluation, job: E) -> E:
     parts = {}
     for key in ("agent", "env"):
         given, resolved = getattr(asked, key), getattr(job, key)
-        if type(given) is type(resolved) and given is not resolved:
-            later = _our_defaults(type(given)).keys() - _first_fields(type(given))
-            values = {name: getattr(given, name) for name in later}
-            parts[key] = dataclasses.replace(resolved, **values | _first_choices(given, resolved))
+        if type(given) is not type(resolved):
+            continue
+        later = _our_defaults(type(given)).keys() - _first_fields(type(given))
+        values = {name: getattr(given, name) for name in later} | _first_choices(given, resolved)
+        if any(getattr(resolved, name) != value for name, value in values.items()):
+            parts[key] = dataclasses.replace(resolved, **values)
     return dataclasses.replace(job, **parts) if parts else job
 
 

@@ -49,7 +49,7 @@ _GENERAL_LIBRARIES = frozenset(
 _SCRIPT = "__main__"
 _SECONDS_BETWEEN_LOOKS = 5.0
 
-_used_by_jobs: set[str] = set()
+_used_by_jobs: set[ModuleFile] = set()
 """The modules that belong to any job of this process, so that a sweep's jobs are kept apart."""
 
 
@@ -70,12 +70,13 @@ def with_modules(manifest: Manifest) -> Manifest:
     loaded = {} if is_ours else modules.loaded()
     owners = _owners(named, loaded)
     # Who imported the rest cannot be told, so they count too, unless they are another job's.
-    of_other_jobs = set() if _imports_by_name(owners, loaded) else _used_by_jobs - owners.keys()
-    _used_by_jobs.update(owners)
+    own = {loaded[name] for name in owners}
+    of_other_jobs = set() if _imports_by_name(owners, loaded) else _used_by_jobs - own
+    _used_by_jobs.update(own)
     found = {
         name: Source(path=str(file.path), sha256=file.sha256, part=owners.get(name))
         for name, file in loaded.items()
-        if name not in of_other_jobs
+        if file not in of_other_jobs
     }
 
     used_by_env = list(named["env"])

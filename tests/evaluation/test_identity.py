@@ -194,9 +194,10 @@ def test_a_new_simulator_is_refused_but_no_other_package(tmp_path, env, package,
         assert run().manifest.earlier[0][package] == "0.1"
 
 
-def test_an_installed_package_that_the_environment_imports_counts_by_its_version(shop):
+def test_an_installed_package_that_the_environment_imports_counts_by_its_version(shop, tmp_path):
     edit(shop("constant") / "till.py", "\nimport mujoco, safetensors, tqdm\n")
-    manifest = hrleval.evaluate("random", "shop:Till-v0", episodes=1).manifest
+    hrleval.evaluate("random", "shop:Till-v0", episodes=1, folder=tmp_path / "run")
+    manifest = Manifest.read(tmp_path / "run")
     assert manifest.simulators == ("mujoco-core", "safetensors")
     assert not any(name.startswith("safetensors") for name in manifest.modules)
 
@@ -225,7 +226,7 @@ def test_a_report_keeps_runs_of_other_code_apart(cli, shop):
     edit(package / "price.py")
     assert cli(RUN.replace("dir=run", "dir=runs/b seed=1"))[0] == 0
     assert cli("command=report runs=runs")[0] == 0
-    table = pd.read_csv("runs/report/checkpoints.csv")
+    table = pd.read_csv("runs/report/ranking.csv")
     assert sorted(table["return"]) == [1, 1000]
 
 
