@@ -191,7 +191,7 @@ def test_old_and_new_runs_are_one_contender_in_a_report(cli, stored):
     code, output, _ = cli("command=report runs=runs")
     assert code == 0
     assert "Skipped" not in output
-    assert len(pd.read_csv("runs/report/ranking.csv")) == 1
+    assert len(pd.read_csv("runs/report/tables/checkpoints.csv")) == 1
 
 
 def test_old_and_new_shards_are_joined(cli, stored):

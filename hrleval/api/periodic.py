@@ -1,6 +1,7 @@
 """Evaluation during training, for anyone's training loop."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -182,8 +183,8 @@ class PeriodicEvaluator:
 
 def _unused(folder: Path, iteration: int) -> Path:
     """An iteration can come twice, with other weights: after a restart, or in a second call."""
-    earlier = len(list(folder.glob(f"iteration-{iteration}_*")))
-    return folder / f"iteration-{iteration}_{earlier}"
+    names = (folder / f"iteration-{iteration}_{repeat}" for repeat in itertools.count())
+    return next(path for path in names if not path.exists())
 
 
 def _label(agent: Any, folder: Path) -> str | None:

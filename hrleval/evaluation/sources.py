@@ -59,7 +59,7 @@ def with_sources(manifest: Manifest) -> Manifest:
     return dataclasses.replace(
         manifest,
         modules=manifest.modules | _script(manifest.config),
-        inputs=dict(_inputs(manifest.config)),
+        inputs=dict(_inputs(manifest)),
     )
 
 
@@ -258,18 +258,31 @@ def _physics(config: Mapping[str, Any]) -> tuple[str, ...]:
     return ("mujoco-mjx",) if config.get("physics") == "mjx" else ()
 
 
-def _inputs(config: Mapping[str, Any]) -> Iterator[tuple[str, Source]]:
-    """Yield the files that are handed to the user's code, such as `env.kwargs.xml_file`."""
+def _inputs(manifest: Manifest) -> Iterator[tuple[str, Source]]:
+    """Yield the files that settings name, such as `env.kwargs.xml_file`, by dotted key.
+
+    In an evaluation hrleval's own parts account for their files themselves, so only those that
+    are handed to other code are taken. Training takes all, such as its suite and its sources.
+    """
     for part in _PARTS:
-        is_users = _is_foreign(str((config.get(part) or {}).get("_target_", "hrleval")))
-        for key, value in leaves({part: config.get(part)}):
-            if not (is_users or ".kwargs." in key or ".policy." in key):
+        texts = dict(_texts(manifest.config.get(part), part))
+        is_users = any(_is_foreign(texts[key]) for key in texts if key.endswith("._target_"))
+        for key, text in texts.items():
+            if key.removeprefix("agent.") in manifest.files:
                 continue
-            for place, text in enumerate(value if isinstance(value, list) else [value]):
-                path = Path(text).expanduser() if str(text).startswith("~/") else Path(str(text))
-                if isinstance(text, str) and (content := _content_of(path)):
-                    source = Source(path=str(path.absolute()), sha256=content, part=part)
-                    yield f"{key}.{place}" if isinstance(value, list) else key, source
+            if is_users or manifest.command == "train" or ".kwargs." in key:
+                path = Path(text).expanduser() if text.startswith("~/") else Path(text)
+                if content := _content_of(path):
+                    yield key, Source(path=str(path.absolute()), sha256=content, part=part)
+
+
+def _texts(config: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Yield every string in a config, lists included, under its dotted key."""
+    if isinstance(config, str):
+        yield key, config
+    elif isinstance(config, Mapping | list):
+        for name, value in config.items() if isinstance(config, Mapping) else enumerate(config):
+            yield from _texts(value, f"{key}.{name}")
 
 
 def _is_unchanged(source: Source) -> bool:

@@ -123,12 +123,17 @@ def test_training_is_not_resumed_after_an_edit(cli, shop, monkeypatch):
         raise KeyboardInterrupt
 
     package = shop("constant")
+    Path("days.csv").write_text("day\n1\n")
     monkeypatch.setattr("hrleval.training.curves.Curves.log", stop)
     steps = "agent.training={reports:2,validation_episodes:0,ppo:{steps:64,num_envs:4,horizon:8}}"
     line = f"command=train agent=multipolar env.id=shop:Till-v0 env.workers=0 logger=none {steps}"
-    assert cli(f"{line} hydra.run.dir=run")[0] == 130
+    line += " env.suite=days.csv hydra.run.dir=run"
+    assert cli(line)[0] == 130
     edit(package / "till.py")
-    assert "the module shop.till has been edited" in cli(f"{line} hydra.run.dir=run resume=true")[2]
+    Path("days.csv").write_text("day\n2\n")
+    error = cli(f"{line} resume=true")[2]
+    assert "the module shop.till has been edited" in error
+    assert "days.csv' has other content" in error
 
 
 def test_an_edit_to_one_jobs_policy_leaves_the_other_jobs_alone(shop, tmp_path):
@@ -226,7 +231,7 @@ def test_a_report_keeps_runs_of_other_code_apart(cli, shop):
     edit(package / "price.py")
     assert cli(RUN.replace("dir=run", "dir=runs/b seed=1"))[0] == 0
     assert cli("command=report runs=runs")[0] == 0
-    table = pd.read_csv("runs/report/ranking.csv")
+    table = pd.read_csv("runs/report/tables/checkpoints.csv")
     assert sorted(table["return"]) == [1, 1000]
 
 

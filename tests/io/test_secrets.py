@@ -88,4 +88,4 @@ def test_a_run_resumes_with_its_own_secret_and_no_other(tmp_path):
 def test_a_sweep_over_a_secret_has_a_row_for_each_value(cli):
     env = f"env=gym env.make={__name__}:Locked env.workers=0 env.kwargs.token=first,second"
     assert cli(f"agent=random {env} episodes=2 logger=none hydra.sweep.dir=sweep -m")[0] == 0
-    assert len(pd.read_csv("sweep/report/ranking.csv")) == 2
+    assert len(pd.read_csv("sweep/report/tables/checkpoints.csv")) == 2
