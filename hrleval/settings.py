@@ -42,6 +42,9 @@ Layers = Annotated[tuple[Width, ...], Field(max_length=MAX_LAYERS)]
 BatchSize = Annotated[int, Field(gt=0, le=MAX_BATCH)]
 ReplaySize = Annotated[int, Field(gt=0, le=MAX_REPLAY)]
 
+located_targets: set[str] = set()
+"""The dotted names of the user's code that any settings of this process have named."""
+
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = 200
 
@@ -109,9 +112,10 @@ def allow_local_imports() -> None:
 
 
 def locate(target: str) -> Any:
-    """The object with this dotted name."""
+    """Import and return the object with this dotted name."""
     if not target.startswith("hrleval."):
         allow_local_imports()
+        located_targets.add(target.replace(":", "."))
     try:
         return pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:

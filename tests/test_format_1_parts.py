@@ -28,7 +28,12 @@ FIXTURES = Path(__file__).parent / "fixtures/format_1_parts"
 COMMANDS = json.loads((FIXTURES / "commands.json").read_text())
 DEFAULTS = json.loads((FIXTURES / "defaults.json").read_text())
 EVALUATIONS = [name for name, line in COMMANDS.items() if not line.startswith("command=")]
-EXTRAS = {"onnx": "onnxruntime", "autopilot": "highway_env", "atari": "ale_py", "vizdoom": "vizdoom"}
+EXTRAS = {
+    "onnx": "onnxruntime",
+    "autopilot": "highway_env",
+    "atari": "ale_py",
+    "vizdoom": "vizdoom",
+}
 
 LEFT_OPEN = {("hrleval.agents.sb3.Sb3", "deterministic")}
 """Now `None` by default. Resolving fills them in, so a manifest still holds the value itself."""

@@ -272,7 +272,15 @@ def continued(
 
 
 def find_folder(usual: Path, manifest: Manifest) -> Path:
-    """Return a job's folder: `usual`, unless format 1 named it by a hash of its secrets."""
+    """Return a sweep job's folder: `usual`, unless the job was begun under another name.
+
+    Format 1 named it by a plain hash of its secrets, and training's name depends on paths.
+    """
+    if manifest.sweep and manifest.command == "train" and not usual.exists():
+        for folder in sorted(usual.parent.glob(_renamed(usual, manifest, "*").name)):
+            with suppress(UserError):
+                if _is_same_training(Manifest.read(folder), manifest):
+                    return folder
     if manifest.unkeyed_fingerprint and not usual.exists():
         old_folder = _renamed(usual, manifest, manifest.unkeyed_fingerprint)
         if old_folder.is_dir():
@@ -294,7 +302,8 @@ def _as_format_1_resolved(asked: Evaluation, job: E) -> E:
         given, resolved = getattr(asked, key), getattr(job, key)
         if type(given) is not type(resolved):
             continue
-        later = _our_defaults(type(given)).keys() - _first_fields(type(given))
+        kind: type = type(given)
+        later = _our_defaults(kind).keys() - _first_fields(kind)
         values = {name: getattr(given, name) for name in later} | _first_choices(given, resolved)
         if any(getattr(resolved, name) != value for name, value in values.items()):
             parts[key] = dataclasses.replace(resolved, **values)
@@ -331,13 +340,14 @@ def differences(stored: Manifest, now: Manifest) -> list[str]:
         return [f"it was made by command={stored.command}"]
     changes = [*_changed_files(stored, now), *changed_sources(stored, now)]
     is_same = stored.fingerprint in (now.fingerprint, now.unkeyed_fingerprint)
+    is_same = is_same or _is_same_training(stored, now)
     if is_same and stored.config.get("shard") == now.config.get("shard"):
         return changes
     changes = [*_changed_settings(stored, now), *changes]
     if not changes and stored.secrets_digest != now.secrets_digest:
         keys = ", ".join(hidden_keys(stored.config))
         return [f"the secret in {keys} is another, or the run was started by another user"]
-    return changes or ["the environment's code, suite or skill has other content"]
+    return changes or ["a secret, a path, or the environment's code, suite or skill is another"]
 
 
 def changed_sources(stored: Manifest, now: Manifest) -> Iterator[str]:
@@ -355,6 +365,13 @@ def changed_sources(stored: Manifest, now: Manifest) -> Iterator[str]:
             yield f"{name} was {stored.versions[name]}, and is now {installed.get(name, 'absent')}"
 
 
+def _is_same_training(stored: Manifest, now: Manifest) -> bool:
+    """Whether two training jobs differ only in where their files lie, as after a reinstall."""
+    if {stored.command, now.command} != {"train"} or any(hidden_keys(stored.config)):
+        return False
+    return not any(_changed_settings(stored, now)) and not any(_changed_files(stored, now))
+
+
 def _changed_files(stored: Manifest, now: Manifest) -> Iterator[str]:
     # A finished training run lists what it wrote as its checkpoint.
     written = {"checkpoint"} if (stored.command, stored.status) == ("train", "complete") else set()
@@ -369,7 +386,7 @@ def _changed_settings(stored: Manifest, now: Manifest) -> Iterator[str]:
     was = dict(leaves(_with_defaults(stored.config, _root_class(stored))))
     current = dict(leaves(without_secrets(now.config)))
     ignored = {*NOT_EVALUATED, *(f"agent.{role}" for role in now.files)} - {"shard"}
-    ignored |= set(hidden_keys(stored.config))
+    ignored |= {*hidden_keys(stored.config), *(stored.inputs.keys() & now.inputs.keys())}
     for key in dict.fromkeys([*was, *current]):
         if was.get(key) == current.get(key) or key in ignored or key.endswith(_WHERE_PLAYED):
             continue

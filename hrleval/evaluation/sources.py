@@ -20,6 +20,7 @@ from hrleval.evaluation.manifest import Manifest, Source, installed_versions
 from hrleval.io import modules
 from hrleval.io.files import MEGABYTE, sha256
 from hrleval.io.modules import ModuleFile
+from hrleval.settings import located_targets
 from hrleval.trees import leaves
 
 _PARTS = ("env", "agent", "perturbation", "also", "observer", "observers")
@@ -69,14 +70,12 @@ def with_modules(manifest: Manifest) -> Manifest:
     is_ours = not any(_is_foreign(name) for names in named.values() for name in names)
     loaded = {} if is_ours else modules.loaded()
     owners = _owners(named, loaded)
-    # Who imported the rest cannot be told, so they count too, unless they are another job's.
-    own = {loaded[name] for name in owners}
-    of_other_jobs = set() if _imports_by_name(owners, loaded) else _used_by_jobs - own
-    _used_by_jobs.update(own)
+    unrelated = _unrelated(owners, loaded)
+    _used_by_jobs.update(loaded[name] for name in owners)
     found = {
         name: Source(path=str(file.path), sha256=file.sha256, part=owners.get(name))
         for name, file in loaded.items()
-        if file not in of_other_jobs
+        if name not in unrelated
     }
 
     used_by_env = list(named["env"])
@@ -194,7 +193,7 @@ def _is_foreign(name: str) -> bool:
 
 
 def _owners(named: Mapping[str, list[str]], loaded: Mapping[str, ModuleFile]) -> dict[str, str]:
-    """Return the part that uses each loaded module, given the code that each part's config names."""
+    """Return the part that uses each loaded module, given the code that each part names."""
     owners: dict[str, str] = {}
     for part in reversed(_PARTS):
         reached = _reachable(named[part], loaded)
@@ -204,6 +203,18 @@ def _owners(named: Mapping[str, list[str]], loaded: Mapping[str, ModuleFile]) ->
             inside = [name for name in loaded if name.partition(".")[0] in packages]
             owners = dict.fromkeys(inside, part) | owners
     return owners
+
+
+def _unrelated(owners: Mapping[str, str], loaded: Mapping[str, ModuleFile]) -> set[str]:
+    """Return the loaded modules that serve another job, or a report panel, and not this job.
+
+    Who imported any other module cannot be told, so it counts.
+    """
+    unrelated = {target.rpartition(".")[0] for target in located_targets}
+    if not _imports_by_name(owners, loaded):
+        unrelated |= _reachable(located_targets, loaded)
+        unrelated |= {name for name, file in loaded.items() if file in _used_by_jobs}
+    return unrelated - owners.keys()
 
 
 def _reachable(names: Iterable[str], loaded: Mapping[str, ModuleFile]) -> set[str]:

@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 from stable_baselines3 import PPO

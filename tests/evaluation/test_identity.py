@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 
 import hrleval
-from hrleval import PeriodicEvaluator, UserError
+from hrleval import PeriodicEvaluator, UserError, checkpoints
 from hrleval.envs.external import Gym
 from hrleval.evaluation import identity, runner
 from hrleval.evaluation.folder import claim
@@ -18,7 +19,7 @@ from hrleval.evaluation.journal import Journal
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io import modules
-from hrleval.settings import chosen, settings
+from hrleval.settings import chosen, locate, settings
 from tests.toys import Constant, Countdown
 
 TILL = """
@@ -92,7 +93,12 @@ def edit_manifest(folder, **fields):
 
 @pytest.mark.parametrize(
     ("pay", "module", "workers"),
-    [("constant", "till", 0), ("late", "price", 0), ("by_name", "price", 0), ("by_name", "price", 1)],
+    [
+        ("constant", "till", 0),
+        ("late", "price", 0),
+        ("by_name", "price", 0),
+        ("by_name", "price", 1),
+    ],
 )
 def test_an_edited_module_is_refused_by_name(cli, shop, pay, module, workers):
     package, line = shop(pay), f"{RUN} env.workers={workers}"
@@ -146,6 +152,27 @@ def test_an_edit_to_one_jobs_policy_leaves_the_other_jobs_alone(shop, tmp_path):
     assert "rival" not in modules_used
 
 
+def test_a_module_that_only_the_report_names_is_no_part_of_a_run(shop, tmp_path):
+    shop("by_name")
+    (tmp_path / "rival.py").write_text("class Panel: ...")
+    locate("rival.Panel")
+    assert "rival" not in hrleval.evaluate("random", "shop:Till-v0", episodes=1).manifest.modules
+
+
+@pytest.mark.parametrize("place", ["hydra.run.dir=run", "hydra.sweep.dir=run -m"])
+def test_training_resumes_after_its_skill_has_moved(cli, monkeypatch, place):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("hrleval.agents.hsd3.Hsd3.train", stop)
+    for folder in ("here", "there"):
+        Path(folder).mkdir()
+        skill = shutil.copy(checkpoints.PRETRAINED / "hsd3-WalkerHurdles.safetensors", folder)
+        line = f"command=train agent.skill={skill} logger=none resume=true {place}"
+        assert cli(line if folder == "there" else line.replace(" resume=true", ""))[0] == 130
+    assert len(list(Path("run").rglob("manifest.json"))) == 1
+
+
 def test_a_built_in_job_depends_on_none_of_the_callers_modules():
     assert hrleval.evaluate("random", "CartPole-v1", episodes=1).manifest.modules == {}
 
@@ -189,7 +216,9 @@ def test_a_script_counts_by_the_definitions_that_its_environment_uses(tmp_path, 
 )
 def test_a_new_simulator_is_refused_but_no_other_package(tmp_path, env, package, counts):
     def run():
-        return hrleval.evaluate("random", env, episodes=1, max_steps=2, folder=tmp_path, resume=True)
+        return hrleval.evaluate(
+            "random", env, episodes=1, max_steps=2, folder=tmp_path, resume=True
+        )
 
     edit_manifest(tmp_path, status="running", versions=run().manifest.versions | {package: "0.1"})
     if counts:
