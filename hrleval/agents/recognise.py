@@ -12,13 +12,6 @@ from hrleval.errors import UserError
 from hrleval.protocols import AgentSettings
 from hrleval.settings import choices, chosen, locate
 
-_USUAL_ENVS = {
-    "sb3": "gym",
-    "multipolar": "gym",
-    "meta_dt": "point_robot",
-    "unreal": "maze",
-    "autopilot": "town",
-}
 _BY_SUFFIX = {".zip": "sb3", ".pkl": "sb3", checkpoints.SUFFIX: "hsd3"}
 _HSD3_KEYS = (b"pi.0.layers.0.weight", b"pi.1.layers.0.weight")
 """One of these is in every agent and skill that the original HSD-3 code saves."""
@@ -26,8 +19,6 @@ _HSD3_KEYS = (b"pi.0.layers.0.weight", b"pi.1.layers.0.weight")
 
 def usual_env(agent: str) -> str:
     """Return the choice of `env=` that goes without saying for this choice of `agent=`."""
-    if agent in _USUAL_ENVS:
-        return _USUAL_ENVS[agent]
     if (file := choices("agent").get(agent)) is None:
         return AgentSettings.usual_env
     return str(locate(yaml.safe_load(file.read_bytes())["_target_"]).usual_env)

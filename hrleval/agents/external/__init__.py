@@ -28,13 +28,15 @@ class External(AgentSettings):
     """A `_target_` with keyword arguments beside it or, from Python, the object itself: a callable,
     an `Agent`, or a class or function that makes one."""
     deterministic: bool = True
-    """Take the largest logit, or sample. A policy with a parameter of this name is given it."""
+    """Whether to take the largest logit rather than sample. A policy with a parameter of this name
+    is given it."""
     inputs: Literal["auto", "arrays", "tensors"] = "auto"
-    """What a callable is given; `auto` is tensors for a torch module and its methods."""
+    """Whether Python code is given NumPy arrays or torch tensors. `auto` is tensors for a torch
+    module and its methods."""
     batched: bool = True
-    """Whether it takes a batch, or one observation at a time with no batch axis."""
+    """Whether the policy takes a batch, or one observation at a time with no batch axis."""
     batch_size: Slots | None = None
-    """The only batch size that it takes, where its file does not say so."""
+    """The only batch size that the policy takes, where its file does not say so."""
     output: Index | str | None = None
     """Which of several outputs is the action, by position or name. By default it is the one named
     `action`, or the only one that fits the action space."""

@@ -14,14 +14,15 @@ import numpy as np
 from hrleval.agents.external import models, onnx_model, sources
 from hrleval.agents.external.actions import Decoder, as_array, by_name, with_rows
 from hrleval.agents.external.formats import format_of
-from hrleval.agents.external.memory import Memory, Watch, seeded_globally
+from hrleval.agents.external.loading import load_policy
+from hrleval.agents.external.memory import Memory, Watch, loads_on_first_call, seeded_globally
 from hrleval.agents.external.models import Model
-from hrleval.agents.external.stateful import StatefulRunner
+from hrleval.agents.external.stateful import StatefulRunner, trial_observations
 from hrleval.errors import UserError
 from hrleval.io.console import note
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.protocols.agents import NeedsOneSlot
-from hrleval.trees import Array, Tree, take
+from hrleval.trees import Array, Tree, leaves, take
 
 if TYPE_CHECKING:
     from hrleval.agents.external import External
@@ -37,7 +38,7 @@ def build(settings: "External", context: AgentContext) -> Agent:
     """Load the policy that `settings` name, and wrap it as an agent."""
     if context.isolated and context.num_slots > 1:
         raise NeedsOneSlot("the policy's episodes are to be kept apart")
-    policy, takes_mode = _load(settings, context)
+    policy, takes_mode = load_policy(settings, context)
     sample = not settings.deterministic and not takes_mode
     decoder = Decoder(context, sample, settings.clip, bool(settings.rescale))
     if isinstance(policy, Agent):
@@ -45,49 +46,6 @@ def build(settings: "External", context: AgentContext) -> Agent:
     if settings.revision != 2:
         return FunctionAgent(models.seeded_by_call(policy), decoder, settings, context)
     return WatchedAgent(policy, decoder, settings, context)
-
-
-def _load(settings: "External", context: AgentContext) -> tuple[Any, bool]:
-    """A `Model` or the user's `Agent`, and whether it was given `deterministic`."""
-    offered: dict[str, Any] = vars(context) | {
-        "context": context,
-        "deterministic": settings.deterministic,
-    }
-    if settings.checkpoint is not None:
-        offered["checkpoint"] = settings.checkpoint.expanduser()
-    if settings.policy is None:
-        return _load_file(offered["checkpoint"], settings, context), False
-
-    with sources.refusing_exit(), seeded_globally() if settings.revision == 2 else nullcontext():
-        policy, asked = sources.make(settings.policy, offered)
-    if "checkpoint" in offered.keys() - asked:
-        raise UserError("agent.checkpoint would be ignored: the policy has no such parameter")
-    if not isinstance(policy, Agent):
-        device = None if isinstance(settings.policy, sources.Live) else context.device
-        policy = models.from_callable(policy, settings.inputs, device)
-    return policy, "deterministic" in asked
-
-
-def _load_file(path: Path, settings: "External", context: AgentContext) -> Model:
-    kind = format_of(path)
-    if kind != "ONNX" and settings.state:
-        raise UserError(f"agent.state is for ONNX files, but '{path}' is a {kind} file")
-    if kind != "ONNX" and not context.trust:
-        raise UserError(
-            f"checkpoint '{path}' is a {kind} file, which can run code when it is loaded; "
-            "add trust=true if you trust its source, or export it as ONNX"
-        )
-    try:
-        if kind == "ONNX":
-            return onnx_model.load(path, context, settings.state, cpu_only=settings.revision != 2)
-        if kind == "TorchScript":
-            return models.from_torchscript(path, context)
-        return models.from_export(path, context)
-    except UserError:
-        raise
-    except Exception as error:  # These loaders' errors have no other base in common.
-        cause = models.last_line(error)
-        raise UserError(f"cannot load the {kind} file '{path}': {cause}") from error
 
 
 class FunctionAgent(Agent):
@@ -121,8 +79,10 @@ class FunctionAgent(Agent):
         batches = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
         outputs = [run(observation, rows) for rows in batches]
         if count > 1 and size > 1 and not self._rows_checked:
-            self._rows_checked = True
-            _refuse_mixed_rows(run, observation, batches[0])
+            # Episodes that all start alike show nothing, so the check waits until they differ.
+            self._rows_checked = self._settings.revision != 2 or _differ(observation, batches[0])
+            if self._rows_checked:
+                _refuse_mixed_rows(run, observation, batches[0])
         return np.concatenate(outputs)[:count]
 
     def _run(self, observation: Tree, rows: Array) -> Array:
@@ -164,6 +124,10 @@ class _FirstCallFailed(UserError):
 
 class _HasState(Exception):
     """A call changed the policy or drew random numbers. It has been undone."""
+
+
+def _differ(observation: Tree, rows: Array) -> bool:
+    return any((part != part[:1]).any() for _, part in leaves(take(observation, rows)))
 
 
 def _refuse_mixed_rows(run: Callable[[Tree, Array], Array], observation: Tree, rows: Array) -> None:
@@ -214,13 +178,11 @@ class WatchedAgent(FunctionAgent):
             raise NeedsOneSlot(f"the policy holds a {kind}, whose state cannot be copied")
         if reachable.uses_jax and not self._batch_size:
             self._batch_size = context.num_slots  # JAX compiles again for each new size.
-        self._steps = 0
+        self._steps, self._has_tried_loading = 0, False
         self.samples = self._has_state = self._has_played = self._guards_generators = False
         if model.reset is not None and not self._one_at_a_time:
-            self._watch.before_call()
             with sources.refusing_exit():
-                model.reset()
-            self._watch.after_call()
+                self._watch.around(model.reset)
             self._watch.restore()
 
     def _start_watching(self) -> None:
@@ -244,7 +206,7 @@ class WatchedAgent(FunctionAgent):
     def _load_again(self) -> None:
         """Make the policy anew, for the sake of state that cannot be saved."""
         earlier = self._watch.reachable.opaque
-        self._model, _ = _load(self._settings, self._context)
+        self._model, _ = load_policy(self._settings, self._context)
         self._start_watching()
         if self._model.reset is not None:
             return
@@ -274,7 +236,9 @@ class WatchedAgent(FunctionAgent):
             try:
                 return self._watched_step(count, observation)
             except _HasState:
-                pass
+                if self._only_loads_itself(observation):
+                    self._start_watching()
+                    return self._without_state(count, observation)
             except _FirstCallFailed as failure:
                 if self._fixed_size or not self._batched or self._batch_size == 1:
                     raise
@@ -289,6 +253,14 @@ class WatchedAgent(FunctionAgent):
         sizes = [1, self._context.num_slots] if may_batch else [self._fixed_size or 1]
         self._runner.prepare(observation, sizes, self._model.row_multiple if may_batch else None)
         return None
+
+    def _only_loads_itself(self, observation: Tree) -> bool:
+        """A network that is loaded on first use is no state, and must not be loaded per slot."""
+        if self._has_tried_loading:
+            return False
+        self._has_tried_loading, rows = True, np.zeros(self._fixed_size or 1, np.int64)
+        calls = [partial(self._run, trial, rows) for trial in trial_observations(observation)[:2]]
+        return loads_on_first_call(self._model.policy, calls)
 
     def _watched_step(self, count: int, observation: Tree) -> Array:
         self._steps += 1
@@ -382,7 +354,9 @@ class CheckedAgent(Agent):
         self._call(lambda: self._agent.reset(slots, episodes))
 
     def act(self, slots: Array, observation: Tree) -> Array:
-        return self._call(lambda: self._act(slots, observation))
+        action = self._call(lambda: self._act(slots, observation))
+        self.samples = self._agent.samples or bool(self._memory and self._memory.watch.samples)
+        return action
 
     def observe(self, slots: Array, action: Array, reward: Array) -> None:
         self._call(lambda: self._agent.observe(slots, action, reward))

@@ -126,6 +126,9 @@ class Reachable:
             self._mentioned.update(names)
             self.mentions_randomness |= any(map(_RANDOM_WORDS.search, names))
             yield from self._visit_globals(function.__globals__, names)
+            for name in names:  # The function may import a module by itself.
+                if (module := sys.modules.get(name)) and self._is_followed(vars(module)):
+                    yield from self._visit_globals(vars(module), names)
 
     def _visit_globals(self, namespace: dict[str, Any], names: list[str]) -> Iterator[Any]:
         if id(namespace) not in self._globals:

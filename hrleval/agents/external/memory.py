@@ -6,11 +6,13 @@ Weights do not change, so they are never copied for a slot.
 """
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import torch
 
 from hrleval.agents.external import variables
 from hrleval.agents.external.discovery import Reachable
@@ -114,6 +116,15 @@ class Watch:
             self.add(found)
         return bool(found)
 
+    def around(self, call: Callable[[], Any]) -> bool:
+        """Make a call, and return whether it changed variables not yet known to be state."""
+        self.before_call()
+        try:
+            call()
+        finally:
+            found = self.after_call()
+        return found
+
     def restore(self) -> None:
         """Put the policy back as it was found."""
         for variable in self.changing:
@@ -194,6 +205,51 @@ class Memory:
             watch.samples = watch.samples or any(
                 variable.drew(value, saved[variable]) for variable, value in loaded.items()
             )
+
+
+def loads_on_first_call(policy: Any, calls: Sequence[Callable[[], Any]]) -> bool:
+    """Return whether all that a policy changes is to load something, and if so leave it loaded.
+
+    That is so if its first call only fills in what was `None`, with the same contents whichever of
+    `calls` it is, and if further calls change nothing. Otherwise the policy is left as it was.
+    """
+    first, watches, contents = Watch(policy), [], []
+    is_constant = False
+    with suppress(Exception):  # A real fault is raised again when the policy plays.
+        for call in calls:
+            first.restore()
+            first.around(call)
+            # Building a network draws its first weights, which the loaded ones then replace.
+            changed = [v for v in first.changing if not isinstance(v, Generator)]
+            added = [v.additions() if isinstance(v, variables.Named) else None for v in changed]
+            if not added or None in added:
+                break
+            contents.append(_contents(added))
+        else:
+            watches.append(later := Watch(policy))
+            is_constant = contents[0] == contents[-1] and not any(map(later.around, calls))
+    for watch in watches:
+        watch.restore()
+    for variable in first.changing:
+        if not is_constant or isinstance(variable, Generator):
+            variable.load(variable.initial)
+    return is_constant
+
+
+def _contents(root: Any) -> list[Any]:
+    """All the numbers and text that can be reached from `root`."""
+    contents: list[Any] = []
+    reachable = Reachable(root)
+    attributes = [v.initial for v in reachable.variables if isinstance(v, variables.Attributes)]
+    for thing in [*reachable.objects.values(), *attributes]:
+        if isinstance(thing, torch.Tensor):
+            contents.append(hash(thing.double().numpy(force=True).tobytes()))
+        elif isinstance(thing, np.ndarray) or type(thing).__module__.startswith("jax"):
+            contents.append(hash(np.asarray(thing).tobytes()) if hasattr(thing, "shape") else None)
+        elif isinstance(thing, dict | list | tuple | set | deque):
+            parts = thing.values() if isinstance(thing, dict) else thing
+            contents += [part for part in parts if isinstance(part, variables.SCALARS)]
+    return contents
 
 
 @contextmanager

@@ -138,7 +138,9 @@ class StatefulRunner:
                 batch = self._together(slots[together], take(observation, together))
                 if batch is not None and len(together) == len(slots):
                     return batch
-                for row, output in zip(together.tolist(), () if batch is None else batch, strict=False):
+                for row, output in zip(
+                    together.tolist(), () if batch is None else batch, strict=False
+                ):
                     outputs[row] = output
             for row, slot in enumerate(slots.tolist()):
                 if outputs[row] is None:
@@ -181,7 +183,7 @@ class StatefulRunner:
         `sizes` are the numbers of rows to try for a single episode's call. With a `row_multiple`,
         the batch axes of the state are looked for too.
         """
-        steps = _trial_observations(observation)
+        steps = trial_observations(observation)
         for size in sizes:
             reference = self._trial_runner(size)
             try:
@@ -221,8 +223,8 @@ class StatefulRunner:
         return outputs, self._memory.states[0] or {}
 
 
-def _trial_observations(observation: Tree) -> list[Tree]:
-    """Batches of small variations of the first observation, so that no two episodes are alike."""
+def trial_observations(observation: Tree) -> list[Tree]:
+    """Return a batch for each step of a trial: small variations of the first observation."""
     noise = np.random.default_rng(0)
 
     def vary(array: Array) -> Array:

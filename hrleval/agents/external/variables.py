@@ -89,6 +89,14 @@ class Named(Variable, ABC):
             return False
         return any(value is not other.get(k) and is_jax_key(value) for k, value in one.items())
 
+    def additions(self) -> list[Any] | None:
+        """Return the objects that replaced `None` or nothing, if that is all that changed."""
+        changes = self._changes(self.save())
+        for name, value in changes.items():
+            if self.initial.get(name) is not None or isinstance(value, SCALARS):
+                return None
+        return list(changes.values())
+
     def _changes(self, now: Mapping[Any, Any]) -> dict[Any, Any]:
         before = self.initial
         return {k: v for k, v in now.items() if not self._same(v, before.get(k, _ABSENT))}

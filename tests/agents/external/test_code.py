@@ -1,6 +1,7 @@
 import json
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -14,7 +15,7 @@ import hrleval
 from hrleval.agents.external import External
 from hrleval.errors import UserError
 from hrleval.settings import from_config, to_config
-from tests.agents.external.bench import OBSERVATIONS, act
+from tests.agents.external.bench import OBSERVATIONS, act, play, recordings
 from tests.toys import ConstantAgent, Countdown
 
 TESTS = Path(__file__).parents[2]
@@ -115,6 +116,31 @@ def test_mistakes_name_the_way_out(module, settings, message):
     module("mine", POLICIES)
     with pytest.raises(ValueError, match=message):
         act(**settings)
+
+
+def test_a_module_whose_forward_takes_the_action_mode_is_given_it():
+    class Actor(nn.Module):
+        def forward(self, observation, deterministic=False):
+            return torch.full((len(observation), 2), float(deterministic))
+
+    assert act(policy=Actor()).all()
+    assert not act(policy=Actor(), deterministic=False).any()
+    assert not act(policy=partial(Actor(), deterministic=False)).any()
+
+
+def test_mixed_rows_are_found_though_all_episodes_start_alike():
+    episodes = [np.vstack([np.ones(3), seen]) for seen in recordings()]
+    with pytest.raises(UserError, match="others in its batch"):
+        play(episodes, policy=lambda o: o[:, :2] / np.linalg.norm(o))
+
+
+def test_a_policy_that_samples_is_labelled_so_and_passes_the_audit():
+    def policy(observation):
+        return torch.rand(len(observation), 1)
+
+    result = evaluate(policy)
+    assert result.summary["sampled"]
+    assert result.manifest.audit["outcome"] == "passed"
 
 
 def test_a_policy_that_samples_is_not_taken_for_one_that_mixes_rows():

@@ -6,6 +6,7 @@ import itertools
 import random
 import sys
 import threading
+import tracemalloc
 import types
 from collections import deque
 from functools import partial
@@ -83,6 +84,17 @@ class Latches:
         return seen[:2] * (-1 if self.alarmed else 1)
 
 
+class Anchors:
+    """Keeps where it started, once, and only uses that later."""
+
+    start = None
+
+    def __call__(self, seen):
+        if self.start is None:
+            self.start = {"x": float(seen[0])}
+        return seen[:2] + (self.start["x"] if seen[1] > 0.5 else 0)
+
+
 def closure():
     steps = 0
 
@@ -143,7 +155,7 @@ def policy(seen, sums={"x": 0}):
     return sums["x"]
 """
 KINDS = [
-    *(Smooths, Slotted, NeedsReset, Latches, closure, with_partial, with_class_attribute),
+    *(Smooths, Slotted, NeedsReset, Latches, Anchors, closure, with_partial, with_class_attribute),
     *(with_iterator, lambda: Smooths().step, from_source(GLOBAL), from_source(DEFAULT)),
 ]
 
@@ -362,6 +374,35 @@ def test_an_actor_that_only_keeps_its_last_distribution_gets_whole_batches():
             return np.full((len(seen), 2), len(seen))
 
     assert play(EPISODES[:3], policy=Actor())[0][0, 0] == 3
+
+
+def test_a_network_that_is_loaded_on_first_use_is_not_loaded_for_each_slot(capsys):
+    class Lazy:
+        network = None
+
+        def __call__(self, seen):
+            if self.network is None:
+                self.network = nn.Linear(3, 2)
+                self.network.load_state_dict({"weight": torch.eye(2, 3), "bias": torch.zeros(2)})
+            return self.network(torch.as_tensor(seen)) + len(seen)
+
+    actions = play(EPISODES[:3], policy=Lazy())
+    np.testing.assert_allclose(actions[2], EPISODES[2][:, :2] + 3, atol=1e-6)
+    assert "random" not in capsys.readouterr().err
+
+
+def test_weights_are_not_copied_for_each_slot():
+    class Large(Smooths):
+        weights = np.ones(2**19)  # 4 MB
+
+        def __call__(self, seen):
+            return super().__call__(seen * self.weights[0])
+
+    tracemalloc.start()
+    play(recordings(lengths=[2] * 32), slots=32, policy=Large(), batched=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * Large.weights.nbytes
 
 
 def test_a_jax_policy_is_called_at_one_batch_size():
