@@ -4,18 +4,16 @@ import copy
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from hrleval.agents.external import models, onnx_model, sources
+from hrleval.agents.external import models, sources
 from hrleval.agents.external.actions import Decoder, as_array, by_name, with_rows
-from hrleval.agents.external.formats import format_of
 from hrleval.agents.external.loading import load_policy
-from hrleval.agents.external.memory import Memory, Watch, loads_on_first_call, seeded_globally
+from hrleval.agents.external.memory import Memory, Watch, loads_on_first_call
 from hrleval.agents.external.models import Model
 from hrleval.agents.external.stateful import StatefulRunner, trial_observations
 from hrleval.errors import UserError

@@ -74,5 +74,3 @@ def _load_file(path: Path, settings: "External", context: AgentContext) -> Model
     except Exception as error:  # These loaders' errors have no other base in common.
         cause = models.last_line(error)
         raise UserError(f"cannot load the {kind} file '{path}': {cause}") from error
-
-

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -72,7 +72,7 @@ def from_callable(policy: Any, inputs: str, device: str | None) -> Model:
         run = _OnTensors(policy, module, device or "cpu")
         model = Model(run, policy, reset=reset and torch.inference_mode()(reset))
     if isinstance(policy, torch.jit.ScriptModule | torch.ScriptMethod):
-        graph: Any = policy.inlined_graph
+        graph = cast(Any, policy).inlined_graph
         return replace(
             model,
             ends_in_tanh=lambda _, position: _script_ends_in_tanh(next(graph.outputs()), position),
