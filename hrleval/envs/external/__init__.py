@@ -3,8 +3,9 @@
 import dataclasses
 import json
 from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, cast
 
 import pydantic
 from pydantic import AfterValidator, Field, PlainValidator
@@ -12,13 +13,22 @@ from pydantic import AfterValidator, Field, PlainValidator
 from hrleval.envs import classic, locomotion
 from hrleval.envs.external import retired
 from hrleval.envs.external.atari import Atari
-from hrleval.envs.external.ids import Function, find_spec, source_hash
-from hrleval.envs.external.recipe import Recipe, say
+from hrleval.envs.external.factory import EnvFactory, Function, find_spec, source_hash
+from hrleval.envs.external.sharing import Isolation
+from hrleval.envs.external.wrappers import TrainingWrappers
 from hrleval.envs.physics.instance import instance_of
 from hrleval.envs.suites import SuiteSettings
 from hrleval.errors import UserError, unknown
+from hrleval.io.console import note, warn
 from hrleval.io.trust import reaching_outside
-from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Provenance, Reduction
+from hrleval.protocols import (
+    EnvBatch,
+    EnvContext,
+    EnvSettings,
+    Provenance,
+    Reduction,
+    available_cores,
+)
 from hrleval.protocols.tuning import (
     MIN_MUJOCO_ENVS_PER_THREAD,
     BatchTuning,
@@ -28,18 +38,18 @@ from hrleval.protocols.tuning import (
 from hrleval.settings import describe_invalid, from_config, settings
 
 if TYPE_CHECKING:
-    from hrleval.envs.external.probe import Profile
+    from hrleval.envs.external.trial import Profile
+    from hrleval.envs.external.workers import Snapshot
 
 MAX_WORKERS = 1024
 
-_NATIVE_PATHS = (classic, locomotion)
 _CLASSIC_SLOTS = 1024
 _OWN_PREFIX = "hrleval/"
 _SUCCESS_KEYS = ("is_success", "success")
 
 
 def _plain(kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The keywords as the manifest will hold them, so that a rerun gets the same."""
+    """Return the keywords as the manifest will hold them, so that a rerun gets the same."""
     if "_target_" in kwargs:
         raise UserError("_target_ is not a keyword of any environment")
     try:
@@ -48,12 +58,24 @@ def _plain(kwargs: dict[str, Any]) -> dict[str, Any]:
         raise UserError(f"{error}; use finite numbers, text and lists, or else env.make") from None
 
 
+class _Native(NamedTuple):
+    """One of hrleval's own batches that plays an id, and the batch sizes that suit it."""
+
+    build: Callable[[EnvContext], EnvBatch | None]
+    preferred_slots: int
+    min_envs_per_thread: int | None
+    runs_on_mjx: bool
+
+
 @settings
 class Gym(BatchTuning, SuiteSettings):
     """A Gymnasium environment, by its id or from a function."""
 
     id: str | None = None
-    """`Hopper-v5`, or `module:Id` to import a module first; by default the checkpoint's own."""
+    """A Gymnasium id: `Hopper-v5`, or `module:Id` to import a module first.
+
+    By default it is the one that the checkpoint was trained on.
+    """
     make: Annotated[str | Callable[..., Any], PlainValidator(Function.of)] | None = None
     """In place of `id`, a function that makes a new environment, or its name: `module:function`."""
     kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = Field(default_factory=dict)
@@ -63,15 +85,20 @@ class Gym(BatchTuning, SuiteSettings):
     success_key: str | None = None
     """The entry of `info` that tells success; by default `is_success`, or else `success`."""
     success_when: Literal["last", "any"] = "last"
-    """Whether an episode's last report counts, or success in any step."""
+    """Whether an episode succeeds by its `last` report of success, or by one in `any` step."""
     atari: Atari | None = None
-    """Stable-Baselines3's preprocessing; by default as the checkpoint was trained."""
+    """Stable-Baselines3's Atari preprocessing; by default as the checkpoint was trained."""
     workers: Annotated[int, Field(ge=0, le=MAX_WORKERS)] | Literal["auto"] = "auto"
-    """Worker processes; 0 stays in this one, and `auto` goes by what a step costs."""
+    """The number of worker processes; 0 stays in this one, and `auto` goes by a short trial."""
     fresh: bool | Literal["auto"] = "auto"
-    """A new instance for each episode; `auto` if used ones remember, or new ones are cheap."""
+    """Whether each episode gets a new instance; `auto` if used ones remember, or it is cheap."""
     native: bool = True
     """Whether to use hrleval's batched form of the environment, if it has one."""
+    reward: Literal["task", "wrapped"] | None = None
+    """Which reward is scored under wrappers that scale or clip it: the `task`'s, or the `wrapped`.
+
+    It is set to `task` when the environment has such wrappers, or ones that learn statistics.
+    """
 
     def __post_init__(self) -> None:
         if self.id and self.make:
@@ -87,25 +114,19 @@ class Gym(BatchTuning, SuiteSettings):
 
     @property
     def preferred_slots(self) -> int:
-        if own := self._own_settings():
-            return tuning_of(own).preferred_slots
-        if path := self._native_path():
-            return _CLASSIC_SLOTS if path is classic else slots_for_mujoco()
+        if self._native:
+            return self._native.preferred_slots
+        if self._profile.isolation:
+            return available_cores() if self.workers == "auto" else max(self.workers, 1)
         return self._profile.preferred_slots
 
     @property
     def min_envs_per_thread(self) -> int | None:
-        if own := self._own_settings():
-            return tuning_of(own).min_envs_per_thread
-        if path := self._native_path():
-            return _CLASSIC_SLOTS // 2 if path is classic else MIN_MUJOCO_ENVS_PER_THREAD
-        return None
+        return self._native.min_envs_per_thread if self._native else None
 
     @property
     def runs_on_mjx(self) -> bool:
-        if own := self._own_settings():
-            return own.runs_on_mjx
-        return self._may_be_native and locomotion.runs_on_mjx(self.id or "", self.kwargs)
+        return self._native is not None and self._native.runs_on_mjx
 
     @property
     def expected_columns(self) -> tuple[str, ...]:
@@ -113,10 +134,10 @@ class Gym(BatchTuning, SuiteSettings):
 
     @property
     def runs_foreign_code(self) -> bool:
-        return not (self._own_settings() or self._native_path())
+        return self._native is None
 
     def identity(self) -> dict[str, Any]:
-        """A user's own environment also counts by its code, so that an edit is never mixed in."""
+        """Count a user's own environment by its code too, so that an edit is never mixed in."""
         identity = {key: value for key, value in super().identity().items() if key != "workers"}
         if isinstance(self.make, Function) and self.make.token:
             return identity | {"code": self.make.token}
@@ -124,11 +145,16 @@ class Gym(BatchTuning, SuiteSettings):
         return identity | ({"code": source_hash(module)} if module else {})
 
     def for_agent(self, provenance: Provenance) -> Self:
-        env_id, kwargs = self.id, self.kwargs
-        if not (env_id or self.make):
-            env_id, kwargs = _trained_on(provenance), _unwatched(provenance) | kwargs
-        if dropped := {k: v for k, v in _unwatched(provenance).items() if k not in kwargs}:
-            say(f"note: the agent was trained with {dropped}; to play with those, set env.kwargs")
+        return self._as_trained(provenance)._with_wrappers_settled(provenance)
+
+    def build(self, context: EnvContext) -> EnvBatch:
+        batch = (self._native and self._native.build(context)) or self._general_batch(context)
+        return instance_of(batch, self.dynamics) if self.dynamics else batch
+
+    def _as_trained(self, provenance: Provenance) -> Self:
+        """Fill in the id, keywords, preprocessing and dynamics that the agent's files name."""
+        env_id = self.id or (None if self.make else _trained_on(provenance))
+        kwargs = _with_training_keywords(self.kwargs, env_id, provenance)
         env_id, kwargs = retired.resolve(env_id, kwargs, provenance)
         for wrapper in provenance.env_wrappers.keys() - {"atari", "dynamics", "contact_forces"}:
             raise unknown("training wrapper", wrapper, ["atari"])
@@ -143,74 +169,151 @@ class Gym(BatchTuning, SuiteSettings):
         except pydantic.ValidationError as error:
             raise UserError(f"the checkpoint's environment: {describe_invalid(error)}") from None
 
-    def build(self, context: EnvContext) -> EnvBatch:
-        batch = self._nominal(context)
-        return instance_of(batch, self.dynamics) if self.dynamics else batch
+    def _with_wrappers_settled(self, provenance: Provenance) -> Self:
+        """Decide what becomes of training wrappers here, so that the manifest records it."""
+        if self._native or not self._may_have_training_wrappers:
+            return self
+        found = self._profile.wrappers
+        if found.refusals and provenance.reads_observations:
+            raise UserError(found.refusals[0])
+        if self.reward or not found:
+            return self
+        if names := ", ".join((found.rescaling | found.normalising).values()):
+            way_back = "; env.reward=wrapped keeps fixed rules" if found.rescaling else ""
+            note(f"scoring the task's own reward, as it is before {names}{way_back}")
+        if found.learning and provenance.reads_observations:
+            note(f"freezing the statistics of {', '.join(found.learning.values())}")
+        settled = dataclasses.replace(self, reward="task")
+        vars(settled).update(_profile=self._profile, _untouched_source=self._untouched_source)
+        return settled
 
-    def _nominal(self, context: EnvContext) -> EnvBatch:
-        if own := self._own_settings():
-            return own.build(context)
-        path = self._native_path()
-        return (path and path.native(self.id, self.kwargs, context)) or self._general(context)
-
-    def _general(self, context: EnvContext) -> EnvBatch:
+    def _general_batch(self, context: EnvContext) -> EnvBatch:
+        """Build a batch of Gymnasium's own instances, in this process or in workers."""
         from hrleval.envs.external.batch import GymBatch
         from hrleval.envs.external.workers import CannotStart
 
+        profile, factory = self._profile, self._factory_for(context)
+        metrics: dict[str, Reduction] = {"success": "max" if self.success_when == "any" else "last"}
+        slots = context.num_slots
+        workers = profile.workers_for(context) if self.workers == "auto" else self.workers
+        if factory.isolation == Isolation.SLOT and self.workers == 0:
+            return GymBatch(factory, profile, 1, 0, metrics)
+        sent = factory
+        if factory.isolation:
+            # An evaluation gives the same rows on fewer slots. Training, which plans no episodes,
+            # needs all that it asks for.
+            most = context.threads if self.workers in (0, "auto") else workers
+            slots = workers = min(slots, most) if context.episodes else slots
+        if factory.isolation == Isolation.EPISODE and self._untouched_source:
+            sent = dataclasses.replace(factory, source=cast(Any, self._untouched_source))
+        try:
+            return GymBatch(sent, profile, slots, min(workers, slots), metrics)
+        except CannotStart as error:
+            if self.workers not in (0, "auto"):
+                raise
+            alone = ", one episode at a time" if factory.isolation else ""
+            note(f"staying in one process{alone}, as {error}")
+            return GymBatch(factory, profile, 1 if factory.isolation else slots, 0, metrics)
+
+    def _factory_for(self, context: EnvContext) -> EnvFactory:
+        """Add to the factory what the job asks for, and the precautions that the trial calls for."""
         profile = self._profile
         info: dict[str, tuple[str, ...]] = {key: (key,) for key in context.info_keys}
         info["success"] = (self.success_key,) if self.success_key else _SUCCESS_KEYS
-        metrics: dict[str, Reduction] = {"success": "max" if self.success_when == "any" else "last"}
-        fresh = profile.wants_fresh if self.fresh == "auto" else self.fresh
-        recipe = dataclasses.replace(
-            self._recipe(),
+        isolation = Isolation.EPISODE if context.isolated else profile.isolation
+        wrappers = profile.wrappers if self.reward else TrainingWrappers()
+        if self.reward == "wrapped":
+            wrappers = dataclasses.replace(wrappers, rescaling={})
+        # The trial ran with all wrappers corrected, so it did not see what the others remember.
+        wants_fresh = profile.wants_fresh or wrappers != profile.wrappers or bool(wrappers.refusals)
+        fresh = wants_fresh if self.fresh == "auto" else self.fresh
+        return dataclasses.replace(
+            self._factory(),
             render=context.render,
-            fresh=fresh,
             info=info,
             timeout=context.step_timeout,
+            wrappers=wrappers,
+            fresh=fresh or isolation == Isolation.EPISODE,
+            isolation=isolation,
+            reseeds=profile.reseeds or isolation == Isolation.EPISODE,
+            borrowed=profile.borrowed,
         )
-        slots = context.num_slots
-        if self.workers != "auto":
-            return GymBatch(recipe, profile, slots, min(self.workers, slots), metrics)
-        try:
-            return GymBatch(recipe, profile, slots, profile.workers_for(context), metrics)
-        except CannotStart as error:
-            say(f"note: staying in one process, as {error}")
-            return GymBatch(recipe, profile, slots, 0, metrics)
+
+    def _factory(self) -> EnvFactory:
+        if isinstance(self.make, Function):
+            return EnvFactory(self.make.function, self.kwargs, atari=self.atari)
+        if not self.id:
+            raise UserError("env.id must be set, such as env.id=Hopper-v5")
+        return EnvFactory(find_spec(self.id), self.kwargs, self.id.rpartition(":")[0], self.atari)
+
+    @cached_property
+    def _untouched_source(self) -> "Snapshot | None":
+        """The id's registration or the function, from before any episode could leave a trace."""
+        from hrleval.envs.external.workers import CannotStart, Snapshot
+
+        with suppress(CannotStart):
+            return Snapshot(self._factory().source)
+        return None
 
     @cached_property
     def _profile(self) -> "Profile":
-        from hrleval.envs.external.probe import take_profile
+        from hrleval.envs.external.trial import take_profile
 
+        _ = self._untouched_source
         # Whoever asks for workers may have a simulator that must be kept out of this process.
-        profile = take_profile(self._recipe(), in_worker=self.workers not in (0, "auto"))
-        if profile.seed_fault:
-            say(f"warning: {profile.name} {profile.seed_fault}")
+        profile = take_profile(self._factory(), in_worker=self.workers not in (0, "auto"))
+        _tell_of_trial(profile)
         return profile
 
-    def _recipe(self) -> Recipe:
-        if isinstance(self.make, Function):
-            return Recipe(self.make.function, self.kwargs, atari=self.atari)
-        if not self.id:
-            raise UserError("env.id must be set, such as env.id=Hopper-v5")
-        return Recipe(find_spec(self.id), self.kwargs, self.id.rpartition(":")[0], self.atari)
+    @property
+    def _may_have_training_wrappers(self) -> bool:
+        """Whether a trial is needed to tell. Gymnasium's own ids and Atari's have none."""
+        source = self._factory().source
+        if callable(source):
+            return True
+        is_plain = str(source.entry_point).startswith(("gymnasium.", "ale_py.", "hrleval."))
+        return bool(source.additional_wrappers) or not is_plain
 
     @property
-    def _may_be_native(self) -> bool:
-        return self.native and not (self.expected_columns or self.atari)
-
-    def _native_path(self) -> Any:
-        """The module with a batched form of this environment, if there is one."""
-        paths = _NATIVE_PATHS if self.id and self._may_be_native else ()
-        return next((path for path in paths if path.covers(self.id, self.kwargs)), None)
-
-    def _own_settings(self) -> EnvSettings | None:
-        """The settings behind an id of our own, such as `hrleval/WalkerHurdles-v0`."""
-        if not (self.id and self.id.startswith(_OWN_PREFIX) and self._may_be_native):
+    def _native(self) -> _Native | None:
+        """The batch of hrleval's own that plays this id with these settings, if there is one."""
+        if not (self.id and self.native) or self.expected_columns or self.atari:
             return None
-        registered = find_spec(self.id).kwargs
-        return (
-            from_config(registered | self.kwargs) if self.kwargs.keys() <= {*registered} else None
+        env_id, kwargs = self.id, self.kwargs
+        if env_id.startswith(_OWN_PREFIX):
+            registered = find_spec(env_id).kwargs
+            if not kwargs.keys() <= registered.keys():
+                return None
+            own: EnvSettings = from_config(registered | kwargs)
+            hints = tuning_of(own)
+            return _Native(
+                own.build, hints.preferred_slots, hints.min_envs_per_thread, own.runs_on_mjx
+            )
+        if classic.covers(env_id, kwargs):
+            build = partial(classic.native, env_id, kwargs)
+            return _Native(build, _CLASSIC_SLOTS, _CLASSIC_SLOTS // 2, runs_on_mjx=False)
+        if locomotion.covers(env_id, kwargs):
+            build = partial(locomotion.native, env_id, kwargs)
+            on_mjx = locomotion.runs_on_mjx(env_id, kwargs)
+            return _Native(build, slots_for_mujoco(), MIN_MUJOCO_ENVS_PER_THREAD, on_mjx)
+        return None
+
+
+def _tell_of_trial(profile: "Profile") -> None:
+    if profile.isolation:
+        each = "episode" if profile.isolation == Isolation.EPISODE else "instance"
+        note(f"{profile.name} {profile.shares}, so each {each} gets a process to itself")
+    elif profile.reseeds:
+        note(f"{profile.name} does not seed all of its generators in reset, so hrleval seeds them")
+    if not profile.repeats:
+        warn(
+            f"{profile.name} may ignore its seed, and then results cannot be repeated or paired. "
+            "Call super().reset(seed=seed), and draw from self.np_random"
+        )
+    elif not profile.varies:
+        warn(
+            f"{profile.name} began alike for 8 different seeds. If it has no randomness, a "
+            "deterministic agent plays one episode over and over, and intervals mean nothing"
         )
 
 
@@ -222,22 +325,36 @@ def _trained_on(provenance: Provenance) -> str:
             f"the checkpoint's environment imports a module; if you trust it, say "
             f"env.id={provenance.env_id}"
         )
-    for setting in reaching_outside({"kwargs": provenance.env_kwargs}):
+    return provenance.env_id
+
+
+def _with_training_keywords(
+    kwargs: dict[str, Any], env_id: str | None, provenance: Provenance
+) -> dict[str, Any]:
+    """Add the keywords that the agent was trained with, if this is the environment of training."""
+    left_out = {
+        key: value
+        for key, value in provenance.env_kwargs.items()
+        if key not in kwargs and (key, value) != ("render_mode", "human")
+    }
+    if not left_out:
+        return kwargs
+    trained_on = (provenance.env_id or "").rpartition(":")[2]
+    same_ids = (trained_on, retired.RETIRED.get(trained_on))
+    if not env_id or env_id.rpartition(":")[2] not in same_ids:
+        warn(f"the agent was trained with {left_out}; to play with those here, set env.kwargs")
+        return kwargs
+    for setting in reaching_outside({"kwargs": left_out}):
         raise UserError(
             f"the checkpoint's environment names code, a file or a server; if you trust it, say "
-            f"env.id={provenance.env_id} env.{setting}"
+            f"env.id={env_id} env.{setting}"
         )
-    return provenance.env_id
+    return left_out | kwargs
 
 
 def _trained_under(provenance: Provenance, env_id: str | None) -> dict[str, float] | None:
     dynamics = provenance.env_wrappers.get("dynamics")
     if not dynamics or env_id != provenance.env_id:
         return None
-    say("note: using the dynamics that the agent was trained with; env.dynamics={} is nominal")
+    note("using the dynamics that the agent was trained with; env.dynamics={} is nominal")
     return dict(dynamics)
-
-
-def _unwatched(provenance: Provenance) -> dict[str, Any]:
-    """The training keywords, but for one that would open a window."""
-    return {k: v for k, v in provenance.env_kwargs.items() if (k, v) != ("render_mode", "human")}

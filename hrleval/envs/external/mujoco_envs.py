@@ -7,9 +7,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from hrleval.envs.external.recipe import Env
-from hrleval.envs.external.simulator import Simulator, Start
-from hrleval.envs.external.watch import Fault
+from hrleval.envs.external.instance import EnvInstance, Start
+from hrleval.envs.external.workers import Fault
+from hrleval.envs.external.wrappers import Env
 from hrleval.envs.physics import opengl
 from hrleval.envs.physics.cpu import pushed_body, silence_mujoco_log
 from hrleval.envs.physics.dynamics import KINDS, Dynamics
@@ -18,16 +18,17 @@ from hrleval.trees import Array, Tree
 
 
 def is_mujoco(env: Env) -> bool:
+    """Whether `MujocoInstance` can change this environment's model and push its bodies."""
     model, data = (getattr(env.unwrapped, name, None) for name in ("model", "data"))
     return isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)
 
 
-class MujocoSimulator(Simulator):
-    """Names such as `mass.torso` go to the model, and all others to attributes."""
+class MujocoInstance(EnvInstance):
+    """An instance whose parameters, such as `mass.torso`, are the model's or else attributes."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, *details: Any) -> None:
         silence_mujoco_log()
-        super().__init__(env)
+        super().__init__(env, *details)
         self._base: Any = env.unwrapped
         self._changed_model: mujoco.MjModel | None = None
         self._pushed: int | None = None
@@ -93,7 +94,7 @@ class MujocoSimulator(Simulator):
             self._base.data.xfrc_applied[self._pushed, :3] = 0
 
     def _take_over_opengl(self) -> Any:
-        """This instance's viewer, if it has one yet: Gymnasium expects it to be the only one."""
+        """Make this instance's viewer current, and return it; Gymnasium expects only one."""
         viewer = getattr(getattr(self._base, "mujoco_renderer", None), "viewer", None)
         if viewer:
             viewer.make_context_current()
@@ -105,6 +106,6 @@ def _is_physical(name: str) -> bool:
 
 
 def _split(amounts: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
-    """Those for the model, and those for attributes."""
+    """Return those for the model, and those for attributes."""
     physical = {name: amount for name, amount in amounts.items() if _is_physical(name)}
     return physical, {name: amounts[name] for name in amounts.keys() - physical.keys()}

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from hrleval.envs.classic.systems import SYSTEMS, System
-from hrleval.envs.external.recipe import Env, layers
+from hrleval.envs.external.wrappers import Env, layers
 from hrleval.envs.physics.changes import Change, changes
 from hrleval.errors import UserError, unknown
 
@@ -30,7 +30,7 @@ class Parameters:
         self._modules: dict[str, dict[str, Any]] = {}
         """The globals that hold each constant."""
         self._current: dict[str, float] = {}
-        for name, module in _names_in_use(env):
+        for name, module in names_in_use(env):
             if _is_number(attribute := inspect.getattr_static(self._env, name, None)):
                 self.nominal[name] = attribute
             elif name.isupper() and _is_number(module.get(name)):
@@ -45,6 +45,7 @@ class Parameters:
             self.names = self.names - derived.keys() | {*physical}
 
     def check_names(self, scale: Sequence[str], values: Sequence[str]) -> None:
+        """Refuse a name that is unknown, or whose scaling could change nothing."""
         for name in (*scale, *values):
             if name not in self.names:
                 raise unknown("physical parameter", name, self.names)
@@ -52,12 +53,13 @@ class Parameters:
                 raise UserError(f"scaling '{name}' would change nothing, as it is 0; set it")
 
     def switches(self) -> list[str]:
-        """The constructor's keywords that the instance keeps as flags, and that are off."""
+        """Return the constructor's keywords that the instance keeps as flags, and that are off."""
         keywords = inspect.signature(type(self._env)).parameters
         return [name for name in keywords if vars(self._env).get(name) is False]
 
     @contextmanager
     def switched_on(self, switch: str) -> Iterator[None]:
+        """Turn one of `switches` on for the time being."""
         setattr(self._env, switch, True)
         try:
             yield
@@ -65,7 +67,7 @@ class Parameters:
             setattr(self._env, switch, False)
 
     def apply(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:
-        """Compute these from their nominal values, and put all others back."""
+        """Scale or set the named parameters, and put all others back to their nominal values."""
         restored = {name: self.nominal[name] for name in self._current}
         self._current = {change.name: self._value(change) for change in changes(1, scale, values)}
         if self._system:
@@ -75,13 +77,13 @@ class Parameters:
                 setattr(self._env, name, value)
 
     def check_held(self) -> None:
-        """After a reset, which may have written its own values over ours."""
+        """Refuse a parameter that the reset just made has overwritten."""
         for name in self._current.keys() - self._modules.keys():
             if getattr(self._env, name) != self._current[name]:
                 raise UserError(f"'{name}' would change nothing: the environment's reset sets it")
 
     def around(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        """`method`, run with this instance's constants in their modules."""
+        """Return a form of `method` that runs with this instance's constants in their modules."""
         constants = [
             (self._modules[n], n, v) for n, v in self._current.items() if n in self._modules
         ]
@@ -119,13 +121,18 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def _names_in_use(env: Env) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each name in the code that can run in an episode, with the globals of that code.
+def own_classes(env: Env) -> set[type]:
+    """Return the classes of an environment and its wrappers, less those that all of them have."""
+    kinds = {kind for layer in layers(env) for kind in type(layer).__mro__}
+    return kinds - {*gymnasium.Wrapper.__mro__}
+
+
+def names_in_use(env: Env) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each name in the code that can run in an episode, with the globals of that code.
 
     A number that only the constructor reads is left out, as changing it would change nothing.
     """
-    kinds = {kind for layer in layers(env) for kind in type(layer).__mro__}
-    waiting = [f for kind in kinds - {*gymnasium.Wrapper.__mro__} for f in _methods(kind)]
+    waiting = [method for kind in own_classes(env) for method in _methods(kind)]
     seen = set()
     while waiting:
         if (function := waiting.pop()) in seen:

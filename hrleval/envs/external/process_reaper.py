@@ -22,7 +22,8 @@ SIGNALLED = 128
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def keep(command: list[str]) -> int:
+def run(command: list[str]) -> int:
+    """Run the command until it ends or the input does, and return its exit code."""
     if sys.platform == "linux":  # Orphans come to this process, even those that left its group.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, close_fds=False)
@@ -54,4 +55,4 @@ def _kill_descendants() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(keep(sys.argv[1:]))
+    sys.exit(run(sys.argv[1:]))

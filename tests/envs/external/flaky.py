@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 import psutil
 
-from hrleval.envs.external.own import batch_of
+from hrleval.envs.external.batch import batch_of
 from hrleval.protocols import EnvSettings
 from hrleval.settings import settings
 

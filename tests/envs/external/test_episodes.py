@@ -11,7 +11,7 @@ import pytest
 from gymnasium import spaces, wrappers
 
 from hrleval import UserError
-from hrleval.envs.external import Gym, probe
+from hrleval.envs.external import Gym, trial
 from hrleval.trees import take
 from tests.envs.external.toy_envs import Sampling, Walk, context, rows, start, toy
 
@@ -169,10 +169,10 @@ def test_seeds_that_do_not_hold_or_do_not_vary_are_flagged(name, warning, capsys
 
 
 def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):
-    monkeypatch.setattr(probe, "_MEMORY_BUDGET", 100 * 2**20)
+    monkeypatch.setattr(trial, "_MEMORY_BUDGET", 100 * 2**20)
     # The process's real size also moves with whatever earlier tests have left to be freed.
     sizes = (SimpleNamespace(rss=count * 40 * 2**20) for count in itertools.count())
-    monkeypatch.setattr(probe.psutil.Process, "memory_info", lambda _: next(sizes))
+    monkeypatch.setattr(trial.psutil.Process, "memory_info", lambda _: next(sizes))
     assert toy("Walk").preferred_slots == 2
 
 
@@ -188,8 +188,8 @@ def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):
     ],
 )
 def test_slots_are_fewer_for_slow_untimed_and_large_instances(found, cores, slots, monkeypatch):
-    monkeypatch.setattr(probe, "available_cores", lambda: cores)
-    quick = probe.Profile("", NESTED, NESTED, None, 30.0, step_seconds=1e-5)
+    monkeypatch.setattr(trial, "available_cores", lambda: cores)
+    quick = trial.Profile("", NESTED, NESTED, None, 30.0, step_seconds=1e-5)
     assert dataclasses.replace(quick, **found).preferred_slots == slots
 
 
@@ -203,7 +203,7 @@ def test_discarded_instances_that_refer_to_themselves_do_not_pile_up(monkeypatch
         counts.append(len(alive))
         return env
 
-    monkeypatch.setattr(probe.Profile, "most_discarded", 20)
+    monkeypatch.setattr(trial.Profile, "most_discarded", 20)
     gc.disable()
     try:
         rows(Gym(make=make, fresh=True, workers=0), range(60), num_envs=2, max_steps=5)
@@ -217,13 +217,13 @@ def test_discarded_instances_that_refer_to_themselves_do_not_pile_up(monkeypatch
     [(5e-6, 256, 8, 0), (1e-4, 2, 8, 0), (1e-4, 128, 8, 8), (0.1, 3, 8, 3), (0.1, 8, 1, 1)],
 )
 def test_workers_are_used_where_they_pay(step_seconds, slots, threads, workers):
-    profile = probe.Profile("", NESTED, NESTED, None, 30.0, step_seconds=step_seconds)
+    profile = trial.Profile("", NESTED, NESTED, None, 30.0, step_seconds=step_seconds)
     assert profile.workers_for(context(slots, threads=threads)) == workers
 
 
 @pytest.mark.parametrize(("episodes", "workers"), [(1000, 0), (10_000, 2)])
 def test_cheap_steps_get_workers_only_in_a_job_that_repays_their_start(episodes, workers):
-    profile = probe.Profile("", NESTED, NESTED, None, 30.0, step_seconds=5e-6, episode_steps=20)
+    profile = trial.Profile("", NESTED, NESTED, None, 30.0, step_seconds=5e-6, episode_steps=20)
     assert profile.workers_for(context(256, episodes=episodes)) == workers
 
 

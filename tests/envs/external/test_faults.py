@@ -15,10 +15,10 @@ import hrleval
 from hrleval import UserError
 from hrleval.agents.random import Random
 from hrleval.envs.external import Gym
-from hrleval.envs.external.own import batch_of
-from hrleval.envs.external.probe import Profile
+from hrleval.envs.external.batch import batch_of
+from hrleval.envs.external.trial import Profile
 from hrleval.evaluation.observers import finished_rows
-from hrleval.evaluation.rollout import rollout
+from hrleval.evaluation.parallel import async_rollout
 from hrleval.protocols import Episode
 from tests.envs.external.flaky import Flaky, is_gone, noted, wait_for
 from tests.envs.external.toy_envs import Walk, context, rows, start, toy
@@ -131,7 +131,7 @@ def test_a_staggered_worker_plays_on_while_the_other_is_stuck(tmp_path):
     batch = Flaky(folder=str(tmp_path), faults=("0 1 sleep",)).build(context(2))
     agent, episodes = ConstantAgent(1, (1,)), [Episode(i, i) for i in range(9)]
     with closing(batch):
-        steps = finished_rows(rollout(batch, agent, episodes, 9, staggered=True), [])
+        steps = finished_rows(async_rollout(batch, agent, episodes, 9), [])
         finished = itertools.islice(itertools.chain.from_iterable(steps), 8)
         assert [row["seed"] for row in finished] == list(range(1, 9))
 

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from hrleval.envs.external.own import batch_of
+from hrleval.envs.external.batch import batch_of
 from hrleval.protocols import EnvContext, Episode
 
 

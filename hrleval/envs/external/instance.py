@@ -1,0 +1,225 @@
+"""One instance of a Gymnasium environment, and what it raises put into words."""
+
+import contextlib
+import copy
+import dataclasses
+import inspect
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from hrleval.envs.external.factory import EnvFactory
+from hrleval.envs.external.parameters import Parameters
+from hrleval.envs.external.sharing import seed_own_generators
+from hrleval.envs.external.workers import Fault
+from hrleval.envs.external.wrappers import Env
+from hrleval.errors import UserError
+from hrleval.trees import Array, Tree
+
+TRIAL_SEEDS = range(2**31 - 8, 2**31)
+"""The seeds of episodes that are not scored."""
+TRIAL_STEPS = 64
+FAILURES = (Exception, SystemExit)
+"""What an environment may raise. Its `sys.exit` ends an episode, and never the job."""
+
+_PARAMETER_TRIAL_STEPS, _PARAMETER_TRIAL_SECONDS = 1000, 0.5
+
+
+class Start(NamedTuple):
+    """How an episode begins: its seed, its reset options and its physical parameters."""
+
+    seed: int
+    options: Mapping[str, Any] = {}
+    scale: Mapping[str, float] = {}
+    values: Mapping[str, float] = {}
+
+
+class EnvInstance:
+    """One instance, known by its attributes alone. `MujocoInstance` also knows its model."""
+
+    def __init__(
+        self, env: Env, max_steps: int | None, factory: EnvFactory, undo: contextlib.ExitStack
+    ) -> None:
+        self.env, self.max_steps, self.factory, self._undo = env, max_steps, factory, undo
+        self._step: Callable[[Any], tuple[Any, ...]] = env.step
+        self._changed = False
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        return Parameters(self.env)
+
+    def reset(self, start: Start) -> Tree:
+        """Start an episode, and return its first observation."""
+        if self.factory.reseeds:
+            seed_own_generators(self.env, start.seed)
+        if start.scale or start.values or self._changed:
+            self.change(start.scale, start.values)
+            self._changed = bool(start.scale or start.values)
+        reset = self._parameters.around(self.env.reset) if self._changed else self.env.reset
+        observation, info = reset(seed=start.seed, options=dict(start.options) or None)
+        if info:
+            check_normal(info)
+        if self._changed:
+            self._parameters.check_held()
+        return observation
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        """Take a step, and return Gymnasium's five results."""
+        return self._step(action)
+
+    def change(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:
+        """Set physical parameters; those that are not named go back to nominal."""
+        self._parameters.apply(scale, values)
+        self._step = self._parameters.around(self.env.step)
+
+    def check_names(self, scale: Sequence[str], values: Sequence[str]) -> None:
+        """Refuse names of physical parameters that cannot be scaled, or cannot be set."""
+        self._parameters.check_names(scale, values)
+
+    def is_idle(self, name: str) -> bool:
+        """Whether this parameter changes nothing in a trial, which may just be too short.
+
+        One that matters once a switch is on, as LunarLander's wind does, is refused. So is one
+        from which the constructor derives other values, as those would not follow.
+        """
+        if self._constructor_differs(name):
+            raise UserError(
+                f"the constructor derives other values from '{name}', which would not follow a "
+                f"change of it; set or sweep env.kwargs.{name} instead"
+            )
+        if self._matters(name) is not False:
+            return False
+        for switch in self._parameters.switches():
+            with self._parameters.switched_on(switch):
+                if self._matters(name):
+                    raise UserError(
+                        f"'{name}' would change nothing while {switch} is off; "
+                        f"set env.kwargs.{switch}=true"
+                    )
+        return True
+
+    def push(self, body: str | None, force: Array) -> None:
+        """Hold a force (3,), in newtons, on a body until the next push or reset."""
+        raise UserError("this environment has no bodies to push: only MuJoCo ones do")
+
+    def render(self) -> Array:
+        """Return a picture (height, width, 3), without opening a window."""
+        from unittest import mock  # It imports asyncio, which would slow each worker's start.
+
+        draw = self._parameters.around(self.env.render) if self._changed else self.env.render
+        with mock.patch.dict(os.environ, self._off_screen()):
+            picture = draw()
+        if not isinstance(picture, np.ndarray):
+            raise UserError("this environment cannot be drawn: it has no rgb_array render mode")
+        return picture.copy()
+
+    def close(self) -> None:
+        """Put its wrappers back as they were, and close it unless the user keeps it."""
+        self._undo.close()
+        if not self.factory.borrowed:
+            with contextlib.suppress(*FAILURES):  # It may be broken, and its results are in.
+                self.env.close()
+
+    def _matters(self, name: str) -> bool | None:
+        """Whether doubling it changes a trial; `None` if that fails, which a run would report."""
+        doubled = {name: 2 * self._parameters.nominal[name] or 1}
+        try:
+            return _differ(self._trial({}), self._trial(doubled))
+        except FAILURES:
+            return None
+
+    def _constructor_differs(self, name: str) -> bool:
+        """Whether the constructor's keyword of this name acts otherwise than the attribute."""
+        keywords = inspect.signature(type(self.env.unwrapped)).parameters
+        if name not in keywords or self.factory.isolation:
+            return False
+        nominal = self._parameters.nominal[name]
+        value = nominal + 1 if isinstance(nominal, int) else 0.875 * nominal or 0.125
+        factory = dataclasses.replace(self.factory, kwargs={**self.factory.kwargs, name: value})
+        with contextlib.suppress(*FAILURES), contextlib.ExitStack() as made:
+            by_keyword, by_attribute, again = (
+                made.enter_context(contextlib.closing(new_instance(source)))
+                for source in (factory, self.factory, factory)
+            )
+            if getattr(by_keyword.env.unwrapped, name) == value:
+                expected = by_keyword._trial({})
+                repeats = not _differ(expected, again._trial({}))
+                return repeats and _differ(expected, by_attribute._trial({name: value}))
+        return False
+
+    def _trial(self, values: Mapping[str, float]) -> list[Any]:
+        """Return the observation, reward and endings of each step under fixed random actions."""
+        actions = copy.deepcopy(self.env.action_space)
+        actions.seed(0)
+        seen = [copy.deepcopy(self.reset(Start(TRIAL_SEEDS[0], values=values)))]
+        deadline = time.monotonic() + _PARAMETER_TRIAL_SECONDS
+        for step in range(min(self.max_steps or _PARAMETER_TRIAL_STEPS, _PARAMETER_TRIAL_STEPS)):
+            observation, reward, *endings, _ = self.step(actions.sample())
+            seen.append([copy.deepcopy(observation), as_number(reward), *endings])
+            if any(endings) or (step >= TRIAL_STEPS and time.monotonic() > deadline):
+                break
+        return seen
+
+    def _off_screen(self) -> dict[str, str]:
+        """Get ready to draw, and return the variables that keep a renderer from opening a window."""
+        return {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+
+
+def new_instance(factory: EnvFactory, slot: int = 0) -> EnvInstance:
+    """Make an instance for a slot."""
+    undo, kind = contextlib.ExitStack(), EnvInstance
+    env, max_steps = factory.make(undo, slot)
+    if "mujoco" in sys.modules:
+        from hrleval.envs.external.mujoco_envs import MujocoInstance, is_mujoco
+
+        kind = MujocoInstance if is_mujoco(env) else kind
+    return kind(env, max_steps, factory, undo)
+
+
+def _differ(trial: list[Any], other: list[Any]) -> bool:
+    """Whether two trials differ in the steps that both had time for."""
+    steps = min(len(trial), len(other))
+    return not data_equivalence(trial[:steps], other[:steps], exact=True)
+
+
+def check_normal(info: Mapping[str, Any]) -> None:
+    """Raise a `Fault` if the simulator says that it failed: `abnormal` is true, or the cause."""
+    if flag := info.get("abnormal"):
+        raise Fault(f"abnormal: {flag}" if isinstance(flag, str) else "flagged as abnormal")
+
+
+def describe(error: BaseException, lead: str = "") -> str:
+    """Return one line with the exception, and the place that raised it."""
+    if isinstance(error, Fault):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    message = f"{type(error).__name__}: {' '.join(str(error).split())}"
+    if isinstance(error, SystemExit):
+        message = f"the environment called sys.exit({error.code!r})"
+    return f"{lead}{message} ({Path(place.filename).name}:{place.lineno})"
+
+
+@contextlib.contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Turn whatever the user's environment raises into a message."""
+    try:
+        yield
+    except UserError:
+        raise
+    except FAILURES as error:
+        raise UserError(f"{what}: {describe(error)}") from error
+
+
+def as_number(value: Any) -> float:
+    """Read a scalar, which may also come as an array of one, or as None for "not known yet"."""
+    if value is None:
+        return np.nan
+    return float(value.item() if isinstance(value, np.ndarray) else value)
