@@ -213,10 +213,12 @@ class Gym(BatchTuning, SuiteSettings):
                 raise
             alone = ", one episode at a time" if factory.isolation else ""
             note(f"staying in one process{alone}, as {error}")
-            return GymBatch(factory, profile, 1 if factory.isolation else slots, 0, metrics)
+            if factory.isolation:
+                factory, slots = dataclasses.replace(factory, isolation=Isolation.SLOT), 1
+            return GymBatch(factory, profile, slots, 0, metrics)
 
     def _factory_for(self, context: EnvContext) -> EnvFactory:
-        """Add to the factory what the job asks for, and the precautions that the trial calls for."""
+        """Add to the factory what the job asks for, and the precautions that are needed."""
         profile = self._profile
         info: dict[str, tuple[str, ...]] = {key: (key,) for key in context.info_keys}
         info["success"] = (self.success_key,) if self.success_key else _SUCCESS_KEYS

@@ -269,7 +269,7 @@ def _import_package_of(name: str) -> None:
 
 
 def _unknown_id(name: str, module: str) -> UserError:
-    """Offer another version of the id, or else a near spelling; the registry is too long to list."""
+    """Offer another version of the id, or else a near spelling; all ids are too many to list."""
     stem = re.sub(r"-v\d+$", "", name).casefold()
     known = {env_id.casefold(): spec for env_id, spec in gymnasium.registry.items()}
     versions = [spec for key, spec in known.items() if re.sub(r"-v\d+$", "", key) == stem]

@@ -169,7 +169,7 @@ class EnvInstance:
         return seen
 
     def _off_screen(self) -> dict[str, str]:
-        """Get ready to draw, and return the variables that keep a renderer from opening a window."""
+        """Get ready to draw, and return the variables that keep a window from opening."""
         return {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 
 

@@ -248,8 +248,10 @@ class _Trial:
                 return False
         if not profile.isolation and self._plays_beside(first, original, reused):
             return True
+        if self._play(self._start_over(), _SEED) != original:
+            return False
         self._isolate(Isolation.SLOT, "plays differently while another instance is in its process")
-        return self._play(self._start_over(), _SEED) == original
+        return True
 
     def _play_alone(self, instance: EnvInstance) -> tuple[_Trace, _Trace]:
         """Return one seed's episode on the new instance, and again after other episodes."""

@@ -19,6 +19,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 import cloudpickle
@@ -309,7 +310,7 @@ def serve() -> None:
     """Run in the worker: make the object, and answer calls until the connection closes."""
     connection, shared = Connection(int(sys.argv[1])), mmap.mmap(int(sys.argv[2]), 0)
     active = _active_slot_in(memoryview(shared)[:_ACTIVE_SLOT_BYTES])
-    command, folder, variables = sys.orig_argv, os.getcwd(), dict(os.environ)
+    command, folder, variables = sys.orig_argv, Path.cwd(), dict(os.environ)
     del sys.argv[1:]
     warnings.filterwarnings("ignore", ".*Overriding environment")  # The registry comes filled.
     with contextlib.suppress(EOFError, ConnectionError):

@@ -158,7 +158,7 @@ class _Passage:
     """The wrapper's attributes that are named like statistics, after the last step."""
 
     def is_rescaled(self) -> bool:
-        """Whether rewards changed in size alone. A wrapper that adds to them is part of the task."""
+        """Whether rewards changed in size alone. A wrapper that adds to them is the task's."""
         given, passed = np.array(self.inner_rewards), np.array(self.rewards)
         keeps_signs = np.all(given * passed >= 0) and not passed[given == 0].any()
         return bool(keeps_signs and passed.any() and not np.allclose(given, passed))
@@ -216,7 +216,7 @@ class _SpareWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def _numbers_named_like_statistics(layer: Wrapper) -> Iterator[tuple[str, Any]]:
-    """Yield such numbers and arrays of a wrapper, or of the objects that it holds, by their path."""
+    """Yield such numbers and arrays of a wrapper, or of objects that it holds, by path."""
     waiting: list[tuple[str, Any, int]] = [(type(layer).__name__, vars(layer), 0)]
     while waiting:
         path, value, depth = waiting.pop()

@@ -5,6 +5,7 @@ from gymnasium.envs.box2d import lunar_lander
 
 from hrleval import UserError
 from hrleval.envs.external import Gym
+from tests.envs.external.sharing_envs import Drift
 from tests.envs.external.toy_envs import context, start, toy
 
 NO_SLOTS = np.zeros(0, np.int64)
@@ -50,7 +51,7 @@ def test_a_name_that_changes_nothing_is_refused_even_with_no_slots(env, name, me
     batch.close()
 
 
-def test_a_parameter_that_is_switched_off_is_refused_with_its_switch(capsys):
+def test_a_parameter_that_is_switched_off_is_refused_with_its_switch(caplog):
     def lander(**kwargs):
         return Gym(id="LunarLander-v3", kwargs=kwargs, workers=0).build(context(1))
 
@@ -58,16 +59,16 @@ def test_a_parameter_that_is_switched_off_is_refused_with_its_switch(capsys):
         changed(lander(), {"wind_power": [2]})
     scales = {"wind_power": [2], "gravity": [0.5], "SIDE_ENGINE_AWAY": [2]}
     changed(lander(enable_wind=True), scales)
-    assert "changed nothing" not in capsys.readouterr().err
+    assert "changed nothing" not in caplog.text
 
 
-def test_a_parameter_that_may_only_matter_later_is_flagged_once(capsys):
+def test_a_parameter_that_may_only_matter_later_is_flagged_once(caplog):
     class Late(gymnasium.Env):
         observation_space = action_space = gymnasium.spaces.Discrete(2)
         prize = 1.0
 
         def reset(self, *, seed=None, options=None):
-            self._left = 500
+            self._left = 5000
             return seed % 2, {}
 
         def step(self, action):
@@ -77,7 +78,21 @@ def test_a_parameter_that_may_only_matter_later_is_flagged_once(capsys):
     batch = Gym(make=Late, workers=0).build(context(1))
     for _ in range(2):
         changed(batch, {"prize": [2]})
-    assert capsys.readouterr().err.count("'prize' changed nothing") == 1
+    assert caplog.text.count("'prize' changed nothing") == 1
+
+
+def test_a_parameter_that_the_constructor_builds_on_is_refused_with_its_keyword():
+    class Spring(Drift):
+        def __init__(self, mass=2.0, stiffness=1.0):
+            self.mass, self.stiffness, self.gain = mass, stiffness, 1 / mass
+
+        def noise(self):
+            return 0.1 * self.mass - self.stiffness * self.place
+
+    batch = Gym(make=Spring, workers=0).build(context(1))
+    changed(batch, {"stiffness": [0.5]})
+    with pytest.raises(UserError, match=r"derives other values from 'mass'.*env\.kwargs\.mass"):
+        changed(batch, {"mass": [2]})
 
 
 def test_an_attribute_that_reset_overwrites_is_refused():

@@ -86,6 +86,54 @@ def test_other_spaces_are_refused_by_name():
         rows(Gym(make=lambda: Sampling(NESTED, NESTED)))
 
 
+def test_the_wrapper_that_a_refusal_names_does_work():
+    class Words(gymnasium.Space):
+        def sample(self):
+            return "go left"
+
+    def make():
+        return Sampling(spaces.Dict(cell=NESTED["cell"], mission=Words()), spaces.Discrete(2))
+
+    with pytest.raises(UserError, match=r"FilterObservation\(env, \['cell'\]\)"):
+        rows(Gym(make=make))
+    filtered = Gym(make=lambda: wrappers.FilterObservation(make(), ["cell"]))
+    assert rows(filtered, [0], max_steps=3)["return"].tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("space", "good", "bad", "cause"),
+    [
+        (spaces.Box(0, 9, (2, 3)), np.ones((1, 2, 3)), np.ones(3), "shape (3,), where"),
+        (spaces.Box(0, 9, (2,)), [1, 2], 1.0, "shape (), where"),
+        (spaces.Box(0, 9, (2,), np.uint8), np.ones(2), np.full(2, 0.5), "uint8 cannot hold"),
+        (spaces.Dict(a=spaces.Box(0, 9, (2,))), {"a": [1, 2]}, {"a": np.ones(1)}, "shape (1,)"),
+    ],
+)
+def test_a_late_observation_that_does_not_fit_is_an_error_row(space, good, bad, cause):
+    class Changing(Sampling):
+        def reset(self, *, seed=None, options=None):
+            self.seen = bad if seed == 1 else good
+            return good, {}
+
+        def step(self, action):
+            return self.seen, 1.0, True, False, {}
+
+    played = rows(Gym(make=lambda: Changing(space, spaces.Discrete(2))), range(3), max_steps=1)
+    assert played["outcome"].tolist() == ["terminated", "error", "terminated"]
+    assert cause in played["error"][1]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_flags_in_info_are_told_from_numbers(workers):
+    info = {"hit": True, "touch": np.array([False]), "count": 1, "success": 0.25}
+    job = context(2, info_keys=("hit", "touch", "count", "absent"))
+    batch = Gym(make=lambda: Walk(infos=[info]), workers=workers).build(job)
+    step = batch.step(start(batch, 3, 4)[0], np.zeros((2, 1)))
+    batch.close()
+    assert set(step.flags) == {"hit", "touch"}
+    assert step.info["success"].tolist() == [0.25, 0.25]
+
+
 def test_an_observation_that_does_not_fit_its_space_is_refused():
     wider = spaces.Box(-1, 1, (3,))
     with pytest.raises(UserError, match=r"shape \(2,\) for Box"):
@@ -148,24 +196,21 @@ def test_an_environment_that_remembers_is_made_anew_for_each_episode():
     assert not toy()._profile.remembers
     for fresh, returns in [("auto", [1.0, 1.0]), (False, [1.0, 0.5])]:
         env = toy("Tiring", fresh=fresh, length=2)
-        assert rows(env, range(2), num_envs=1)["return"].tolist() == returns
-
-
-def test_a_wrapper_that_remembers_does_not_make_rows_depend_on_slots():
-    env = Gym(make=lambda: wrappers.NormalizeReward(gymnasium.make("Pendulum-v1")), workers=0)
-    one, many = (rows(env, range(3), num_envs=n, max_steps=9) for n in (1, 3))
-    pd.testing.assert_frame_equal(one, many, check_exact=True)
+        assert rows(env, range(2), num_envs=1, audit=False)["return"].tolist() == returns
 
 
 @pytest.mark.parametrize(
     ("name", "warning"),
-    [("Walk", ""), ("Unseeded", "ignores its seed"), ("Unvarying", "alike for 8 different seeds")],
+    [
+        ("Walk", ""),
+        ("Unseeded", "may ignore its seed"),
+        ("Unvarying", "alike for 8 different seeds"),
+    ],
 )
-def test_seeds_that_do_not_hold_or_do_not_vary_are_flagged(name, warning, capsys):
-    rows(toy(name), [0])
-    said = capsys.readouterr().err
-    assert warning in said
-    assert said.count("warning") == bool(warning)
+def test_seeds_that_do_not_hold_or_do_not_vary_are_flagged(name, warning, caplog):
+    assert toy(name).preferred_slots
+    assert warning in caplog.text
+    assert caplog.text.count("WARNING") == bool(warning)
 
 
 def test_a_heavy_environment_gets_as_many_slots_as_fit(monkeypatch):

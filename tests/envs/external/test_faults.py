@@ -42,6 +42,8 @@ def script(folder, text):
         ("step", 0, "RuntimeError: lost the server (toy_envs.py:"),
         ("step", 2, "RuntimeError: lost the server (toy_envs.py:"),
         ("nan", 0, "non-finite observation"),
+        ("quit", 0, "the environment called sys.exit(0) (toy_envs.py:"),
+        ("exit", 0, "the environment called os._exit(7)"),
         ("exit", 2, "the worker died (exit code 7)"),
     ],
 )
@@ -167,7 +169,7 @@ def test_closing_leaves_no_process():
     assert psutil.Process().children() == before
 
 
-def test_what_cannot_be_sent_to_a_worker_stays_here_unless_workers_were_asked_for(capsys):
+def test_what_cannot_be_sent_to_a_worker_stays_here_unless_workers_were_asked_for(caplog):
     lock = threading.Lock()
 
     def make():
@@ -175,7 +177,7 @@ def test_what_cannot_be_sent_to_a_worker_stays_here_unless_workers_were_asked_fo
             return Walk(length=2, pause=0.002)
 
     assert Gym(make=make).build(context(4)).workers == 0
-    assert "staying in one process" in capsys.readouterr().err
+    assert "staying in one process" in caplog.text
     with pytest.raises(UserError, match="cannot be sent to a worker"):
         Gym(make=make, workers=2).build(context(4))
 

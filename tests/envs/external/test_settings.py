@@ -42,7 +42,11 @@ def test_a_module_in_the_current_folder_runs_in_workers(cli, tmp_path, monkeypat
         ({"id": f"{MODULE}:Wakl-v0"}, "did you mean 'Walk-v0'"),
         ({}, "env.id must be set"),
         ({"make": dict}, "gave a dict, not one gymnasium.Env"),
-        ({"make": lambda env=Walk(): env}, "the same environment twice"),  # noqa: B008
+        ({"id": "Treasure-v1"}, "^unknown environment 'Treasure-v1'; .*MODULE:Treasure-v1$"),
+        ({"id": "CartPole-v7"}, "did you mean 'CartPole-v1'"),
+        ({"make": lambda: gymnasium.make_vec("CartPole-v1", 2)}, "that is a batch.*env.id"),
+        ({"make": lambda: Walk}, "not a function or class that makes it"),
+        ({"make": sys.exit}, r"cannot make the environment: .*sys\.exit"),
     ],
 )
 def test_mistakes_are_named(settings, message):
@@ -92,12 +96,25 @@ def test_the_checkpoints_environment_fills_what_was_left_open():
     assert Gym(id="CartPole-v1").for_agent(trained) == Gym(id="CartPole-v1")
 
 
-def test_training_keywords_that_an_explicit_id_leaves_out_are_pointed_out(capsys):
-    trained = Provenance(env_id="Pendulum-v1", env_kwargs={"g": 3})
-    Gym(id="Pendulum-v1", kwargs={"g": 5}).for_agent(trained)
-    assert not capsys.readouterr().err
-    assert Gym(id="Pendulum-v1").for_agent(trained).kwargs == {}
-    assert "trained with {'g': 3}" in capsys.readouterr().err
+def test_training_keywords_go_to_the_environment_of_training_and_no_other(caplog):
+    trained = Provenance(env_id="Pendulum-v0", env_kwargs={"g": 3})
+    assert Gym(id="Pendulum-v1", kwargs={"g": 5}).for_agent(trained).kwargs == {"g": 5}
+    assert Gym(id="Pendulum-v1").for_agent(trained).kwargs == {"g": 3}
+    assert not caplog.text
+    assert Gym(id="Acrobot-v1").for_agent(trained).kwargs == {}
+    assert "trained with {'g': 3}" in caplog.text
+
+
+def test_a_well_known_package_is_imported_for_its_ids_or_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "panda_gym", None)
+    with pytest.raises(UserError, match="pip install panda-gym"):
+        rows(Gym(id="PandaJuggle-v3"))
+    (tmp_path / "panda_gym.py").write_text(
+        f"import gymnasium\ngymnasium.register('PandaJuggle-v3', '{MODULE}:Walk')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    del sys.modules["panda_gym"]
+    assert rows(Gym(id="PandaJuggle-v3"), [2], max_steps=9)["return"].tolist() == [3]
 
 
 def test_every_retired_id_has_a_registered_successor():

@@ -3,6 +3,7 @@
 import copy
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -60,6 +61,8 @@ class Walk(gymnasium.Env):
     def _fail(self):
         if self._fault == "exit":
             os._exit(7)
+        if self._fault == "quit":
+            sys.exit(0)
         if self._fault == "nan":
             self._buffer[0] = np.nan
         else:
