@@ -74,11 +74,7 @@ def check_system() -> None:
 def explain(error: BaseException) -> str | None:
     """Return the message for bad input or for what the machine refuses, and None for a fault."""
     if isinstance(error, SystemExit):
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        return (
-            f"'{place.filename}' called sys.exit({error.code!r}) at line {place.lineno}, before "
-            "the job had finished; a script's own work belongs under `if __name__ == '__main__':`"
-        )
+        return _explain_exit(error)
     if isinstance(error, ImportError) and (message := _explain_import(error)):
         return message
     if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
@@ -92,6 +88,17 @@ def explain(error: BaseException) -> str | None:
             "a path starts with ~NAME, but there is no such user; write ~/NAME, or the whole path"
         )
     return str(error) if isinstance(error, UserError | OSError) else None
+
+
+def _explain_exit(error: SystemExit) -> str:
+    """Name the line that ended the process. If `argparse` did, that is the line that called it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    standard_library = Path(traceback.__file__).parent
+    place = [frame for frame in frames if Path(frame.filename).parent != standard_library][-1]
+    message = f"'{place.filename}' called sys.exit({error.code!r}) at line {place.lineno}"
+    if place.name == "<module>":
+        return f"{message}; put a script's own work under `if __name__ == '__main__':`"
+    return f"{message}, before the job had finished"
 
 
 def _explain_import(error: ImportError) -> str | None:
