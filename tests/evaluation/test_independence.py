@@ -23,7 +23,7 @@ def plain_episode(sharing, make_policy, seed):
     return total, length
 
 
-@pytest.mark.parametrize("draw", range(2 * len(ENVIRONMENTS)))
+@pytest.mark.parametrize("draw", range(8))
 def test_rows_are_those_of_a_loop_that_plays_one_fresh_episode_at_a_time(draw, monkeypatch):
     random = np.random.default_rng(draw)
     sharing, make_policy = ENVIRONMENTS[draw % len(ENVIRONMENTS)], POLICIES[draw % len(POLICIES)]
