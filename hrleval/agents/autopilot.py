@@ -56,6 +56,8 @@ class Autopilot(AgentSettings):
 
 
 class AutopilotAgent(Agent):
+    """Turns states (n, 75) into controls (n, 2). It has no memory."""
+
     def __init__(self, chosen: Autopilot) -> None:
         self._chosen = chosen
 

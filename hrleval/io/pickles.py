@@ -71,7 +71,7 @@ def load_inert(pickled: bytes) -> Any:
 
 
 def to_array(value: Any) -> Array:
-    """The numbers in a stand-in for a NumPy array or scalar."""
+    """The array that a stand-in for a NumPy array or scalar describes; only numbers are allowed."""
     match value:
         case int() | float():
             return np.asarray(value)

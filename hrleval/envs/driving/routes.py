@@ -25,6 +25,8 @@ _CHANGE_PENALTY = 5.0
 
 
 class Pose(NamedTuple):
+    """A place on the road: x + iy and the height in metres, and the heading in radians."""
+
     position: complex
     heading: float
     height: float = 0.0

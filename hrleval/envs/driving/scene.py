@@ -52,6 +52,7 @@ class Scene:
 
 
 def state_space() -> spaces.Box:
+    """The space of what `observe` returns: 75 numbers within ±10."""
     return spaces.Box(-_BOUND, _BOUND, (3 + 2 * len(_WAYPOINTS) + 6 * MOST_OTHERS,), np.float32)
 
 

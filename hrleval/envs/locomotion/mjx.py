@@ -12,6 +12,8 @@ from hrleval.protocols import EnvContext
 
 
 class MjxLocomotionBatch(MjxBatch, LocomotionBatch):
+    """The same task as `LocomotionBatch`, stepped and scored on the device by JAX."""
+
     def __init__(self, env_id: str, task: Task, context: EnvContext) -> None:
         super().__init__(env_id, task, context)
         self.move(repr((task, context.info_keys)), {"position": self._position}, context.device)

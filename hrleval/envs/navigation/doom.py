@@ -152,16 +152,22 @@ class Task(ABC):
 
 
 class Basic(Task):
+    """Shoot the monster."""
+
     def succeeded(self) -> bool:
         return bool(self.engine.read("KILLCOUNT")[0])
 
 
 class HealthGathering(Task):
+    """Stay alive on a floor that hurts, by picking up medikits."""
+
     def succeeded(self) -> bool:
         return not self.engine.game.is_player_dead()
 
 
 class MyWayHome(Task):
+    """Find the armour in a maze of rooms."""
+
     has_destination = True
 
     def reset(self, seed: int, options: Mapping[str, Any]) -> None:

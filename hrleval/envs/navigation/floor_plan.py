@@ -53,6 +53,7 @@ _SIDES = _ROOMY.transpose(1, 2, 0).copy()
 
 
 def inside(points: Array, boxes: Array) -> Array:
+    """Whether each of the points (..., 2) is in its box (..., 2, 2), given by two corners."""
     return np.asarray(((boxes[..., 0, :] <= points) & (points <= boxes[..., 1, :])).all(axis=-1))
 
 
@@ -72,7 +73,7 @@ class Paths:
         """What is left from each corner, and from the goal itself."""
 
     def length_from(self, points: Array) -> Array:
-        """For each of the points (..., 2), which heads for a corner or straight for the goal."""
+        """The length (...) of the shortest path to the goal from each of the points (..., 2)."""
         aims = np.empty((*points.shape[:-1], len(self._onwards), 2))
         aims[..., :-1, :], aims[..., -1, :] = self._corners, points.clip(*self._goal)
         return np.asarray((_straight(points[..., None, :], aims) + self._onwards).min(axis=-1))

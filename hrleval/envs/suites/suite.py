@@ -17,7 +17,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True)
 class Suite:
-    """Each of the routes in each of the weathers."""
+    """A named list of episodes, which plays each of its routes in each of its weathers."""
 
     name: str
     fields: Options = field(default_factory=dict)
@@ -29,12 +29,15 @@ class Suite:
 
 
 def weather_of(row: Options) -> str:
-    """The same in any case, as rows are numbered and ordered before their spelling is checked."""
+    """A row's weather in lower case, since rows are ordered before their spelling is checked."""
     return str(row.get("weather")).casefold()
 
 
 def numbered(rows: Iterable[Options]) -> list[tuple[int, Options]]:
-    """Each row with its route's number: the same in another weather, but a new one if repeated."""
+    """Pair each row with the number of its route, from 1.
+
+    A route keeps its number in another weather, but gets a new one if a row is repeated exactly.
+    """
     seen: Counter[str] = Counter()
     numbers: dict[tuple[str, int], int] = {}
     routes = []
@@ -46,14 +49,14 @@ def numbered(rows: Iterable[Options]) -> list[tuple[int, Options]]:
 
 
 def crossed(first: Sequence[T], second: Sequence[U]) -> list[tuple[T, U]]:
-    """All pairs, along diagonals: however many are taken, each value has its share to within 1."""
+    """All pairs, ordered so that in any first few, each value has its fair share to within 1."""
     m, n = len(first), len(second)
     lap = math.lcm(m, n)
     return [(first[(i + i // lap) % m], second[i % n]) for i in range(m * n)]
 
 
 def interleaved(lists: Iterable[Sequence[T]]) -> list[T]:
-    """The lists merged so that all begin at once, and advance in proportion to their lengths."""
+    """Merge the lists so that all begin at once, and advance in proportion to their lengths."""
     placed = [(i / len(items), item) for items in lists for i, item in enumerate(items)]
     return [item for _, item in sorted(placed, key=lambda pair: pair[0])]
 

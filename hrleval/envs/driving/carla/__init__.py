@@ -120,10 +120,6 @@ class Carla(BatchTuning, Driving):
         # A stored run that names no `traffic` was played with `mixed`.
         return dataclasses.replace(self, traffic=self.traffic or "di-drive")
 
-    def identity(self) -> dict[str, Any]:
-        identity = super().identity()
-        return identity | {"traffic": None} if self.traffic == "mixed" else identity
-
     def build(self, context: EnvContext) -> EnvBatch:
         if importlib.util.find_spec("carla") is None:
             raise missing_extra("env=carla", "carla")

@@ -58,6 +58,7 @@ _WITHOUT_TWO_WHEELERS = tuple(f"-v{version}" for version in range(1, 7))
 
 
 def catalogue(poses: Path) -> Iterator[Suite]:
+    """DI-drive's 81 suites, whose routes are in the pose files under the folder `poses`."""
     for task, towns, traffic, endings in _TABLE:
         is_nocrash = task == "NoCrash"
         folder = poses / ("carla100" if is_nocrash else "corl2017") / "099"

@@ -37,7 +37,7 @@ class TownTrip(Trip):
 
 @settings
 class Town(BatchTuning, Driving):
-    """Without a suite, each episode draws its route."""
+    """Driving suites in two small towns. Without a suite, each episode draws a random route."""
 
     trip_type = TownTrip
 

@@ -25,6 +25,8 @@ _KERB = 0.25
 
 
 class TownSimulator(Simulator[TownTrip]):
+    """Moves the agent's car and the traffic, and reports collisions and what the car can see."""
+
     def start(self, trip: TownTrip, random: np.random.Generator) -> Route:
         self._trip, self._condition = trip, CONDITIONS[trip.weather]
         self._streets = streets = streets_of(trip.town)

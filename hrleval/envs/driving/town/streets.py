@@ -97,6 +97,7 @@ class Streets(RoadNetwork):
 
 @cache
 def streets_of(town: str) -> Streets:
+    """The lanes of the town with this name, laid out once in each process."""
     return Streets(PLANS[town])
 
 
@@ -123,4 +124,5 @@ def _crossing(start: Pose, end: Pose) -> AbstractLane:
 
 
 def pair(point: complex) -> Array:
+    """A point x + iy as the array (2,) that highway-env takes."""
     return np.array([point.real, point.imag])
