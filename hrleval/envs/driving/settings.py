@@ -45,7 +45,7 @@ class Driving(SuiteSettings):
         return {key: value for key, value in super().identity().items() if key not in self.where}
 
     def _batch(self, context: EnvContext, usual_workers: int) -> EnvBatch:
-        from hrleval.envs.external.own import batch_of
+        from hrleval.envs.external.batch import batch_of
 
         metrics: dict[str, Reduction] = dict.fromkeys((*COLUMNS, *self.fail_on), "last")
         flags = {name: False for name in metrics if name != "completion"}

@@ -17,7 +17,7 @@ import numpy as np
 import vizdoom
 from gymnasium import spaces
 
-from hrleval.envs.external.own import batch_of
+from hrleval.envs.external.batch import batch_of
 from hrleval.envs.navigation import floor_plan, scenarios
 from hrleval.envs.navigation.floor_plan import ROOMS, UNITS_PER_METRE, Paths
 from hrleval.envs.navigation.scenarios import (
