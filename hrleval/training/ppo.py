@@ -68,7 +68,7 @@ class Ppo(Learner):
         self._settings, self._generator, self._device = settings, generator, device
         self._steps: list[Transition] = []
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, slots: Array, observation: Array) -> Array:
         """Sample actions for observations of (slots, size)."""
         inputs = torch.tensor(observation, device=self._device)

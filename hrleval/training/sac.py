@@ -110,7 +110,7 @@ class SoftLearner(Learner):
 
     def critic_loss(self, batch: Sample) -> Tensor:
         """The critics' mean squared errors against the soft n-step target, summed over the two."""
-        with torch.no_grad():
+        with torch.inference_mode():
             target = batch.reward + batch.discount * self.soft_value(batch.next_observation)
         return (self.values(batch.observation, batch.action) - target).square().mean(1).sum()
 
@@ -215,7 +215,7 @@ class SacLearner(SoftLearner):
             device,
         )
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, slots: Array, observation: Array) -> Array:
         """Sample actions (slots, actions): uniformly in the warm-up, and then from the policy."""
         if self._warming_up:

@@ -37,9 +37,9 @@ def test_from_lo_sorts_numbers_by_value_and_ignores_the_total():
     assert subsets.from_scores(scores, eps=0.1) == ["9", "10", "2,3"]
 
 
-def test_a_group_with_an_unknown_feature_is_dropped_with_a_warning(caplog):
+def test_a_group_with_an_unknown_feature_is_dropped_with_a_warning(capsys):
     assert subsets.parse("0#6+7", WALKER) == ["0"]
-    assert "[6, 7]" in caplog.text
+    assert "[6, 7]" in capsys.readouterr().err
 
 
 def test_training_refuses_an_unknown_feature_rather_than_drop_its_group():

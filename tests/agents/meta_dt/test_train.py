@@ -163,6 +163,13 @@ def test_the_originals_dataset_is_cut_into_episodes(tmp_path, protocol, keys):
     assert not data.experience.windows(4)[1, 0].any(), "no window reaches into another episode"
 
 
+def test_a_file_of_the_originals_is_not_trained_on_if_its_goal_is_a_test_task(tmp_path):
+    write_original(tmp_path)
+    goal = list(FAMILY.once_each("test").cases()[0].options["task"])
+    (tmp_path / "task_info.json").write_text(json.dumps({"task 1": {"goal": goal}}))
+    assert read_dataset(tmp_path, FAMILY, SIZES).tasks.tolist() == [0, 0, 1, 1]
+
+
 def test_the_originals_pickles_are_not_run(tmp_path):
     class Marking:
         def __reduce__(self):
