@@ -134,10 +134,10 @@ class Transfer(Command):
         return Multipolar(training=self.agent.training)
 
     def _source(self) -> Multipolar:
-        recipe, times = self.agent.training, self.source_budget
-        ppo = replace(recipe.ppo, steps=times * recipe.ppo.steps)
-        sac = replace(recipe.sac, steps=times * recipe.sac.steps)
-        return Multipolar(training=replace(recipe, ppo=ppo, sac=sac))
+        config, times = self.agent.training, self.source_budget
+        ppo = replace(config.ppo, steps=times * config.ppo.steps)
+        sac = replace(config.sac, steps=times * config.sac.steps)
+        return Multipolar(training=replace(config, ppo=ppo, sac=sac))
 
     def _train(self, launch: Launch, name: str, agent: Multipolar, env: Gym, seed: int) -> Path:
         shared: dict[str, Any] = {"threads": self.threads, "device": self.device, "resume": True}

@@ -30,7 +30,7 @@ class ActorCritic(nn.Module, ABC):
         """The expected discounted return from each observation, as (rows,)."""
 
 
-class Rollout(NamedTuple):
+class PpoBatch(NamedTuple):
     """Steps that are ready to learn from. Every field has a row for each step."""
 
     observation: Tensor
@@ -86,14 +86,14 @@ class Ppo(Learner):
         for _ in range(settings.epochs):
             order = torch.randperm(len(rollout.action), generator=self._generator)
             for rows in order.to(self._device).chunk(settings.minibatches):
-                self._update(Rollout(*(field.index_select(0, rows) for field in rollout)))
+                self._update(PpoBatch(*(field.index_select(0, rows) for field in rollout)))
 
     def parts(self) -> dict[str, Any]:
         """The policy, its optimiser and the generator. A rollout under way is not kept."""
         return {"policy": self.policy, "optimiser": self._optimiser, "generator": self._generator}
 
     @torch.no_grad()
-    def rollout(self, steps: list[Transition]) -> Rollout:
+    def rollout(self, steps: list[Transition]) -> PpoBatch:
         """Work out the steps' advantages and value targets under the policy that played them.
 
         An episode that ends at a time limit is continued by the value of its last observation. A
@@ -114,11 +114,11 @@ class Ppo(Learner):
 
         advantage = advantage[real]
         standardised = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-        return Rollout(
+        return PpoBatch(
             observation[real], action[real], log_prob[real], standardised, value_target[real]
         )
 
-    def loss(self, batch: Rollout) -> Tensor:
+    def loss(self, batch: PpoBatch) -> Tensor:
         """The weighted value error, minus the clipped surrogate objective and the entropy bonus."""
         settings = self._settings
         log_prob, entropy = self.policy.score(batch.observation, batch.action)
@@ -134,7 +134,7 @@ class Ppo(Learner):
         bonus = settings.entropy_weight * entropy.mean()
         return settings.value_weight * value_loss - surrogate - bonus
 
-    def _update(self, batch: Rollout) -> None:
+    def _update(self, batch: PpoBatch) -> None:
         self._optimiser.zero_grad()
         self.loss(batch).backward()
         nn.utils.clip_grad_norm_(self._weights, self._settings.max_gradient_norm, foreach=True)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import hrleval
 from benchmarks.timing import heading, rate, row, seconds_of
@@ -20,32 +20,44 @@ SAC = TransferSac(steps=6000, learning_rate=1e-3)
 ENVS = {"PPO": "Acrobot-v1", "SAC": "Pendulum-v1"}
 
 
+class _Run(NamedTuple):
+    seconds: float
+    mean_return: float
+
+
 def table(repeats: int) -> Iterator[str]:
-    """Each repeat is another training seed. Returns are of 100 fresh episodes."""
+    """Yield the table's lines. Each repeat is another seed, and returns are of 100 episodes."""
     yield heading("training", "steps", "SB3 steps/s", "hrleval", "x SB3", "SB3 return", "hrleval")
     for name, steps in {"PPO": PPO.steps, "SAC": SAC.steps}.items():
+        their_runs, our_runs = [], []
         with torch_threads(1):
-            runs = [(*_theirs(name, seed), *_ours(name, seed)) for seed in range(repeats)]
-        their_time, their_return, our_time, our_return = map(
-            statistics.median, zip(*runs, strict=True)
-        )
-        speeds = rate(steps / their_time), rate(steps / our_time), f"{their_time / our_time:.1f}"
-        returns = f"{their_return:.0f}", f"{our_return:.0f}"
-        yield row(f"{name} on {ENVS[name]}", f"{steps:,}", *speeds, *returns)
+            for seed in range(repeats):
+                their_runs.append(_theirs(name, seed))
+                our_runs.append(_ours(name, seed))
+        theirs, ours = _median(their_runs), _median(our_runs)
+        speeds = rate(steps / theirs.seconds), rate(steps / ours.seconds)
+        ratio = f"{theirs.seconds / ours.seconds:.1f}"
+        returns = f"{theirs.mean_return:.0f}", f"{ours.mean_return:.0f}"
+        yield row(f"{name} on {ENVS[name]}", f"{steps:,}", *speeds, ratio, *returns)
 
 
-def _ours(name: str, seed: int) -> tuple[float, float]:
+def _median(runs: list[_Run]) -> _Run:
+    seconds = statistics.median(run.seconds for run in runs)
+    return _Run(seconds, statistics.median(run.mean_return for run in runs))
+
+
+def _ours(name: str, seed: int) -> _Run:
     """MULTIPOLAR without sources is the plain learner on a plain network."""
-    recipe = MultipolarTraining(ppo=PPO, sac=SAC, reports=1, validation_episodes=0)
+    config = MultipolarTraining(ppo=PPO, sac=SAC, reports=1, validation_episodes=0)
     with tempfile.TemporaryDirectory() as folder:
         job = TrainingJob(Gym(id=ENVS[name]), seed, Path(folder), lambda *_: None, "cpu", 1)
-        seconds = seconds_of(partial(Multipolar(training=recipe).train, job))
-        return seconds, _score(job.latest, name)
+        seconds = seconds_of(partial(Multipolar(training=config).train, job))
+        return _Run(seconds, _score(job.latest, name))
 
 
-def _theirs(name: str, seed: int) -> tuple[float, float]:
+def _theirs(name: str, seed: int) -> _Run:
     model, steps = (_sb3_ppo(seed), PPO.steps) if name == "PPO" else (_sb3_sac(seed), SAC.steps)
-    return seconds_of(partial(model.learn, steps)), _score(model, name)
+    return _Run(seconds_of(partial(model.learn, steps)), _score(model, name))
 
 
 def _sb3_ppo(seed: int) -> Any:

@@ -32,6 +32,8 @@ Played = dict[str, Tensor]
 
 
 class PlainMetaDt:
+    """Meta-DT, written straight from a checkpoint's weights. Actions lie within ±`bound`."""
+
     def __init__(self, checkpoint: Path, bound: float) -> None:
         stored = checkpoints.read_header(checkpoint).architecture
         self._world, self._shape = stored["world"], stored["transformer"]
@@ -48,6 +50,7 @@ class PlainMetaDt:
 
     @torch.inference_mode()
     def play(self, env: SingleEnv, episode: Episode, prompt: Tensor | None = None) -> Played:
+        """Play one episode, after the tokens of `prompt` if there is one."""
         steps, window = self._shape["steps"], self._shape["window"]
         states = torch.zeros(steps + 1, self._shape["states"])
         actions, rewards = torch.zeros(steps, self._shape["actions"]), torch.zeros(steps, 1)
@@ -82,6 +85,7 @@ class PlainMetaDt:
         return self._tokens("prompt", times, to_go, states, played["actions"][times])
 
     def _context(self, played: Played, t: int) -> Tensor:
+        """The task vector at step `t`, from the transitions before it."""
         horizon, parts = self._world["horizon"], []
         for name, scaler in (("action", 1), ("state", 0), ("reward", 2)):
             recent = played[f"{name}s"][max(t - horizon, 0) : t]
@@ -91,6 +95,8 @@ class PlainMetaDt:
         return self._linear("world.encoder.head", self._gru(torch.cat(parts, 1))[0][-1])
 
     def _error(self, played: Played, t: int) -> float:
+        """The world model's absolute error on step `t`, in raw units."""
+
         def embed(name: str, scaler: int, raw: Tensor) -> Tensor:
             scaled = self._scaled(f"world.scalers.{scaler}", raw)
             return self._linear(f"world.decoder.{name}", scaled).relu()
@@ -118,6 +124,7 @@ class PlainMetaDt:
         return torch.stack(tokens, 1).flatten(0, 1)
 
     def _body(self, x: Tensor) -> Tensor:
+        """The transformer's blocks, on tokens of (length, width)."""
         future = torch.ones(len(x), len(x), dtype=torch.bool).triu(1)
         for i in range(self._shape["blocks"]):
             block = f"transformer.blocks.{i}"
@@ -144,7 +151,10 @@ class PlainMetaDt:
 
 
 def play_plainly(agent: MetaDt, family: Family) -> tuple[list[Played], float]:
-    """The evaluation's episodes, each round prompted by the best before it; and the seconds."""
+    """Play an evaluation's episodes, and return them with the seconds that they took.
+
+    Each round is prompted by the best earlier round of its task.
+    """
     played: list[Played] = []
     with closing(SingleEnv(**to_config(family))) as env, torch_threads(1):
         space: Any = env.action_space
@@ -158,7 +168,7 @@ def play_plainly(agent: MetaDt, family: Family) -> tuple[list[Played], float]:
 
 
 def timers(family: Family) -> Mapping[str, Callable[[], float]]:
-    """Each gives the steps per second of its loop alone, with the shipped checkpoint."""
+    """A timer for each agent. It returns the steps per second of the shipped checkpoint's loop."""
 
     def plain() -> float:
         played, seconds = play_plainly(MetaDt(), family)

@@ -12,7 +12,7 @@ from hrleval.nn.networks import Architecture, Network
 from hrleval.protocols import EnvBatch, Step
 from hrleval.protocols.training import PpoSettings, SacSettings, TrainingJob
 from hrleval.training import learner
-from hrleval.training.ppo import ActorCritic, Ppo, Rollout, advantages
+from hrleval.training.ppo import ActorCritic, Ppo, PpoBatch, advantages
 from hrleval.training.replay import Replay, Sample
 from hrleval.training.sac import SacLearner, squashed_sample
 
@@ -136,7 +136,7 @@ def test_ppos_loss_matches_a_hand_calculation(generator):
     ppo = Ppo(Linear(), PpoSettings(clip=0.2, value_weight=0.5, entropy_weight=0), generator)
     blank = torch.zeros(2, 1)
     half_as_likely = ppo.policy.score(blank, blank)[0].detach() - math.log(2)
-    batch = Rollout(blank, blank, half_as_likely, torch.tensor([1.0, -1.0]), torch.full((2,), 3.0))
+    batch = PpoBatch(blank, blank, half_as_likely, torch.tensor([1.0, -1.0]), torch.full((2,), 3.0))
     assert ppo.loss(batch).item() == pytest.approx(0.5 * 9 - (1.2 - 2) / 2)
 
 

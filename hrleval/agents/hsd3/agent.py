@@ -7,9 +7,9 @@ from typing import get_args
 
 import numpy as np
 
+from hrleval.agents.hsd3.goal_space import ObservationView
 from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.agents.hsd3.subsets import feature_ids
-from hrleval.agents.hsd3.view import ObservationView
 from hrleval.agents.vectors import action_scaler
 from hrleval.errors import UserError
 from hrleval.nn.networks import bounded_std, for_acting, infer

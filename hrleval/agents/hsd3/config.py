@@ -75,9 +75,9 @@ class BanditSettings(Settings):
     """How HSD-Bandit draws each training episode's subset."""
 
     window: Count = 500
-    """How many of the latest episodes it ranks the subsets by."""
+    """How many of the latest episodes the bandit ranks the subsets by."""
     explore: Share = 0.5
-    """The chance of a uniform draw, in place of the highest upper bound."""
+    """The chance that the bandit draws a subset uniformly, and not by the highest upper bound."""
 
 
 @settings
@@ -116,7 +116,7 @@ class SkillTraining(Settings):
     top_speed: Positive = 3.5
     """Speed towards a displacement goal is paid up to this, in the feature's units a second."""
     sac: SkillSac = SkillSac()
-    """The learner."""
+    """The SAC that trains the skill."""
 
 
 @settings
@@ -154,11 +154,11 @@ class Hsd3Training(Settings):
     """The skill is trained first, then the high level."""
 
     skill: SkillTraining = SkillTraining()
-    """The first stage, which `agent.skill` skips."""
+    """The first stage, which trains the skill. `agent.skill` skips it."""
     high_level: HighLevelTraining = HighLevelTraining()
-    """The second stage."""
+    """The second stage, which trains the high level."""
     reports: Count = 20
-    """How often each stage logs its curves and saves a checkpoint."""
+    """How many times each stage logs its curves and saves a checkpoint."""
     count_skill_steps: bool = True
     """Whether `train_step` includes the skill's steps, or starts at 0 with the high level."""
 

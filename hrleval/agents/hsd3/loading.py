@@ -9,10 +9,9 @@ from gymnasium import Space, spaces
 
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import goal_space, original, subsets
-from hrleval.agents.hsd3.goal_space import GoalSpace
+from hrleval.agents.hsd3.goal_space import GoalSpace, ObservationView
 from hrleval.agents.hsd3.hierarchy import Hierarchy, Wiring
 from hrleval.agents.hsd3.original import Sidecar
-from hrleval.agents.hsd3.view import ObservationView
 from hrleval.agents.vectors import action_scaler, part_sizes, unbounded
 from hrleval.errors import UserError
 from hrleval.io.trust import refuse_foreign_code

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from hrleval.agents.hsd3.agent import Skill
+from hrleval.agents.hsd3.goal_space import viewed
 from hrleval.agents.hsd3.hierarchy import Hierarchy
-from hrleval.agents.hsd3.view import viewed
 from hrleval.agents.vectors import unbounded
 from hrleval.protocols import EnvBatch, Episode, Step
 from hrleval.trees import Array, Tree, put, take, tree_map, zeros_for

@@ -76,7 +76,7 @@ class DataCollection(Settings):
     hidden: Layers = (128, 128)
     """Layer widths of a collector and of its critics."""
     sac: CollectorSac = CollectorSac()
-    """The learner; its steps are those of each collector."""
+    """The SAC that trains the collectors. Its steps are those of each one."""
 
 
 @settings
@@ -131,7 +131,7 @@ class TransformerTraining(Fitting):
     max_gradient_norm: Positive = 0.25
 
     window: Count = 6
-    """How many of the latest steps it attends to."""
+    """How many of the latest steps the transformer attends to."""
     width: Width = 64
     """The width of a token."""
     blocks: Depth = 2
@@ -152,7 +152,7 @@ class TransformerTraining(Fitting):
     prompt_from: Index = 0
     """The first update that may have prompts."""
     prompt_share: Share = 0.3
-    """The share of the later updates that have prompts. The rest prepare it for a first round."""
+    """The share of updates after `prompt_from` that have prompts. A test's first round has none."""
     prompt_candidates: Count = 20
     """A prompt comes from one of this many best episodes of the same task."""
 
@@ -179,4 +179,4 @@ class MetaDtTraining(Settings):
     validation_episodes: Count = 45
     """The best of the periodic checkpoints is chosen on this many episodes of training tasks."""
     reports: Count = 10
-    """How often each stage logs its curves and saves what it needs to resume."""
+    """How many times each stage logs its curves and saves what it needs to resume."""

@@ -115,7 +115,7 @@ class WorldShape(Settings):
     predicts: Literal["reward", "state"]
 
 
-class Encoder(nn.Module):
+class ContextEncoder(nn.Module):
     """A GRU that reads a window of steps, starting from a state of zeros.
 
     It is written with linear layers, so that `frozen_copy` can make it independent of the batch.
@@ -145,7 +145,7 @@ class Encoder(nn.Module):
         return candidate + keep * (hidden - candidate)
 
 
-class Decoder(nn.Module):
+class TransitionDecoder(nn.Module):
     """Predicts a transition's reward, or else its next state."""
 
     def __init__(self, shape: WorldShape) -> None:
@@ -174,7 +174,7 @@ class WorldModel(nn.Module):
         super().__init__()
         self.shape, self._sizes = shape, [shape.states, shape.actions, 1]
         self.scalers = nn.ModuleList(map(Scaler, self._sizes))
-        self.encoder, self.decoder = Encoder(shape), Decoder(shape)
+        self.encoder, self.decoder = ContextEncoder(shape), TransitionDecoder(shape)
 
     def standardise(self, data: Experience) -> None:
         """Fit the scalers of states, actions and rewards to the data."""
@@ -191,7 +191,7 @@ class WorldModel(nn.Module):
         return self.encoder.head(hidden)
 
     def embed(self, steps: Tensor) -> Tensor:
-        """Scale and embed raw steps (..., entries) for `Encoder.step`."""
+        """Scale and embed raw steps (..., entries) for `ContextEncoder.step`."""
         return self.encoder.embed(*self._scaled(steps))
 
     def residuals(self, context: Tensor, steps: Tensor, next_states: Tensor) -> Tensor:

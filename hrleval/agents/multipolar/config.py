@@ -84,7 +84,7 @@ class MultipolarTraining(Settings):
     sac: TransferSac = TransferSac()
     """The learner when it is SAC."""
     reports: Count = 20
-    """How often training logs its curves and saves a checkpoint."""
+    """How many times training logs its curves and saves a checkpoint."""
     validation_episodes: Index = 32
     """The best checkpoint is chosen on this many episodes kept for that; 0 keeps the last."""
 

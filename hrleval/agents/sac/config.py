@@ -38,6 +38,6 @@ class SacTraining(Settings):
     validation_episodes: Count = 64
     """The best of the periodic checkpoints is chosen on this many episodes kept for that alone."""
     reports: Count = 20
-    """How often it logs its curves and saves a checkpoint."""
+    """How many times training logs its curves and saves a checkpoint."""
     sac: FlatSac = FlatSac()
-    """The learner."""
+    """The SAC that trains the policy."""

@@ -28,10 +28,10 @@ from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.training import learner
 from hrleval.training.sac import SacLearner
+from hrleval.training.validation import BestCheckpoint
 
 if TYPE_CHECKING:
     from hrleval.agents.sac import Sac
-from hrleval.training.validation import BestCheckpoint
 
 
 def check(settings: "Sac", env: EnvSettings) -> None:
@@ -46,29 +46,29 @@ def check(settings: "Sac", env: EnvSettings) -> None:
 
 def train(settings: "Sac", job: TrainingJob) -> Path:
     """Train, and return the checkpoint that did best on validation."""
-    recipe = settings.training
+    config = settings.training
     path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
-    best = BestCheckpoint(type(settings)(), job, path, episodes=recipe.validation_episodes)
-    labels = {"env": job.env.name, "train_seed": job.train_seed, "training": to_config(recipe)}
-    with closing(job.env.build(EnvContext(recipe.sac.num_envs, job.threads))) as world:
+    best = BestCheckpoint(type(settings)(), job, path, episodes=config.validation_episodes)
+    labels = {"env": job.env.name, "train_seed": job.train_seed, "training": to_config(config)}
+    with closing(job.env.build(EnvContext(config.sac.num_envs, job.threads))) as world:
         with learner.seeded_weights(job.train_seed, METHOD) as generator:
-            policy = _untrained(world, recipe)
-            student = SacLearner(policy.network, recipe.sac, generator, job.device)
+            policy = _untrained(world, config)
+            student = SacLearner(policy.network, config.sac, generator, job.device)
         env = Translated(world, policy.read, unbounded(policy.network.architecture.inputs))
-        steps, keep = recipe.sac.steps, {"best": best}
+        steps, keep = config.sac.steps, {"best": best}
         for step, figures in learner.train(
-            student, env, job, METHOD, steps=steps, reports=recipe.reports, keep=keep
+            student, env, job, METHOD, steps=steps, reports=config.reports, keep=keep
         ):
             save = partial(policy.save, **labels, train_step=step)
             job.log(METHOD, step, figures | best.offer(save, step))
     return path
 
 
-def _untrained(world: EnvBatch, recipe: SacTraining) -> Policy:
-    parts, is_scaled = readable_parts(world.observation_space), recipe.networks == "scaled"
+def _untrained(world: EnvBatch, config: SacTraining) -> Policy:
+    parts, is_scaled = readable_parts(world.observation_space), config.networks == "scaled"
     architecture = Architecture(
         inputs=sum(parts.values()),
-        hidden=recipe.hidden,
+        hidden=config.hidden,
         outputs=2 * flatdim(world.action_space),
         skip=not is_scaled,
         selection=_selection(part_sizes(world.observation_space)) if is_scaled else None,

@@ -67,13 +67,13 @@ class UnrealTraining(UnrealDesign):
     entropy_weight: NonNegative = 0.01
     """The weight of the entropy bonus."""
     final_entropy_weight: Share = 1.0
-    """The share of that weight left at the end; it falls linearly."""
+    """The share of `entropy_weight` left at the end; it falls linearly."""
     initialisation: Literal["he", "uniform"] = "he"
     """How weights start. `uniform`, within ±1/√inputs, is the original's and learns more slowly."""
     standardise: bool = True
     """Standardise images by the first rollout's statistics. The original scales them to [0, 1]."""
     value_replay: bool = True
-    """Learn values from replay too."""
+    """Learn values from replayed steps, as well as from each rollout."""
     auxiliary_tasks: bool = True
     """False switches off pixel control, reward prediction and value replay together."""
     pixel_control_weight: NonNegative = 0.05
@@ -107,9 +107,9 @@ class UnrealTraining(UnrealDesign):
     bfloat16: bool = False
     """Run hidden layers in bfloat16: faster where the processor has it, far slower where not."""
     reports: Count = 10
-    """How often curves are logged and a checkpoint is judged."""
+    """How many times training logs its curves and saves a checkpoint."""
     validation_episodes: Index = 32
-    """The best of those checkpoints is chosen on this many episodes; 0 keeps the last."""
+    """The best checkpoint is chosen on this many validation episodes; 0 keeps the last."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

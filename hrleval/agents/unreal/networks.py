@@ -36,7 +36,7 @@ class UnrealArchitecture(UnrealDesign):
         return self.actions + 1 + self.objective
 
 
-class Lstm(nn.Module):
+class LstmCore(nn.Module):
     """One step of an LSTM. A state is (rows, 2 * hidden): the output, and then the cell."""
 
     def __init__(self, inputs: int, hidden: int) -> None:
@@ -53,7 +53,7 @@ class Lstm(nn.Module):
         return torch.cat([emit.sigmoid() * cell.tanh(), cell], dim=1)
 
 
-class Memoryless(nn.Module):
+class MemorylessCore(nn.Module):
     """Stands in for the LSTM, so that the last action, reward and objective still count."""
 
     def __init__(self, inputs: int, hidden: int) -> None:
@@ -88,7 +88,7 @@ class UnrealNetwork(nn.Module):
         self.register_buffer("image_scale", torch.tensor(1 / 255))
         self.encoder = kind.encoder(spec)
         self.embedding = nn.Linear(self.feature_size, hidden)
-        self.core = (Lstm if spec.lstm else Memoryless)(hidden + spec.context, hidden)
+        self.core = (LstmCore if spec.lstm else MemorylessCore)(hidden + spec.context, hidden)
         self.policy, self.value = nn.Linear(hidden, spec.actions), nn.Linear(hidden, 1)
         if spec.pixel_control:
             self.control_map = nn.Linear(hidden, math.prod(_CONTROL_SHAPE))

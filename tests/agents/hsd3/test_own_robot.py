@@ -11,9 +11,8 @@ from stable_baselines3 import PPO
 import hrleval
 from hrleval import UserError, checkpoints
 from hrleval.agents.hsd3 import Hsd3, Sd
-from hrleval.agents.hsd3.goal_space import Feature, GoalSpace, from_file
+from hrleval.agents.hsd3.goal_space import Feature, GoalSpace, ObservationView, from_file
 from hrleval.agents.hsd3.over_skill import OverSkill
-from hrleval.agents.hsd3.view import ObservationView
 from hrleval.cli import main
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.batch import BipedalBatch

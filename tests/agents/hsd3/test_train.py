@@ -10,7 +10,7 @@ from hrleval.agents.hsd3 import goal_space, subsets
 from hrleval.agents.hsd3.config import SkillTraining
 from hrleval.agents.hsd3.hierarchy import Interface
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.hsd3.train.ppo_policy import HighLevelPolicy
+from hrleval.agents.hsd3.train.high_level import HighLevelPolicy
 from hrleval.agents.hsd3.train.skill import ChainedGoals, DenseReward, GoalReaching
 from hrleval.envs.bipedal import Bipedal
 from hrleval.nn.networks import Architecture

@@ -6,7 +6,7 @@ from hrleval import checkpoints
 from hrleval.agents.unreal import loading
 from hrleval.agents.unreal.config import UnrealTraining
 from hrleval.agents.unreal.train.actor_critic import UnrealLearner
-from hrleval.agents.unreal.train.history import ActorSteps, History, Unrolled
+from hrleval.agents.unreal.train.history import ActorHistory, ActorSteps, Unrolled
 from hrleval.envs.navigation import Maze
 from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.rollout import rollout
@@ -33,7 +33,7 @@ def tiny(**changes):
 
 def history(lengths, rewards, terminated=(), truncated=(), failed=(), room=99):
     """One actor's steps. The frame at time t is filled with t, and the next one with 100 + t."""
-    kept = History(room, torch.Generator().manual_seed(0))
+    kept = ActorHistory(room, torch.Generator().manual_seed(0))
     for t, (length, reward) in enumerate(zip(lengths, rewards, strict=True)):
         image, context = torch.full((84, 84, 3), t, dtype=torch.uint8), torch.zeros(5)
         ends = t in terminated, t in (*terminated, *truncated, *failed), t in failed

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import loading, subsets
+from hrleval.agents.hsd3.goal_space import ObservationView
 from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.agents.hsd3.train.high_level import train_high_level
 from hrleval.agents.hsd3.train.inputs import profile_for
 from hrleval.agents.hsd3.train.skill import pretrain_skill
-from hrleval.agents.hsd3.view import ObservationView
 from hrleval.agents.vectors import require_step_limit
 from hrleval.errors import UserError
 from hrleval.protocols import EnvContext, EnvSettings

@@ -12,28 +12,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from gymnasium.spaces import flatdim
+from torch import Tensor, nn
+from torch.distributions import Categorical, Normal
 
 from hrleval.agents.hsd3.config import BanditSettings, HighLevelTraining
-from hrleval.agents.hsd3.hierarchy import Hierarchy, Wiring, fixed_choice
+from hrleval.agents.hsd3.hierarchy import Hierarchy, Interface, Wiring, fixed_choice
 from hrleval.agents.hsd3.steering import DecisionBatch, SteeredBatch
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.hsd3.train.ppo_policy import HighLevelPolicy
 from hrleval.agents.hsd3.train.subset_sac import SubsetSac
 from hrleval.agents.vectors import unbounded
 from hrleval.checkpoints import Header
-from hrleval.nn.networks import Architecture
+from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network, restore
 from hrleval.protocols import EnvBatch, EnvContext, Episode, Step
 from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.streams import Streams
 from hrleval.training import learner
-from hrleval.training.ppo import Ppo
+from hrleval.training.ppo import ActorCritic, Ppo
 from hrleval.training.validation import BestCheckpoint
 from hrleval.trees import Array, Tree
 
 if TYPE_CHECKING:
     from hrleval.agents.hsd3 import Hsd3
+
+_OWN_HEAD_WEIGHT = 0.3
+"""A subset's goal is a shared head plus this much of its own, so all learn from every step."""
 
 
 def train_high_level(
@@ -49,12 +54,12 @@ def train_high_level(
     `skill_header` is `None` for a skill from the original code. `sizes` has the size of each part
     of the observation.
     """
-    recipe, wiring = settings.training, skill.wiring
-    stage = recipe.high_level
+    config, wiring = settings.training, skill.wiring
+    stage = config.high_level
     trunk = _trunk(wiring, sizes, stage)
     schedule = stage.ppo if stage.learner == "ppo" else stage.sac
     robot_steps_per_step = wiring.interval if stage.learner == "ppo" else 1
-    start = _skill_steps(skill_header) if skill_header and recipe.count_skill_steps else 0
+    start = _skill_steps(skill_header) if skill_header and config.count_skill_steps else 0
     labels: dict[str, Any] = {"env": job.env.name, "train_seed": job.train_seed}
     skill_training = skill_header.training if skill_header else {}
     labels["training"] = skill_training | {"high_level": to_config(stage)}
@@ -70,7 +75,7 @@ def train_high_level(
         env = _task(world, skill, stage, job.device)
         env = env if settings.chooses else BanditBatch(env, bandit)
         for steps, figures in learner.train(
-            student, env, job, "high_level", steps=schedule.steps, reports=recipe.reports, keep=keep
+            student, env, job, "high_level", steps=schedule.steps, reports=config.reports, keep=keep
         ):
             choice = {"subset": fixed_choice(trunk.inputs, bandit.merits())}
             agent = Hierarchy(wiring, skill.networks | choice | policy.acting_networks())
@@ -109,7 +114,7 @@ def _task(world: EnvBatch, skill: Hierarchy, stage: HighLevelTraining, device: s
 
 def _learner(
     trunk: Architecture, wiring: Wiring, settings: "Hsd3", job: TrainingJob
-) -> tuple[learner.Learner, SubsetSac | HighLevelPolicy]:
+) -> tuple[learner.Learner, "SubsetSac | HighLevelPolicy"]:
     """The learner, and the object whose `acting_networks` go into checkpoints."""
     stage, chooses = settings.training.high_level, settings.chooses
     with learner.seeded_weights(job.train_seed, "high level") as generator:
@@ -147,13 +152,13 @@ class Bandit:
     `state` is plain data, for the snapshot.
     """
 
-    def __init__(self, arms: int, recipe: BanditSettings) -> None:
-        self._arms, self._recipe = arms, recipe
+    def __init__(self, arms: int, config: BanditSettings) -> None:
+        self._arms, self._config = arms, config
         self.state: dict[str, Any] = {"drawn": 0, "best_return": 0.0, "arms": [], "returns": []}
 
     def credit(self, arms: Array, returns: Array) -> None:
         """Record the returns of finished episodes, and the arm that each was played with."""
-        state, window = self.state, self._recipe.window
+        state, window = self.state, self._config.window
         state["best_return"] = float(returns.max(initial=state["best_return"]))
         state["arms"] = (state["arms"] + arms.tolist())[-window:]
         state["returns"] = (state["returns"] + returns.tolist())[-window:]
@@ -170,7 +175,7 @@ class Bandit:
         bounds[counts == 0] = np.inf
         best = np.flatnonzero(bounds == bounds.max())
         greedy, uniform = best[(pick * len(best)).astype(int)], (pick * self._arms).astype(int)
-        arms = np.where(explore < self._recipe.explore, uniform, greedy)
+        arms = np.where(explore < self._config.explore, uniform, greedy)
         turn = self.state["drawn"] + np.arange(len(arms))
         self.state["drawn"] += len(arms)
         return np.where(turn < self._arms, turn, arms)
@@ -216,3 +221,84 @@ class BanditBatch(EnvBatch):
 
     def _with_arm(self, slots: Array, observation: Array) -> Array:
         return np.concatenate([observation, self._arm[slots, None]], axis=1, dtype=np.float32)
+
+
+class HighLevelPolicy(ActorCritic):
+    """The high level as PPO trains it: a choice of subset, and a Gaussian goal within it.
+
+    An action is (rows, 1 + goal_size): the subset's index, and then the goal before its tanh. If
+    `chooses` is false, the policy does not pick the subset. It reads it from one more entry at the
+    end of the observation.
+    """
+
+    goal_mask: Tensor
+
+    def __init__(
+        self,
+        trunk: Architecture,
+        interface: Interface,
+        initial_log_std: float,
+        chooses: bool = True,
+    ) -> None:
+        super().__init__()
+        self._inputs, self._chooses = trunk.inputs, chooses
+        self._count, self._size = interface.goal_mask.shape
+        self.register_buffer("goal_mask", torch.tensor(interface.goal_mask))
+        self.subset = Network(replace(trunk, outputs=self._count))
+        self.goal = Network(replace(trunk, outputs=(1 + self._count) * self._size))
+        self.critic = Network(replace(trunk, outputs=1 if chooses else self._count))
+        self.log_std = nn.Parameter(torch.full((self._size,), initial_log_std))
+        for head in (self.subset.head, self.goal.head):  # Start uniform, and at the centre.
+            nn.init.zeros_(head.weight)
+            nn.init.zeros_(head.bias)
+
+    def sample(self, observation: Tensor, generator: torch.Generator) -> Tensor:
+        """Draw a subset, and then a goal from that subset's Gaussian."""
+        if self._chooses:
+            chances = self.subset(observation).softmax(1).cpu()
+            subset = torch.multinomial(chances, 1, generator=generator).to(observation.device)
+        else:
+            subset = observation[:, -1:].long()
+        goal = self._goal(observation, subset[:, 0])
+        noise = torch.randn(goal.mean.shape, generator=generator).to(observation.device)
+        return torch.cat([subset, goal.mean + goal.stddev * noise], dim=1)
+
+    def score(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability of each action and the entropy to reward, both (rows,).
+
+        Only the entries of the goal that the subset steers count, and only the choice of subset
+        earns the entropy bonus.
+        """
+        subset = action[:, 0].long()
+        goal_log_probs = self._goal(observation, subset).log_prob(action[:, 1:])
+        log_prob = (goal_log_probs * self.goal_mask[subset]).sum(1)
+        if not self._chooses:
+            return log_prob, torch.zeros_like(log_prob)
+        choice = Categorical(logits=self.subset(observation), validate_args=False)
+        return choice.log_prob(subset) + log_prob, choice.entropy()
+
+    def value(self, observation: Tensor) -> Tensor:
+        """The value of each observation, under the given subset if there is one."""
+        values = self.critic(observation[:, : self._inputs])
+        return (values if self._chooses else values.gather(1, observation[:, -1:].long()))[:, 0]
+
+    def acting_networks(self) -> dict[str, Network]:
+        """The networks in the original's form: a mean and a log std for every subset's goal."""
+        state = {name: tensor.clone() for name, tensor in self.goal.state_dict().items()}
+        weight, bias = state["head.weight"], state["head.bias"]
+        means = self._per_subset(weight.T).flatten(1).T
+        state["head.weight"] = torch.cat([means, torch.zeros_like(means)])
+        log_std = self.log_std.detach().repeat(self._count)
+        state["head.bias"] = torch.cat([self._per_subset(bias[None]).flatten(), log_std])
+        folded = replace(self.goal.architecture, outputs=len(state["head.bias"]))
+        return {"goal": restore(folded, state)} | ({"subset": self.subset} if self._chooses else {})
+
+    def _goal(self, observation: Tensor, subset: Tensor) -> Normal:
+        means = self._per_subset(self.goal(observation[:, : self._inputs]))
+        std = self.log_std.clamp(*LOG_STD_RANGE).exp()
+        return Normal(means[torch.arange(len(subset)), subset], std, validate_args=False)
+
+    def _per_subset(self, heads: Tensor) -> Tensor:
+        """Add the shared head to each subset's own: (rows, outputs) to (rows, subsets, size)."""
+        heads = heads.unflatten(1, (1 + self._count, self._size))
+        return heads[:, :1] + _OWN_HEAD_WEIGHT * heads[:, 1:]

@@ -15,10 +15,10 @@ from gymnasium.spaces import flatdim
 from torch import Tensor
 
 from hrleval.agents.hsd3.config import Hsd3Training, SkillTraining
+from hrleval.agents.hsd3.goal_space import viewed
 from hrleval.agents.hsd3.hierarchy import Hierarchy, Interface, Wiring
 from hrleval.agents.hsd3.subsets import feature_ids
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.hsd3.view import viewed
 from hrleval.nn.networks import Architecture, Network
 from hrleval.protocols import EnvBatch, EnvContext, Episode, Reduction, Step
 from hrleval.protocols.training import TrainingJob
@@ -40,21 +40,21 @@ Errors are (slots, steered features), in normalised units.
 
 
 def pretrain_skill(
-    wiring: Wiring, sizes: Mapping[str, int], recipe: Hsd3Training, job: TrainingJob, path: Path
+    wiring: Wiring, sizes: Mapping[str, int], config: Hsd3Training, job: TrainingJob, path: Path
 ) -> None:
     """Train the skill, and save it to `path` at every report.
 
     `sizes` has the size of each part of the observation.
     """
-    stage, floor = recipe.skill, job.env
+    stage, floor = config.skill, job.env
     if hasattr(floor, "task"):
         floor = dataclasses.replace(floor, task="flat")  # type: ignore[type-var]
     with closing(floor.build(EnvContext(stage.sac.num_envs, job.threads))) as world:
         task = GoalReaching if stage.reward == "dense" else ChainedGoals
         env = task(viewed(world, wiring.goal_space), wiring.interface, stage)
-        sac = _learner(env, wiring, sizes[wiring.goal_space.robot_key], recipe, job)
+        sac = _learner(env, wiring, sizes[wiring.goal_space.robot_key], config, job)
         reports = learner.train(
-            sac, env, job, "skill", steps=stage.sac.steps, reports=recipe.reports
+            sac, env, job, "skill", steps=stage.sac.steps, reports=config.reports
         )
         for step, figures in reports:
             job.log("skill", step, figures)
@@ -68,14 +68,14 @@ def pretrain_skill(
 
 
 def _learner(
-    env: EnvBatch, wiring: Wiring, robot_size: int, recipe: Hsd3Training, job: TrainingJob
+    env: EnvBatch, wiring: Wiring, robot_size: int, config: Hsd3Training, job: TrainingJob
 ) -> SacLearner:
     profile, actions = inputs.profile_for(wiring.goal_space, robot_size), flatdim(env.action_space)
-    is_scaled = recipe.skill.networks == "scaled"
+    is_scaled = config.skill.networks == "scaled"
     selection = inputs.skill_selection(wiring.interface, profile, robot_size) if is_scaled else None
     architecture = Architecture(
         inputs=flatdim(env.observation_space),
-        hidden=recipe.skill.hidden,
+        hidden=config.skill.hidden,
         outputs=2 * actions,
         skip=not is_scaled,
         selection=selection,
@@ -83,7 +83,7 @@ def _learner(
     orders = inputs.mirror_orders(wiring.interface, profile, robot_size, actions)
     augment = partial(mirror_half, *orders) if orders and is_scaled else None
     with learner.seeded_weights(job.train_seed, "skill") as generator:
-        return SacLearner(Network(architecture), recipe.skill.sac, generator, job.device, augment)
+        return SacLearner(Network(architecture), config.skill.sac, generator, job.device, augment)
 
 
 def mirror_half(input_order: Array, action_order: Array, batch: Sample) -> Sample:
@@ -109,11 +109,11 @@ class GoalReaching(EnvBatch):
 
     metrics: Mapping[str, Reduction] = MappingProxyType({"reached": "max", "fell_over": "last"})
 
-    def __init__(self, world: EnvBatch, interface: Interface, recipe: SkillTraining) -> None:
-        self._world, self._interface, self._recipe = world, interface, recipe
-        self._reward: Reward = DenseReward(interface, recipe.top_speed / world.fps)
+    def __init__(self, world: EnvBatch, interface: Interface, config: SkillTraining) -> None:
+        self._world, self._interface, self._config = world, interface, config
+        self._reward: Reward = DenseReward(interface, config.top_speed / world.fps)
         self.num_slots, self.fps, self.action_space = world.num_slots, world.fps, world.action_space
-        self.max_steps = recipe.goal_steps
+        self.max_steps = config.goal_steps
         num_slots = self.num_slots
         self._streams = Streams("goals", num_slots)
         self._observation = zeros_for(world.observation_space, num_slots)
@@ -137,7 +137,7 @@ class GoalReaching(EnvBatch):
         if restarting:
             fresh = self._world.reset(slots[restarting], [episodes[i] for i in restarting])
             put(self._observation, slots[restarting], fresh)
-            self._goals_left[slots[restarting]] = self._recipe.goals_per_reset
+            self._goals_left[slots[restarting]] = self._config.goals_per_reset
         self._goals_left[slots] -= 1
         self._streams.reset(slots, episodes)
         self._draw_goals(slots)
@@ -165,16 +165,16 @@ class GoalReaching(EnvBatch):
 
     def _draw_goals(self, slots: Array) -> None:
         """Draw each slot's subset, goal and duration. A cruising robot is sent far forwards."""
-        interface, recipe = self._interface, self._recipe
+        interface, config = self._interface, self._config
         spell, choice, shorten, length = self._streams.uniform(slots, (4,)).T
         goal = 2 * self._streams.uniform(slots, (interface.goal_size,)) - 1
         subset = _pick(np.arange(len(interface.subsets)), choice)
         steps = np.where(
-            shorten < recipe.short_share, _between(recipe.short_steps, length), recipe.goal_steps
+            shorten < config.short_share, _between(config.short_steps, length), config.goal_steps
         )
         if (cruising := self._cruising(slots, spell)).any():
             subset[cruising] = _pick(self._travelling, choice[cruising])
-            steps[cruising] = _between(recipe.cruise_steps, length[cruising])
+            steps[cruising] = _between(config.cruise_steps, length[cruising])
             far_half = 0.75 + goal[cruising, self._forward[0]] / 4
             goal[cruising, self._forward[0]] = far_half
 
@@ -186,9 +186,9 @@ class GoalReaching(EnvBatch):
     def _cruising(self, slots: Array, draw: Array) -> Array:
         """Which slots are cruising. `draw` decides anew for those that have had `spell_steps`."""
         over = self._cruise_draw_in[slots] <= 0
-        share = self._recipe.cruise_share if len(self._travelling) else 0
+        share = self._config.cruise_share if len(self._travelling) else 0
         self._cruises[slots[over]] = draw[over] < share
-        self._cruise_draw_in[slots[over]] = self._recipe.spell_steps
+        self._cruise_draw_in[slots[over]] = self._config.spell_steps
         return self._cruises[slots]
 
     def _error(self, slots: Array) -> Array:
@@ -211,10 +211,10 @@ class ChainedGoals(GoalReaching):
 
     metrics: Mapping[str, Reduction] = MappingProxyType({"reached": "sum", "fell_over": "last"})
 
-    def __init__(self, world: EnvBatch, interface: Interface, recipe: SkillTraining) -> None:
-        super().__init__(world, interface, recipe)
-        self._reward = partial(distance_reward, recipe.control_cost)
-        self.max_steps = recipe.goal_steps * recipe.goals_per_reset
+    def __init__(self, world: EnvBatch, interface: Interface, config: SkillTraining) -> None:
+        super().__init__(world, interface, config)
+        self._reward = partial(distance_reward, config.control_cost)
+        self.max_steps = config.goal_steps * config.goals_per_reset
 
     def step(self, slots: Array, action: Array) -> Step:
         """Step the robots, and draw the next goal wherever one has ended."""

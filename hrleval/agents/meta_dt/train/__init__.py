@@ -50,40 +50,40 @@ def prepare(settings: "MetaDt", env: EnvSettings) -> TrainingInputs:
         sizes = EpisodeSizes(
             batch.max_steps, flatdim(batch.observation_space), flatdim(batch.action_space)
         )
-    recipe = settings.training
-    world = _given_world(recipe.world, sizes)
-    horizon = world.shape.horizon if world else recipe.world.horizon
-    if max(recipe.transformer.window, horizon + recipe.transformer.prompt_steps) > sizes.steps:
+    config = settings.training
+    world = _given_world(config.world, sizes)
+    horizon = world.shape.horizon if world else config.world.horizon
+    if max(config.transformer.window, horizon + config.transformer.prompt_steps) > sizes.steps:
         raise UserError(
             f"{env.name}'s episodes have {sizes.steps} steps, which the window cannot exceed, "
             "nor horizon and prompt_steps together"
         )
-    data = read_dataset(recipe.data.folder, env, sizes) if recipe.data.folder else None
+    data = read_dataset(config.data.folder, env, sizes) if config.data.folder else None
     return TrainingInputs(env, sizes, bounds_of(batch.action_space), data, world)
 
 
 def train(settings: "MetaDt", job: TrainingJob) -> Path:
     """Run the stages that no given folder or file replaces, and return the checkpoint."""
-    recipe = settings.training
+    config = settings.training
     family, sizes, bounds, data, world = prepare(settings, job.env)
     if data is None:
-        steps = collect(family, recipe, job, job.folder / "data")
+        steps = collect(family, config, job, job.folder / "data")
         data = read_dataset(job.folder / "data", family, sizes)
     else:
         steps = data.experience.rewards.size
     if world is None:
-        world = train_world(data, family, recipe, job)
+        world = train_world(data, family, config, job)
     return train_transformer(settings, family, world, data, bounds, job, steps)
 
 
-def _given_world(recipe: WorldTraining, sizes: EpisodeSizes) -> WorldModel | None:
-    if recipe.file is None:
+def _given_world(config: WorldTraining, sizes: EpisodeSizes) -> WorldModel | None:
+    if config.file is None:
         return None
-    path = require_file(recipe.file, "world model")
+    path = require_file(config.file, "world model")
     if checkpoints.is_safetensors(path):
         world = MetaDtModel.load(path).world
     else:
-        world = read_original_world_model(path, recipe.horizon)
+        world = read_original_world_model(path, config.horizon)
     found, needed = (world.shape.states, world.shape.actions), (sizes.states, sizes.actions)
     if found != needed:
         raise UserError(

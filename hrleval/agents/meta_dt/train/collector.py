@@ -15,7 +15,6 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.spaces import flatdim
 
 from hrleval import checkpoints
 from hrleval.agents.meta_dt.agent import bounds_of
@@ -117,7 +116,7 @@ class CollectorAgent(Agent, ReportsEpisodeMetrics):
             self._actors.append(for_acting(actor, context.device))
         self._tasks = tensors["tasks"].numpy()
         self._decoys = self._tasks[: stored["training_tasks"]]
-        if shape.inputs != flatdim(context.observation_space) + self._tasks.shape[1]:
+        if shape.inputs != spaces.flatdim(context.observation_space) + self._tasks.shape[1]:
             raise UserError(f"'{settings.checkpoint}' is not a collector for {context.env_name}")
 
         count = context.num_slots
@@ -143,6 +142,7 @@ class CollectorAgent(Agent, ReportsEpisodeMetrics):
         mean, log_std = np.hsplit(self._output(np.hstack([observation, task]), task), 2)
         own, added = self._streams.normal(slots, (2, mean.shape[1])).swapaxes(0, 1)
         sample = np.tanh(mean + bounded_std(log_std) * own)
+        # Each entry follows the same wave a step behind the last, which walks round a square.
         square = np.array([1, -1, -1, 1], np.float32)[(time - np.arange(mean.shape[1])) % 4]
         sample = np.where(time < self._probe, square, sample)
         return self._bounds.from_unit(np.clip(sample + self._noise * added, -1, 1))
@@ -158,17 +158,18 @@ class CollectorAgent(Agent, ReportsEpisodeMetrics):
         nearest = np.abs(task[:, None] - self._tasks).sum(axis=2).argmin(axis=1)
         actors = np.unique(nearest).tolist()
         outputs = [infer(self._actors[i], inputs[nearest == i], self._device) for i in actors]
-        return np.concatenate(outputs)[nearest.argsort(kind="stable").argsort()]
+        place_in_outputs = nearest.argsort(kind="stable").argsort()
+        return np.concatenate(outputs)[place_in_outputs]
 
 
-def collect(family: TaskFamily, recipe: MetaDtTraining, job: TrainingJob, folder: Path) -> int:
+def collect(family: TaskFamily, config: MetaDtTraining, job: TrainingJob, folder: Path) -> int:
     """Train the collectors, and fill `folder` with a run for each split and quality.
 
     Returns the environment steps that training and the training tasks' episodes took.
     """
-    data, path = recipe.data, job.folder / f"collector{SUFFIX}"
+    data, path = config.data, job.folder / f"collector{SUFFIX}"
     splits: list[Split] = ["train", "test"] if data.test_tasks else ["train"]
-    steps = _train_collectors(family, splits, recipe, job, path)
+    steps = _train_collectors(family, splits, config, job, path)
     medium = round(_MEDIUM_SHARE[data.quality] * data.episodes)
     counts: dict[Literal["medium", "expert"], int] = {
         "medium": medium,
@@ -197,7 +198,7 @@ def collect(family: TaskFamily, recipe: MetaDtTraining, job: TrainingJob, folder
 
 
 def _train_collectors(
-    family: TaskFamily, splits: list[Split], recipe: MetaDtTraining, job: TrainingJob, path: Path
+    family: TaskFamily, splits: list[Split], config: MetaDtTraining, job: TrainingJob, path: Path
 ) -> int:
     """Train and save the collectors, and return the environment steps that they took.
 
@@ -207,13 +208,13 @@ def _train_collectors(
     cases: list[Case] = []
     for split in splits:
         cases += family.once_each(split).cases()
-    if recipe.data.collector == "conditioned":
+    if config.data.collector == "conditioned":
         stages = {"collector": training_cases}
     else:
         stages = {f"collector_{i}": [case] for i, case in enumerate(cases)}
     actors, steps = [], 0
     for stage, own_cases in stages.items():
-        by_quality, taken = _train_actor(family, own_cases, recipe, job, stage)
+        by_quality, taken = _train_actor(family, own_cases, config, job, stage)
         actors.append(by_quality)
         steps += taken
     _save_collectors(
@@ -224,7 +225,7 @@ def _train_collectors(
         env=family.name,
         train_seed=job.train_seed,
         train_step=steps,
-        training=to_config(recipe.data),
+        training=to_config(config.data),
     )
     return steps
 
@@ -232,42 +233,42 @@ def _train_collectors(
 class _ShowingTask(EnvBatch):
     """A family's batch with the task at the end of each observation, and actions in [-1, 1]."""
 
-    def __init__(self, world: EnvBatch, family: TaskFamily, task_size: int) -> None:
+    def __init__(self, batch: EnvBatch, family: TaskFamily, task_size: int) -> None:
         self._shaping = family.shaping
-        self._world, self._bounds = world, bounds_of(world.action_space)
-        self.num_slots, self.max_steps, self.fps = world.num_slots, world.max_steps, world.fps
-        size = spaces.flatdim(world.observation_space) + task_size
+        self._batch, self._bounds = batch, bounds_of(batch.action_space)
+        self.num_slots, self.max_steps, self.fps = batch.num_slots, batch.max_steps, batch.fps
+        size = spaces.flatdim(batch.observation_space) + task_size
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
-        self.action_space = spaces.Box(-1, 1, world.action_space.shape)
-        self._tasks = np.zeros((world.num_slots, task_size), np.float32)
+        self.action_space = spaces.Box(-1, 1, batch.action_space.shape)
+        self._tasks = np.zeros((batch.num_slots, task_size), np.float32)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Array:
         self._tasks[slots] = [episode.options[TASK] for episode in episodes]
-        return np.hstack([self._world.reset(slots, episodes), self._tasks[slots]])
+        return np.hstack([self._batch.reset(slots, episodes), self._tasks[slots]])
 
     def step(self, slots: Array, action: Array) -> Step:
-        step = self._world.step(slots, self._bounds.from_unit(action))
+        step = self._batch.step(slots, self._bounds.from_unit(action))
         observation = np.hstack([step.observation, self._tasks[slots]])
         reward = step.reward + self._shaping(step.observation)
         return Step(observation, reward, step.terminated, errors=step.errors)
 
 
 def _train_actor(
-    family: TaskFamily, cases: Sequence[Case], recipe: MetaDtTraining, job: TrainingJob, stage: str
+    family: TaskFamily, cases: Sequence[Case], config: MetaDtTraining, job: TrainingJob, stage: str
 ) -> tuple[dict[str, Network], int]:
     """Train one SAC on these tasks. Returns its `medium` and `expert` actors, and its steps."""
-    data = recipe.data
+    data = config.data
     medium_steps = max(math.ceil(data.medium_at * data.sac.steps), 1)
     steps = medium_steps if data.quality == "medium" else data.sac.steps
-    with closing(family.build(EnvContext(data.sac.num_envs, job.threads))) as world:
-        env = _ShowingTask(world, family, len(cases[0].options[TASK]))
+    with closing(family.build(EnvContext(data.sac.num_envs, job.threads))) as batch:
+        env = _ShowingTask(batch, family, len(cases[0].options[TASK]))
         with learner.seeded_weights(job.train_seed, stage) as generator:
             actor = Network(_architecture(env, cases, family.drifting, data.hidden))
             sac = SacLearner(actor, data.sac, generator, job.device)
         medium, taken = copy.deepcopy(actor), {"medium": 0, "all": 0}
         keep = {"medium": medium, "taken": taken}
         for step, figures in learner.train(
-            sac, env, job, stage, steps=steps, reports=recipe.reports, cases=cases, keep=keep
+            sac, env, job, stage, steps=steps, reports=config.reports, cases=cases, keep=keep
         ):
             if taken["medium"] < medium_steps:
                 medium.load_state_dict(actor.state_dict())
@@ -288,11 +289,10 @@ def _architecture(
     seen = np.concatenate([env.step(slots, action).observation for action in played])
     tasks = np.array([case.options[TASK] for case in cases])
     entries = [*seen.T[: -tasks.shape[1]].astype(float), *tasks.T]
-    selection = tuple(
-        Input(index=i, shift=values.mean(), scale=1 / values.std())
-        for i, values in enumerate(entries)
-        if np.ptp(values) and i not in drifting
-    )
+    selection = []
+    for i, values in enumerate(entries):
+        if np.ptp(values) and i not in drifting:
+            selection.append(Input(index=i, shift=values.mean(), scale=1 / values.std()))
     return Architecture(
-        inputs=len(entries), hidden=hidden, outputs=2 * actions, selection=selection
+        inputs=len(entries), hidden=hidden, outputs=2 * actions, selection=tuple(selection)
     )

@@ -90,16 +90,16 @@ def fit(
 
 
 def train_world(
-    data: Dataset, family: TaskFamily, recipe: MetaDtTraining, job: TrainingJob
+    data: Dataset, family: TaskFamily, config: MetaDtTraining, job: TrainingJob
 ) -> WorldModel:
     """Fit the world model, and return it as it was at its lowest loss on held-out episodes."""
     shape = WorldShape(
         states=data.experience.states.shape[-1],
         actions=data.experience.actions.shape[-1],
-        horizon=recipe.world.horizon,
-        embedding=recipe.world.embedding,
-        hidden=recipe.world.hidden,
-        context=recipe.world.context,
+        horizon=config.world.horizon,
+        embedding=config.world.embedding,
+        hidden=config.world.hidden,
+        context=config.world.context,
         predicts="reward" if family.shows_in == "reward" else "state",
     )
     with seeded_weights(job.train_seed, "world") as generator:
@@ -109,8 +109,8 @@ def train_world(
 
     order = torch.randperm(len(data.tasks), generator=generator).numpy()
     cut = math.ceil(_HELD_OUT * len(order))
-    held_out = _WorldSamples(data, order[:cut], recipe.world, job.device)
-    training = _WorldSamples(data, order[cut:], recipe.world, job.device)
+    held_out = _WorldSamples(data, order[:cut], config.world, job.device)
+    training = _WorldSamples(data, order[cut:], config.world, job.device)
     validation = held_out.draw(_VALIDATION_WINDOWS, generator)
 
     def error(windows: Tensor, steps: Tensor, next_states: Tensor) -> Tensor:
@@ -118,11 +118,11 @@ def train_world(
         return world.residuals(context, steps, next_states).square().mean()
 
     def loss(generator: torch.Generator, update: int) -> Tensor:
-        return error(*training.draw(recipe.world.batch_size, generator))
+        return error(*training.draw(config.world.batch_size, generator))
 
     best, lowest = copy.deepcopy(world), {"loss": math.inf}
     keep = {"best": best, "lowest": lowest}
-    for update, mean in fit(world, loss, recipe.world, job, "world", recipe.reports, keep):
+    for update, mean in fit(world, loss, config.world, job, "world", config.reports, keep):
         with torch.no_grad():
             score = error(*validation).item()
         if score < lowest["loss"]:
@@ -135,11 +135,11 @@ def train_world(
 class _WorldSamples:
     """Windows from some of the episodes, each with the steps that it should predict."""
 
-    def __init__(self, data: Dataset, episodes: Array, recipe: WorldTraining, device: str) -> None:
+    def __init__(self, data: Dataset, episodes: Array, config: WorldTraining, device: str) -> None:
         self._own = Experience(*(array[episodes] for array in data.experience))
-        self._windows = self._own.windows(recipe.horizon)
+        self._windows = self._own.windows(config.horizon)
         self._peers = Peers(data.tasks[episodes], self._own.returns)
-        self._targets, self._device = 1 + recipe.other_steps, device
+        self._targets, self._device = 1 + config.other_steps, device
 
     def draw(self, size: int, generator: torch.Generator) -> list[Tensor]:
         """Draw windows (size, horizon, entries), and the steps and next states to predict.
@@ -174,17 +174,17 @@ def train_transformer(
 
     `env_steps` is what the data cost, and becomes the checkpoint's `train_step`.
     """
-    recipe = settings.training
-    stage, path = recipe.transformer, job.folder / f"{METHOD}{SUFFIX}"
+    config = settings.training
+    stage, path = config.transformer, job.folder / f"{METHOD}{SUFFIX}"
     with seeded_weights(job.train_seed, "transformer"):
         transformer = Transformer(_shape(world, data.experience, stage), stage.dropout)
     transformer.scaler.fit(data.experience.states)
     model = MetaDtModel(
-        world.to(job.device), transformer.to(job.device), data.targets, recipe.context
+        world.to(job.device), transformer.to(job.device), data.targets, config.context
     )
 
-    best = BestCheckpoint(type(settings)(), job, path, episodes=recipe.validation_episodes)
-    stored = to_config({"env": family, "recipe": recipe})
+    best = BestCheckpoint(type(settings)(), job, path, episodes=config.validation_episodes)
+    stored = to_config({"env": family, "recipe": config})
     save = partial(
         model.save,
         env=family.name,
@@ -193,7 +193,7 @@ def train_transformer(
         training=stored,
     )
     loss, keep = Imitation(model, data, bounds, stage, job.device).loss, {"best": best}
-    for update, mean in fit(transformer, loss, stage, job, "transformer", recipe.reports, keep):
+    for update, mean in fit(transformer, loss, stage, job, "transformer", config.reports, keep):
         # Validation has no prompts, so it would favour a checkpoint that has never seen one.
         is_candidate = update > stage.prompt_from or not stage.prompt_steps
         figures = best.offer(save, update) if is_candidate else {}
@@ -233,14 +233,14 @@ class Imitation:
         model: MetaDtModel,
         data: Dataset,
         bounds: Bounds,
-        recipe: TransformerTraining,
+        config: TransformerTraining,
         device: str,
     ) -> None:
         def tensor(array: Array) -> Tensor:
             return torch.tensor(array.copy(), dtype=torch.float32, device=device)
 
         self._transformer, self._shape = model.transformer, model.transformer.shape
-        self._recipe, self._device = recipe, device
+        self._config, self._device = config, device
         episodes = data.experience
         context, errors = _review(model.world, episodes, device)
         self._context = tensor(context if model.context else np.zeros_like(context))
@@ -255,18 +255,18 @@ class Imitation:
 
     def loss(self, generator: torch.Generator, update: int) -> Tensor:
         """The mean squared error of the actions in a random batch of windows, outside detours."""
-        recipe, shape, size = self._recipe, self._shape, (self._recipe.batch_size,)
+        config, shape, size = self._config, self._shape, (self._config.batch_size,)
         episodes = torch.randint(len(self._states), size, generator=generator)
         # Windows that would overhang an end are moved inside, so first steps are seen as often.
         starts = torch.randint(1 - shape.window, shape.steps, size, generator=generator)
         at = self._at(episodes, starts.clamp(0, shape.steps - shape.window), shape.window)
         history = self._steps(at)
-        aimed = (torch.rand(size, generator=generator) < recipe.aimed_share).to(self._device)
+        aimed = (torch.rand(size, generator=generator) < config.aimed_share).to(self._device)
         shift = aimed[:, None] * self._shortfall[at.episodes]
         history = history._replace(returns=history.returns + shift[..., None])
 
-        prompted = torch.rand((), generator=generator) < recipe.prompt_share
-        has_prompt = shape.prompt_steps and update >= recipe.prompt_from and prompted
+        prompted = torch.rand((), generator=generator) < config.prompt_share
+        has_prompt = shape.prompt_steps and update >= config.prompt_from and prompted
         prompt = self.prompts(episodes, generator) if has_prompt else None
         actions = self._transformer(history, self._context[at], prompt).tanh()
         errors, weights = (actions - history.actions).square().mean(-1), self._imitated[at]
@@ -278,7 +278,7 @@ class Imitation:
         A stretch is drawn in proportion to the world model's error on it.
         """
         uniform = torch.rand(len(episodes), generator=generator).numpy()
-        best = self._recipe.prompt_candidates
+        best = self._config.prompt_candidates
         sources = torch.from_numpy(self._peers.pick(episodes.numpy(), uniform, best))
         starts = torch.multinomial(self._scores[sources], 1, generator=generator)[:, 0]
         return self._steps(self._at(sources, starts, self._shape.prompt_steps))

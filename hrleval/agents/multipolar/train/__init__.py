@@ -51,9 +51,9 @@ def check(
 
 def train(settings: "Multipolar", job: TrainingJob) -> Path:
     """Train, and return the checkpoint that did best on validation."""
-    recipe = settings.training
+    config = settings.training
     design, packed = check(settings, job.env)
-    stage = recipe.ppo if design.algorithm == "ppo" else recipe.sac
+    stage = config.ppo if design.algorithm == "ppo" else config.sac
     path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
     with closing(job.env.build(EnvContext(stage.num_envs, job.threads))) as world:
         try:
@@ -65,11 +65,11 @@ def train(settings: "Multipolar", job: TrainingJob) -> Path:
             ) from reason
         env = AdvisedBatch(world, sources, design, stage.discount)
         actor, student = _learner(settings, design, env, job)
-        count = recipe.validation_episodes
+        count = config.validation_episodes
         best = BestCheckpoint(type(settings)(), job, path, episodes=count, trust=True)
         keep = {"best": best, "seen": env.observations.sums, "paid": env.returns.sums}
         for step, figures in learner.train(
-            student, env, job, METHOD, steps=stage.steps, reports=recipe.reports, keep=keep
+            student, env, job, METHOD, steps=stage.steps, reports=config.reports, keep=keep
         ):
             header = _header(design, settings, job, step)
             save = partial(
@@ -87,38 +87,39 @@ def _context(env: EnvSettings, world: EnvBatch, device: str, trust: bool) -> Age
 def _design(
     settings: "Multipolar", env: EnvSettings, world: EnvBatch, packed: PackedSources
 ) -> MultipolarDesign:
-    recipe, actions, config = settings.training, ActionVectors(world.action_space), to_config(env)
+    config, actions = settings.training, ActionVectors(world.action_space)
+    env_config = to_config(env)
     if world.max_steps is None:
         raise UserError(f"{env.name} has no step limit, so its episodes might never end")
-    if actions.discrete and recipe.algorithm == "sac":
+    if actions.discrete and config.algorithm == "sac":
         raise UserError(f"SAC needs continuous actions, but {env.name} takes {world.action_space}")
-    by_ppo = actions.discrete or recipe.algorithm == "ppo"
+    by_ppo = actions.discrete or config.algorithm == "ppo"
     return MultipolarDesign(
         algorithm="ppo" if by_ppo else "sac",
         observations=flattened(zeros_for(world.observation_space, 1)).shape[1],
         actions=actions.size,
         discrete=actions.discrete,
-        hidden=recipe.hidden,
-        normalised=by_ppo and recipe.normalise,
+        hidden=config.hidden,
+        normalised=by_ppo and config.normalise,
         learned_weights=settings.weights == "learned",
         constant_auxiliary=settings.auxiliary == "constant",
         sources=packed.sources,
-        env_id=config.get("id"),
-        env_kwargs=without_secrets(config.get("kwargs", {})),
-        dynamics=config.get("dynamics") or {},
+        env_id=env_config.get("id"),
+        env_kwargs=without_secrets(env_config.get("kwargs", {})),
+        dynamics=env_config.get("dynamics") or {},
     )
 
 
 def _learner(
     settings: "Multipolar", design: MultipolarDesign, env: AdvisedBatch, job: TrainingJob
 ) -> tuple[MultipolarActor, learner.Learner]:
-    recipe = settings.training
+    config = settings.training
     with learner.seeded_weights(job.train_seed, METHOD) as generator:
         actor = MultipolarActor(design)
         if design.algorithm == "ppo":
-            return actor, Ppo(PpoPolicy(actor), recipe.ppo, generator, job.device)
+            return actor, Ppo(PpoPolicy(actor), config.ppo, generator, job.device)
         network: Any = SacActor(actor, flatdim(env.observation_space))
-        return actor, SacLearner(network, recipe.sac, generator, job.device)
+        return actor, SacLearner(network, config.sac, generator, job.device)
 
 
 def _header(

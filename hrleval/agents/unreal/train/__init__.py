@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def prepare(settings: "Unreal", env: EnvSettings) -> UnrealArchitecture:
     """Check the settings against the environment, and return the architecture that they give."""
-    recipe = settings.training.settled()
+    config = settings.training.settled()
     if settings.checkpoint is not None:
         raise UserError("training starts afresh; to go on with a stopped run, use resume=true")
     if getattr(env, "split", None) == "test":
@@ -33,13 +33,13 @@ def prepare(settings: "Unreal", env: EnvSettings) -> UnrealArchitecture:
     with closing(env.build(EnvContext(1, threads=1))) as batch:
         sizes: dict[str, Any] = sizes_of(batch.observation_space, batch.action_space)
         classes = batch.classes
-    if recipe.segmentation != "none" and not classes:
+    if config.segmentation != "none" and not classes:
         raise UserError(f"{env.name} has no class masks to learn segmentation from")
-    for name in recipe.class_weights:
+    for name in config.class_weights:
         if name not in classes:
             raise unknown("class", name, classes)
     design: dict[str, Any] = {
-        f.name: getattr(recipe, f.name) for f in dataclasses.fields(UnrealDesign)
+        f.name: getattr(config, f.name) for f in dataclasses.fields(UnrealDesign)
     }
     return UnrealArchitecture(**design, **sizes, classes=len(classes))
 
@@ -49,19 +49,19 @@ def train(settings: "Unreal", job: TrainingJob) -> Path:
 
     Training episodes are given no cases, so the environment's own list of episodes stays unseen.
     """
-    recipe, architecture = settings.training.settled(), prepare(settings, job.env)
+    config, architecture = settings.training.settled(), prepare(settings, job.env)
     path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
     with learner.seeded_weights(job.train_seed, METHOD) as generator:
         network = UnrealNetwork(architecture)
-        if recipe.initialisation == "he":
+        if config.initialisation == "he":
             network.initialise_for_relu()
-    labels = {"env": job.env.name, "train_seed": job.train_seed, "training": to_config(recipe)}
-    best = BestCheckpoint(type(settings)(), job, path, episodes=recipe.validation_episodes)
+    labels = {"env": job.env.name, "train_seed": job.train_seed, "training": to_config(config)}
+    best = BestCheckpoint(type(settings)(), job, path, episodes=config.validation_episodes)
     keep = {"best": best}
-    with closing(job.env.build(EnvContext(recipe.num_envs, job.threads))) as env:
-        student = UnrealLearner(network, recipe, env.classes, generator, job.device)
+    with closing(job.env.build(EnvContext(config.num_envs, job.threads))) as env:
+        student = UnrealLearner(network, config, env.classes, generator, job.device)
         for step, figures in learner.train(
-            student, env, job, METHOD, steps=recipe.steps, reports=recipe.reports, keep=keep
+            student, env, job, METHOD, steps=config.steps, reports=config.reports, keep=keep
         ):
             save = partial(loading.save, network, train_step=step, **labels)
             job.log(METHOD, step, figures | best.offer(save, step))

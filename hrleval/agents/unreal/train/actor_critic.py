@@ -12,7 +12,7 @@ from hrleval.agents.unreal.agent import InputBuilder, resampled
 from hrleval.agents.unreal.config import UnrealTraining
 from hrleval.agents.unreal.networks import REWARD_FRAMES, UnrealNetwork
 from hrleval.agents.unreal.train import losses
-from hrleval.agents.unreal.train.history import ActorSteps, History, Unrolled
+from hrleval.agents.unreal.train.history import ActorHistory, ActorSteps, Unrolled
 from hrleval.nn.devices import torch_seeded
 from hrleval.protocols import Episode, Transition
 from hrleval.training.learner import Learner, anneal
@@ -29,20 +29,20 @@ class UnrealLearner(Learner):
     def __init__(
         self,
         network: UnrealNetwork,
-        recipe: UnrealTraining,
+        config: UnrealTraining,
         classes: Sequence[str],
         generator: torch.Generator,
         device: str = "cpu",
     ) -> None:
         super().__init__()
         self._network = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        self._recipe, self._generator, self._device = recipe, generator, device
-        adam, weights = recipe.optimiser == "adam", network.parameters()
+        self._config, self._generator, self._device = config, generator, device
+        adam, weights = config.optimiser == "adam", network.parameters()
         self._optimiser = torch.optim.Adam(weights, fused=True) if adam else RmsProp(weights)
-        self._class_weights = self._tensor([recipe.class_weights.get(c, 1.0) for c in classes])
-        self._inputs = InputBuilder(network.architecture, recipe.num_envs)
-        self._history = History(recipe.replay_size // recipe.num_envs, generator)
-        self._state = torch.zeros(recipe.num_envs, network.state_size, device=device)
+        self._class_weights = self._tensor([config.class_weights.get(c, 1.0) for c in classes])
+        self._inputs = InputBuilder(network.architecture, config.num_envs)
+        self._history = ActorHistory(config.replay_size // config.num_envs, generator)
+        self._state = torch.zeros(config.num_envs, network.state_size, device=device)
         self._first_state = self._state.clone()
         """The actors' states when the rollout began."""
         self._masks: list[Array] = []
@@ -68,19 +68,19 @@ class UnrealLearner(Learner):
     def learn(self, transition: Transition, progress: float) -> None:
         """Store the step. At a rollout's end, update on it and on the auxiliary tasks' replay."""
         self._remember(transition)
-        recipe = self._recipe
-        if self._history.added % recipe.rollout:
+        config = self._config
+        if self._history.added % config.rollout:
             return
-        if recipe.standardise and not self._network.image_shift.any():
-            self._network.standardise(self._history.latest(recipe.rollout).image.flatten(0, 1))
+        if config.standardise and not self._network.image_shift.any():
+            self._network.standardise(self._history.latest(config.rollout).image.flatten(0, 1))
         self._network.train()
         with self._autocast(), self._seeded_dropout():
             terms = self._on_policy(progress) | self._from_replay()
         self._network.eval()
         self._optimiser.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
-        nn.utils.clip_grad_norm_(self._network.parameters(), recipe.max_gradient_norm)
-        anneal(self._optimiser, recipe.learning_rate, 0, progress)
+        nn.utils.clip_grad_norm_(self._network.parameters(), config.max_gradient_norm)
+        anneal(self._optimiser, config.learning_rate, 0, progress)
         self._optimiser.step()
         self.losses = {f"{name}_loss": term.detach() for name, term in terms.items()}
         self._first_state, self._masks = self._state.clone(), []
@@ -105,17 +105,17 @@ class UnrealLearner(Learner):
             failed=self._tensor(transition.failed),
         )
         self._history.add(step)
-        if self._recipe.segmentation != "none":
-            side = self._recipe.image_size
+        if self._config.segmentation != "none":
+            side = self._config.image_size
             self._masks.append(resampled(transition.info["mask"], side, side))
 
     def _on_policy(self, progress: float) -> dict[str, Tensor]:
         """The losses of the rollout that has just been played, by name."""
-        recipe = self._recipe
-        run = Unrolled(self._network, self._history.latest(recipe.rollout), self._first_state)
+        config = self._config
+        run = Unrolled(self._network, self._history.latest(config.rollout), self._first_state)
         logits, value = map(run.learnable, self._network.logits_and_value(run.states))
-        target = run.returns(run.steps.reward, self._value, recipe.discount)
-        entropy_weight = recipe.entropy_weight * (1 - (1 - recipe.final_entropy_weight) * progress)
+        target = run.returns(run.steps.reward, self._value, config.discount)
+        entropy_weight = config.entropy_weight * (1 - (1 - config.final_entropy_weight) * progress)
         terms = losses.actor_critic(logits, value, run.steps.action, target, entropy_weight)
         if self._masks and not run.steps.failed.all():
             terms["segmentation"] = self._segmentation(run)
@@ -123,50 +123,50 @@ class UnrealLearner(Learner):
 
     def _segmentation(self, run: Unrolled) -> Tensor:
         """The segmentation loss on some of the rollout's frames, plus the decoder's decay."""
-        network, recipe = self._network, self._recipe
+        network, config = self._network, self._config
         order = torch.randperm(len(run.states), generator=self._generator)
-        rows = order[~run.steps.failed.flatten().cpu()[order]][: recipe.segmentation_frames]
+        rows = order[~run.steps.failed.flatten().cpu()[order]][: config.segmentation_frames]
         logits = network.class_logits(
             network.decoder_features(run.features[rows], run.states[rows])
         )
         mask = self._tensor(np.concatenate(self._masks)[rows.numpy()])
         kernels = [weight for weight in network.decoder.parameters() if weight.ndim > 1]
         decay = 0.5 * _DECODER_DECAY * sum(kernel.square().sum() for kernel in kernels)
-        return recipe.segmentation_weight * (
+        return config.segmentation_weight * (
             losses.segmentation(logits, mask, self._class_weights) + decay
         )
 
     def _from_replay(self) -> dict[str, Tensor]:
         """The auxiliary tasks' losses, by name. Each begins once the replay has what it needs."""
-        recipe, network, terms = self._recipe, self._network, {}
-        has_runs = self._history.added >= recipe.replay_steps
-        if recipe.pixel_control and has_runs:
+        config, network, terms = self._config, self._network, {}
+        has_runs = self._history.added >= config.replay_steps
+        if config.pixel_control and has_runs:
             terms["pixel_control"] = self._pixel_control(self._replayed())
-        if recipe.value_replay and has_runs:
+        if config.value_replay and has_runs:
             run = self._replayed()
-            target = run.returns(run.steps.reward, self._value, recipe.discount)
+            target = run.returns(run.steps.reward, self._value, config.discount)
             value = run.learnable(self._value(run.states))
-            terms["value_replay"] = recipe.value_replay_weight * losses.value_replay(value, target)
-        if not recipe.reward_prediction:
+            terms["value_replay"] = config.value_replay_weight * losses.value_replay(value, target)
+        if not config.reward_prediction:
             return terms
-        if drawn := self._history.reward_samples(recipe.reward_samples):
+        if drawn := self._history.reward_samples(config.reward_samples):
             frames, reward = drawn
             features = network.encode(frames.flatten(0, 1)).unflatten(0, (-1, REWARD_FRAMES))
             loss = losses.reward_prediction(network.reward_logits(features), reward)
-            terms["reward_prediction"] = recipe.reward_prediction_weight * loss
+            terms["reward_prediction"] = config.reward_prediction_weight * loss
         return terms
 
     def _pixel_control(self, run: Unrolled) -> Tensor:
-        recipe, steps = self._recipe, run.steps
+        config, steps = self._config, run.steps
         # Before the target: autocast keeps a weight's first cast, even one that has no gradient.
         q = run.learnable(self._q(run.states))
         change = losses.pixel_change(steps.image, steps.next_image)
-        target = run.returns(change, lambda s: self._q(s).amax(1), recipe.pixel_control_discount)
-        return losses.pixel_control(q, steps.action, target, recipe.pixel_control_weight)
+        target = run.returns(change, lambda s: self._q(s).amax(1), config.pixel_control_discount)
+        return losses.pixel_control(q, steps.action, target, config.pixel_control_weight)
 
     def _replayed(self) -> Unrolled:
-        recipe = self._recipe
-        return Unrolled(self._network, self._history.runs(recipe.replay_runs, recipe.replay_steps))
+        config = self._config
+        return Unrolled(self._network, self._history.runs(config.replay_runs, config.replay_steps))
 
     def _value(self, states: Tensor) -> Tensor:
         return self._network.logits_and_value(states)[1]
@@ -183,13 +183,13 @@ class UnrealLearner(Learner):
 
     def _seeded_dropout(self) -> AbstractContextManager[object]:
         """Dropout draws from torch's global generator, so each update seeds that from ours."""
-        if not self._recipe.dropout:
+        if not self._config.dropout:
             return nullcontext()
         return torch_seeded(int(torch.randint(2**62, (), generator=self._generator)))
 
     def _autocast(self) -> torch.autocast:
         kind = torch.device(self._device).type
-        return torch.autocast(kind, torch.bfloat16, enabled=self._recipe.bfloat16)
+        return torch.autocast(kind, torch.bfloat16, enabled=self._config.bfloat16)
 
 
 class RmsProp(torch.optim.Optimizer):

@@ -29,7 +29,7 @@ class ActorSteps(NamedTuple):
     """Whether the simulator failed. Such a step only holds its place, and is not learnt from."""
 
 
-class History:
+class ActorHistory:
     """A ring buffer of the last `length` steps of every actor."""
 
     def __init__(self, length: int, generator: torch.Generator) -> None:
