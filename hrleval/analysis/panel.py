@@ -10,7 +10,7 @@ from hrleval.settings import Part
 if TYPE_CHECKING:  # Settings name panels, and must not load Matplotlib or pandas.
     from hrleval.analysis.canvas import Chart, Palette
     from hrleval.analysis.statistics.comparisons import Verdicts
-    from hrleval.analysis.study.arrangement import Study
+    from hrleval.analysis.study.model import Study
     from hrleval.analysis.tables import Table
     from hrleval.evaluation.folder import Result
 

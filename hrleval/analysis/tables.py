@@ -135,8 +135,8 @@ def cautions(result: Result, metric: str) -> list[str]:
     if has_no_spread(mean):
         found.append(
             f"every {summary.get('unit', 'episode')} had the same {metric}, so the interval has no "
-            f"width; {mean.n:,} of them only rule out a failure rate above "
-            f"{100 * rarest_ruled_out(mean.n):.2g}% (95%)"
+            f"width; {mean.n:,} of them only show that a failure, or any other result, is rarer "
+            f"than {100 * rarest_ruled_out(mean.n):.2g}% (with 95% confidence)"
         )
     if summary.get("precision_reached") is False:
         found.append(

@@ -12,13 +12,13 @@ from hrleval.evaluation.intervals import Estimate, rarest_ruled_out
 from hrleval.evaluation.summary import Labels, clusters_of, estimate, scored
 
 FIRST_ROUND = 64
-FEWEST_FOR_A_MEAN = 300
-"""Enough that a failure in one episode of a hundred is missed less than 5% of the time."""
+FEWEST_FOR_A_MEAN = 400
+"""Enough that a failure in one episode of a hundred is missed less than 2% of the time."""
 
 _LEAST_GROWTH, _MOST_GROWTH = 1.1, 4.0
 _MARGIN = 1.15
 """Aiming a little long offsets the luck of stopping when the spread happens to look small."""
-_FEWEST_OUTLIERS = 10
+_FEWEST_OUTLIERS = 20
 """Where rare outliers make the spread, the t interval is too narrow until this many are seen."""
 _NEGLIGIBLE = 0.1
 """Outliers do not matter while the interval is within this share of the precision asked for."""

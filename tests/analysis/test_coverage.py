@@ -8,7 +8,7 @@ from scipy import stats
 from hrleval.analysis.statistics import samples
 from hrleval.analysis.statistics.bootstrap import Resampled
 from hrleval.analysis.statistics.comparisons import compare
-from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.evaluation.intervals import clustered_interval, mean_interval, rate_interval
 from tests.analysis.synthetic import run, study_of

@@ -30,11 +30,20 @@ def test_files_pool_only_under_a_method_label(labels):
     assert verdict.claim == "checkpoint=strong.zip is better than checkpoint=weak.zip on Hopper"
     assert "method=NAME" in study.notes[0]
     assert list(contenders(runs(method="mine"))) == ["mine"]
+    assert contenders(runs(), group_by="agent") == {"ppo": len(dict(labels))}
 
 
 def test_other_weights_at_one_path_are_not_one_robustness_curve():
     runs = [run(NOISE[i], checkpoint="a.zip", content=i, noise=i) for i in range(2)]
     assert len(contenders(runs)) == 2
+
+
+def test_the_sum_and_the_maximum_of_an_entry_are_not_pooled():
+    runs = [
+        run(NOISE[0], columns={"x": x}, metric="x", metrics={"x": how})
+        for how, x in {"sum": 9.0, "max": 1.0}.items()
+    ]
+    assert [group.estimate.value for group in study_of(runs).groups] == [1, 9]
 
 
 def test_checkpoints_that_record_other_training_are_other_contenders():

@@ -104,5 +104,5 @@ def test_episodes_that_do_not_repeat_are_not_paired():
 def test_a_sample_with_no_spread_says_how_rare_a_failure_it_rules_out():
     steady = run([7.5] * 59)
     assert (1 - steady.summary["return_rules_out"]) ** 59 == pytest.approx(0.05)
-    assert "rule out a failure rate above 5%" in cautions_on([steady])[0]
+    assert "is rarer than 5%" in cautions_on([steady])[0]
     assert cautions_on([run(EASE)]) == []

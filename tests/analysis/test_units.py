@@ -7,7 +7,9 @@ from scipy import stats
 
 import hrleval
 from hrleval.analysis.statistics.comparisons import compare
+from hrleval.analysis.statistics.samples import paired_difference
 from hrleval.envs.meta import CheetahDir, PointRobot
+from hrleval.evaluation.intervals import cluster_scores
 from hrleval.evaluation.summary import Labels, clusters_of
 from tests.analysis.synthetic import labelled, study_of
 
@@ -29,9 +31,21 @@ def test_a_verdict_is_paired_by_task():
         labelled(own.ravel(), TASKS, agent=name) for name, own in zip("ab", SCORES, strict=True)
     ]
     [one] = compare(study_of(runs, baseline="b")).comparisons
-    expected = stats.ttest_rel(*SCORES.mean(axis=2)).confidence_interval()
+    by_task = np.subtract(*SCORES.mean(axis=2))
+    expected = stats.t.interval(0.95, (6 - 1) / 2, by_task.mean(), stats.sem(by_task))
     assert one.difference.estimate[1:3] == pytest.approx(expected)
     assert one.basis == "paired t, 6 tasks"
+
+
+def test_agents_that_are_equal_over_a_family_seldom_get_a_verdict():
+    """Each of five tasks clearly favours one agent or the other, in all ten of its episodes."""
+    rng, tasks = np.random.default_rng(1), np.repeat(np.arange(5), 10)
+    leads = rng.uniform(-1, 1, (2000, 1, 5))[..., tasks] + rng.normal(0, 0.05, (2000, 1, 50))
+    found = [
+        paired_difference(lead, np.zeros((1, 5)), unit="task").estimate
+        for lead in cluster_scores(leads, tasks)
+    ]
+    assert 0.02 < np.mean([not each.low < 0 < each.high for each in found]) <= 0.05
 
 
 def test_fixed_routes_under_several_seeds_count_once_each():

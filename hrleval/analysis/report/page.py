@@ -13,7 +13,7 @@ import jinja2
 from hrleval.analysis.command_lines import command_line
 from hrleval.analysis.statistics.comparisons import Verdicts
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Entry, Group, Study
+from hrleval.analysis.study.model import Entry, Group, Study
 from hrleval.analysis.study.runs import folders_of
 from hrleval.analysis.tables import Table, cell_parts, counted, number_text
 from hrleval.evaluation.folder import Result

@@ -15,8 +15,9 @@ from hrleval.analysis.report import exports, page
 from hrleval.analysis.report.exports import Exported
 from hrleval.analysis.report.panels import BUILT_IN
 from hrleval.analysis.statistics.comparisons import Verdicts, compare
-from hrleval.analysis.study.arrangement import Study, arrange
+from hrleval.analysis.study.arrangement import arrange
 from hrleval.analysis.study.didrive import load_result_files
+from hrleval.analysis.study.model import Study
 from hrleval.analysis.study.runs import folders_of, join_shards, load_runs
 from hrleval.analysis.study.selection import filtered, with_outside_data
 from hrleval.analysis.study.settings import ReportSettings

@@ -12,7 +12,7 @@ from hrleval.analysis.statistics import samples
 from hrleval.analysis.statistics.robustness import own_pairs, unperturbed_first
 from hrleval.analysis.statistics.samples import EPISODE, TRAINING_RUN, Difference
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Group, Study, paired_scores
+from hrleval.analysis.study.model import Group, Study, paired_scores
 from hrleval.analysis.tables import cell_text, counted
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.intervals import CONFIDENCE

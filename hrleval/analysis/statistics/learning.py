@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hrleval.analysis.statistics.samples import mean_of_runs
-from hrleval.analysis.study.arrangement import Entry, Group
 from hrleval.analysis.study.factors import grouped
+from hrleval.analysis.study.model import Entry, Group
 from hrleval.evaluation.intervals import Estimate, mean_interval
 
 

@@ -14,8 +14,8 @@ from hrleval.analysis.statistics.samples import (
     paired_ratio,
 )
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped, neutral, values
+from hrleval.analysis.study.model import Group, Study
 from hrleval.evaluation.intervals import Estimate, mean_interval
 from hrleval.trees import Array
 

@@ -110,6 +110,14 @@ class _Noise(NamedTuple):
     n: int
     unit: str
 
+    @property
+    def freedom(self) -> float:
+        """Its degrees of freedom. Clusters get half as many, to keep false verdicts under 5%.
+
+        Tasks tend to favour one side or the other outright, which is far from a normal sample.
+        """
+        return self.n - 1 if self.unit in (EPISODE, TRAINING_RUN) else max((self.n - 1) / 2, 1)
+
 
 def paired_difference(
     a: Array, b: Array, confidence: float = CONFIDENCE, unit: str = EPISODE
@@ -156,7 +164,7 @@ def _t_difference(
     variance = sum(noise.variance for noise in noises)
     half, n, more = math.nan, min(noise.n for noise in noises), {}
     if variance > 0:
-        freedom = variance**2 / sum(noise.variance**2 / (noise.n - 1) for noise in noises)
+        freedom = variance**2 / sum(noise.variance**2 / noise.freedom for noise in noises)
         half = float(special.stdtrit(freedom, (1 + confidence) / 2)) * variance**0.5
         n, more = max(noises).n, _more(value, noises, confidence)
     elif variance == 0 and value:

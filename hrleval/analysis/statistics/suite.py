@@ -7,8 +7,8 @@ import numpy as np
 
 from hrleval.analysis.statistics.bootstrap import Resampled
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped
+from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.study.published import Reference
 from hrleval.trees import Array
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from hrleval.analysis.statistics.samples import mean_of_runs
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Entry, Group, Study, by_seed
 from hrleval.analysis.study.factors import grouped
+from hrleval.analysis.study.model import Entry, Group, Study, by_seed
 from hrleval.analysis.tables import Table, interval_note, number_text
 from hrleval.evaluation.intervals import Estimate
 from hrleval.evaluation.summary import Clusters, Labels, clusters_of, in_natural_order, split

@@ -55,44 +55,43 @@ def _flattened(manifest: Manifest, config: dict[str, Any]) -> Flat:
 
 
 def factors_of(
-    manifests: Sequence[Manifest], keep: Sequence[str] = ()
+    manifests: Sequence[Manifest], group_by: Sequence[str] = ()
 ) -> tuple[list[Flat], list[str]]:
     """Each run's settings, and the keys of those that make the runs evaluate different things.
 
-    Different weights count as one contender only if a `method` label says so. Paths that add
-    nothing to the labels are left out of the settings, unless they are named in `keep`.
+    Different weights count as one contender only if a `method` label says so. Grouping by
+    `agent` or `method` says so too. Paths that add nothing to the labels are left out of the
+    settings, unless they are named in `group_by`.
     """
     runs = settings_of(manifests)
     recipes = _add_differing_training(runs, manifests)
     # Without a method, a seed or a step does not say that two files have anything in common.
-    trainings = [
-        values(run, TRAINING) if is_labelled(manifest) else ()
-        for run, manifest in zip(runs, manifests, strict=True)
-    ]
+    labelled = [is_labelled(m) or not {"agent", "method"}.isdisjoint(group_by) for m in manifests]
+    trainings = [values(run, TRAINING) if labelled[i] else () for i, run in enumerate(runs)]
     own_labels = {key for run in runs for key in run if root(key) == "labels"}
     method_keys = ["agent", "method", "env", *own_labels, *recipes]
     for method in grouped(range(len(runs)), lambda i: values(runs[i], method_keys)).values():
         checkpoints = list(grouped(method, trainings.__getitem__).values())
-        _forget_implied_arguments([[runs[i] for i in same] for same in checkpoints], keep)
+        _forget_implied_arguments([[runs[i] for i in same] for same in checkpoints], group_by)
         for same in checkpoints:
-            _forget_implied_paths([runs[i] for i in same], [manifests[i] for i in same], keep)
+            _forget_implied_paths([runs[i] for i in same], [manifests[i] for i in same], group_by)
 
     ignored = (*NOT_EVALUATED, *SAMPLING, *TRAINING)
     keys = [key for key in differing(runs) if key != HASH and root(key) not in ignored]
     keys = [key for key in keys if key != "env.group_by" and not _follows_its_part(key, runs)]
-    if _has_unnamed_weights(runs, manifests, keys):
+    if _has_unnamed_weights(runs, labelled, keys):
         keys.append(HASH)
     return runs, keys
 
 
 def _has_unnamed_weights(
-    runs: Sequence[Flat], manifests: Sequence[Manifest], keys: Sequence[str]
+    runs: Sequence[Flat], labelled: Sequence[bool], keys: Sequence[str]
 ) -> bool:
     """Whether some runs played different weights, although no setting or label says so."""
     agent_keys = [key for key in keys if root(key) in ("agent", "method", "labels", "env")]
     contents = defaultdict(set)
-    for run, manifest in zip(runs, manifests, strict=True):
-        if not is_labelled(manifest):
+    for run, has_label in zip(runs, labelled, strict=True):
+        if not has_label:
             naming = agent_keys
         elif _LIVE not in run:
             naming = [*agent_keys, *TRAINING]

@@ -9,8 +9,8 @@ import pandas as pd
 
 from hrleval.analysis.statistics.robustness import distance
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped, value_text
+from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.study.published import read_references, read_scores
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result

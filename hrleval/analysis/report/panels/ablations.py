@@ -14,7 +14,7 @@ from hrleval.analysis.report.panels.hierarchy import hierarchical_groups
 from hrleval.analysis.statistics.comparisons import Verdicts, difference_of
 from hrleval.analysis.statistics.samples import SharedScores
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Group, Study, paired_scores
+from hrleval.analysis.study.model import Group, Study, paired_scores
 from hrleval.analysis.tables import Table, counted
 from hrleval.evaluation.intervals import Estimate
 from hrleval.io.trust import own_part

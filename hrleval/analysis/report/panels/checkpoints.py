@@ -22,8 +22,8 @@ from hrleval.analysis.statistics.learning import learning_curve
 from hrleval.analysis.statistics.robustness import unperturbed_first
 from hrleval.analysis.statistics.samples import interquartile_mean, worst_mean
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Entry, Group, Study
 from hrleval.analysis.study.factors import grouped
+from hrleval.analysis.study.model import Entry, Group, Study
 from hrleval.analysis.tables import Table, clusters_counted, interval_note, mean_of, rates_of
 from hrleval.settings import settings
 from hrleval.trees import Array

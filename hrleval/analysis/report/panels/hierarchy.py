@@ -25,7 +25,7 @@ from hrleval.analysis.canvas import (
 )
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
 from hrleval.analysis.statistics.robustness import unperturbed_first
-from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.tables import (
     Table,
     counted,

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hrleval.analysis.canvas import MAX_LINES, MAX_PANELS, Chart, Palette, cut_note, grid, short
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
-from hrleval.analysis.study.arrangement import Group, Study
+from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.tables import Table
 from hrleval.evaluation import action_traces, segmentation
 from hrleval.evaluation.segmentation import Matrix

@@ -12,8 +12,8 @@ from hrleval.analysis.statistics.comparisons import baseline_of, pairs_of, ranks
 from hrleval.analysis.statistics.robustness import unperturbed_first
 from hrleval.analysis.statistics.samples import TRAINING_RUN
 from hrleval.analysis.statistics.suite import Suite, references_of, suites
-from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped, value_text
+from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.tables import Table, counted
 from hrleval.evaluation.intervals import Estimate
 from hrleval.io.files import sha256

@@ -23,8 +23,8 @@ from hrleval.analysis.canvas import (
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
 from hrleval.analysis.statistics.robustness import Curve, curves
 from hrleval.analysis.study import factors
-from hrleval.analysis.study.arrangement import Group, Study
 from hrleval.analysis.study.factors import grouped, value_text
+from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.tables import Table, cell_parts, counted
 from hrleval.settings import settings
 
