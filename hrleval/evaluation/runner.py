@@ -11,11 +11,11 @@ from typing import Any
 import pandas as pd
 
 from hrleval.errors import UserError, unknown
-from hrleval.evaluation import identity, precision
+from hrleval.evaluation import identity, precision, sources
 from hrleval.evaluation.audit import AuditedRollouts
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
-from hrleval.evaluation.manifest import Manifest
+from hrleval.evaluation.manifest import Manifest, Status
 from hrleval.evaluation.observers import Unreported
 from hrleval.evaluation.session import Session, resolve
 from hrleval.evaluation.settings import Evaluation
@@ -182,4 +182,6 @@ def _never_reported(evaluation: Evaluation, name: str) -> UserError:
 
 
 def _ended(manifest: Manifest, summary: Mapping[str, Any]) -> Manifest:
-    return dataclasses.replace(manifest, status="complete" if summary["complete"] else "incomplete")
+    """Return the manifest with its final status, and the modules that playing imported."""
+    status: Status = "complete" if summary["complete"] else "incomplete"
+    return dataclasses.replace(sources.with_modules(manifest), status=status)

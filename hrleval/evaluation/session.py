@@ -165,7 +165,7 @@ def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Ses
         isolated=evaluation.isolated,
     )
     # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
-    with closing(evaluation.env.build(env_context)) as env, torch_threads(1):
+    with closing(evaluation.env.build(env_context)) as env, torch_threads(1), ExitStack() as stack:
         name, max_steps = evaluation.env.name, evaluation.max_steps or env.max_steps
         if max_steps is None:
             raise UserError(f"{name} has no step limit, so it might never end; set max_steps")
@@ -185,7 +185,7 @@ def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Ses
             trust=evaluation.trust,
             isolated=evaluation.isolated,
         )
-        agent = evaluation.agent.build(agent_context)
+        agent = stack.enter_context(closing(evaluation.agent.build(agent_context)))
         perturbations: tuple[Perturbation, ...] = ()
         for key, settings in evaluation.perturbations().items():
             place = PerturbationContext(key, name, env, agent, perturbations, max_steps)

@@ -171,6 +171,9 @@ class Agent(ABC):
         """
         return {}
 
+    def close(self) -> None:  # noqa: B027
+        """Release what the agent holds, once its job has no more episodes for it."""
+
 
 class AgentSettings(Part, ABC):
     """Chooses an agent, as `agent=NAME` does on the command line."""

@@ -7,7 +7,7 @@ import hrleval
 from hrleval.evaluation import audit, traces
 from hrleval.evaluation.traces import Mismatch, Trace, mismatch
 from hrleval.perturbations import ActionNoise
-from hrleval.protocols import Episode
+from hrleval.protocols import Agent, Episode
 from tests.evaluation.leaky import PROCESS, Homing, Line, Logistic, Tiring, plain_return
 
 
@@ -149,6 +149,14 @@ def test_a_check_that_fails_keeps_the_rows_and_says_so(capsys):
     assert_plain(result)
     assert result.manifest.audit["outcome"] == "unchecked"
     assert "expected more than 1 value" in capsys.readouterr().err
+
+
+def test_each_agent_is_closed_before_the_next_is_built(monkeypatch):
+    events, build = [], Homing.build
+    monkeypatch.setattr(Homing, "build", lambda *args: events.append("built") or build(*args))
+    monkeypatch.setattr(Agent, "close", lambda _: events.append("closed"))
+    evaluate()
+    assert events == ["built", "closed"] * 2
 
 
 def test_an_agent_that_needs_one_slot_gets_one(capsys):
