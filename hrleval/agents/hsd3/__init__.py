@@ -53,7 +53,7 @@ class Hsd3(AgentSettings, Trainable):
     checkpoint: Path | None = None
     """A checkpoint of hrleval's, or the original's `checkpoint.pt`; by default the shipped one."""
     skill: Annotated[Path | None, BeforeValidator(_shipped_skill)] = None
-    """Another skill: `walker` for the shipped one, a checkpoint of ours, or the original's file.
+    """Another skill: `walker` for the shipped one, an hrleval checkpoint, or the original's file.
 
     Under `command=train`, this skips pre-training.
     """

@@ -32,7 +32,7 @@ def read_sidecar(path: Path) -> Sidecar:
     try:
         return Sidecar(
             scores={subset: float(score) for subset, score in content["cperf"].items()},
-            task_map={int(feature): int(slot) for feature, slot in content["task_map"].items()},
+            task_map={int(feature): int(at) for feature, at in content["task_map"].items()},
         )
     except (KeyError, AttributeError, TypeError, ValueError) as error:
         raise UserError(

@@ -94,7 +94,7 @@ def within_ranks(subsets: Sequence[str], rank_min: int, rank_max: int) -> list[s
 def task_map(subsets: Sequence[str]) -> dict[int, int]:
     """Each used feature's place in the skill's goal, numbered in ascending order of id."""
     used = sorted({feature for subset in subsets for feature in feature_ids(subset)})
-    return {feature: slot for slot, feature in enumerate(used)}
+    return {feature: place for place, feature in enumerate(used)}
 
 
 def _groups(spec: str, space: GoalSpace) -> list[list[int]]:
