@@ -35,8 +35,11 @@ EXTRAS = {
     "vizdoom": "vizdoom",
 }
 
-LEFT_OPEN = {("hrleval.agents.sb3.Sb3", "deterministic")}
-"""Now `None` by default. Resolving fills them in, so a manifest still holds the value itself."""
+LEFT_OPEN = {
+    ("hrleval.agents.sb3.Sb3", "deterministic"),  # Resolving fills it in, so manifests hold it.
+    ("hrleval.envs.driving.carla.Carla", "traffic_manager_port"),  # It decides no row.
+}
+"""Settings whose default has become `None`, which is safe for the reason beside each."""
 
 
 @pytest.fixture
