@@ -102,10 +102,10 @@ Target = BeforeValidator(_instantiate)
 
 
 def allow_local_imports() -> None:
-    """As under `python run.py`, a `_target_` or an environment may live in the current folder.
+    """Let a `_target_` or an environment be imported from the current folder.
 
-    Not before the user names such code: libraries try optional imports, and the folder may be that
-    of a downloaded checkpoint.
+    Call this only once the user has named such code. Libraries try optional imports, and the
+    folder may be that of a downloaded checkpoint.
     """
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
@@ -131,12 +131,12 @@ def from_config(config: Mapping[str, Any]) -> Any:
 
 
 def choices(group: str) -> dict[str, Path]:
-    """The built-in files of a config group, by name."""
+    """Return the built-in files of a config group, by name."""
     return {path.stem: path for path in sorted(CONF.glob(f"{group}/*.yaml"))}
 
 
 def chosen(group: str, name: str, **values: Any) -> Any:
-    """The settings that `GROUP=NAME` gives on the command line."""
+    """Return the settings that `GROUP=NAME` gives on the command line, changed by `values`."""
     if name not in (files := choices(group)):
         raise unknown(group, name, files)
     listed = yaml.safe_load(files[name].read_bytes())
@@ -166,7 +166,7 @@ def _listed_choices(group: str) -> dict[str, dict[str, Any]]:
 
 
 def to_config(value: Any) -> Any:
-    """Plain JSON data from which `from_config` rebuilds `value`."""
+    """Return plain JSON data from which `from_config` rebuilds `value`."""
     if dataclasses.is_dataclass(value):
         config = {f.name: to_config(getattr(value, f.name)) for f in dataclasses.fields(value)}
         kind = type(value)
@@ -222,7 +222,7 @@ def nested_settings(kind: type) -> dict[str, type]:
 
 
 def describe_invalid(error: pydantic.ValidationError) -> str:
-    """One line on the first bad value, under its dotted key."""
+    """Return one line that describes the first bad value, under its dotted key."""
     problems = error.errors()
     first = problems[0]
     # Pydantic reports a union once per member, with the member's type at the end of the path.

@@ -18,7 +18,9 @@ import pytest
 
 from hrleval import checkpoints
 from hrleval.commands.stress import Stress
-from hrleval.evaluation import identity
+from hrleval.agents.random import Random
+from hrleval.envs.external import Gym
+from hrleval.evaluation import format_1, identity
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import Evaluation
 from hrleval.settings import defaults_of, nested_settings
@@ -144,6 +146,12 @@ def test_another_job_is_still_refused(cli, stored, name, change, named):
     code, _, error = cli(f"{line} {change} resume=true")
     assert code == 1
     assert named in error
+
+
+def test_an_id_that_was_given_inherited_no_training_keywords_in_format_1():
+    asked = Evaluation(agent=Random(), env=Gym(id="Pendulum-v1"))
+    job = Evaluation(agent=Random(), env=Gym(id="Pendulum-v1", kwargs={"g": 9}))
+    assert format_1.as_resolved_then(asked, job) == asked
 
 
 def test_an_old_run_is_not_resumed_under_a_new_mujoco(cli, stored):

@@ -1,4 +1,4 @@
-"""`command=train`."""
+"""`command=train`: trains a built-in method into a run folder."""
 
 import dataclasses
 import shutil
@@ -27,11 +27,11 @@ class Train(Command):
     """Train an agent into a run folder. A sweep also evaluates its agents, and compares them."""
 
     agent: AnyAgent
-    """The method; its own settings, under `agent.training`, say how it is trained."""
+    """The method to train. Its own settings, under `agent.training`, say how."""
     by_agent: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """For a sweep over methods: settings for one of them alone, beneath those under `agent`."""
     env: AnyEnv
-    """The task."""
+    """The environment to train on."""
     logger: AnyLogger
     """Where the learning curves go besides `curves.csv`."""
     train_seed: Index | None = None
@@ -45,7 +45,7 @@ class Train(Command):
     device: Device = "auto"
     """Where networks are trained: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
     trust: bool = False
-    """Allow files that name code to run."""
+    """Whether goal spaces and source policies may name code, which is then run."""
     evaluation: Scoring | None = Scoring()
     """How a sweep evaluates each of its training runs; `null` for not at all."""
     report: ReportSettings = ReportSettings()
@@ -56,7 +56,7 @@ class Train(Command):
     @model_validator(mode="before")
     @classmethod
     def _add_the_agents_own(cls, given: ArgsKwargs) -> ArgsKwargs:
-        """`hsd_bandit` stands for the settings class `HsdBandit`."""
+        """Lay `agent` over its entry in `by_agent`, where `hsd_bandit` means `HsdBandit`."""
         fields = dict(given.kwargs or {})
         agent, by_agent = fields.get("agent"), fields.get("by_agent")
         if isinstance(agent, Mapping) and isinstance(by_agent, Mapping):

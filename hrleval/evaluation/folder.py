@@ -33,8 +33,11 @@ class Result:
     episodes: pd.DataFrame
     """A row per episode, in episode order."""
     summary: dict[str, Any]
+    """The content of `summary.json`: counts, and each column's mean or rate with its interval."""
     manifest: Manifest
+    """What was run, on what, and how it ended."""
     folder: Path | None = None
+    """The run folder, if the run has one."""
 
     @staticmethod
     def load(folder: str | Path) -> "Result":
@@ -60,7 +63,7 @@ class Result:
 
 
 def is_evaluation(folder: Path) -> bool:
-    """Whether a run is not of another command. A damaged one counts, so that it is not missed."""
+    """Whether a folder holds an evaluation. A damaged one counts, so that it is not missed."""
     try:
         return Manifest.read(folder).command == "evaluate"
     except UserError:
@@ -91,7 +94,7 @@ def claim(folder: Path, manifest: Manifest, resume: bool = False) -> Iterator[Ma
 
 
 def _continuing(folder: Path, manifest: Manifest, resume: bool) -> Manifest:
-    """`manifest`, with the record of the run that it continues. Any other run is refused."""
+    """Return `manifest` with the record of the run that it continues. Any other is refused."""
     if not any((folder / name).exists() for name in (manifests.NAME, EPISODES, SUMMARY)):
         return manifest
     if not resume:

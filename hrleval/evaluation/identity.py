@@ -3,10 +3,7 @@
 A run is what decides its rows: its settings, the agent's files, the user's code, the files that are
 handed to that code, and the simulator's version. The first two are known before the job starts, so
 their hash, the fingerprint, can name its folder. The rest is recorded by `sources` as the job runs.
-
-A setting that was added after format 1 enters the fingerprint only when it is not at its default.
-That default must therefore play as hrleval did without the setting. `format_1.json` lists the
-settings of format 1, and never changes.
+`format_1` keeps the fingerprint the same when hrleval gains a setting.
 """
 
 import dataclasses
@@ -23,7 +20,7 @@ from typing import Any, Literal, TypeVar
 from hrleval import checkpoints
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
-from hrleval.evaluation import sources
+from hrleval.evaluation import format_1, sources
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint, installed_versions
 from hrleval.evaluation.settings import LABELS, NOT_EVALUATED, Evaluation
 from hrleval.io.console import note, warn
@@ -41,12 +38,6 @@ NOT_THE_TEST = frozenset(
 )
 """Settings that may differ between scores that are ranked together."""
 
-_FORMAT_1: dict[str, list[str]] = json.loads(Path(__file__).with_name("format_1.json").read_bytes())
-_RETIRED_ROBOT = re.compile(
-    r"(?P<robot>Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted(Double)?Pendulum|Reacher"
-    r"|Swimmer|Walker2d)-v[23]"
-)
-"""Format 1 played these ids as their v4."""
 _WHERE_PLAYED = ("workers", "servers")
 _MOST_NAMED = 5
 
@@ -85,7 +76,7 @@ def describe(
 def describe_stress(manifest: Manifest, stress: Settings) -> Manifest:
     """Return the manifest of a stress test, from that of the evaluation which it perturbs."""
     config = to_config(stress)
-    own = {"stress": _without_later_defaults(config, type(stress), _FORMAT_1["stress"])}
+    own = {"stress": format_1.without_later_defaults(config, type(stress), format_1.FIELDS["stress"])}
     unkeyed = manifest.unkeyed_fingerprint
     return dataclasses.replace(
         manifest,
@@ -103,7 +94,7 @@ def describe_training(agent: AgentSettings, env: EnvSettings, train_seed: int) -
     manifest = Manifest(
         command="train",
         config=config,
-        **_hashes(_without_later_defaults(config), config),
+        **_hashes(format_1.without_later_defaults(config), config),
         files=describe_files(read),
     )
     return sources.with_sources(manifest)
@@ -120,7 +111,7 @@ def _config_and_hashes(evaluation: Evaluation, files: Mapping[str, Any]) -> dict
     identity["agent"] = {key: value for key, value in config["agent"].items() if key not in files}
     identity["files"] = {role: file["sha256"] for role, file in files.items()}
     identity["env"] = evaluation.env.identity()
-    identity = _without_later_defaults(identity, Evaluation, _FORMAT_1["evaluate"])
+    identity = format_1.without_later_defaults(identity, Evaluation, format_1.FIELDS["evaluate"])
     return {"config": config, **_hashes(identity, config)}
 
 
@@ -179,70 +170,6 @@ def _label_kinds(cases: Sequence[Case]) -> dict[str, Literal["text", "number"]]:
     return {name: "text" if name in text else "number" for name, _ in labels}
 
 
-# Settings that were added after format 1.
-
-
-def _without_later_defaults(
-    config: Any, kind: type | None = None, first_fields: Sequence[str] = ()
-) -> Any:
-    """Return `config` without the settings that format 1 lacked and that are at their default.
-
-    `kind` is its settings class, and `first_fields` the dotted fields that this had in format 1.
-    A config with a `_target_` says both itself.
-    """
-    if isinstance(config, list):
-        return [_without_later_defaults(item, kind, first_fields) for item in config]
-    if not isinstance(config, Mapping):
-        return config
-    if part := _class_of(config):
-        kind, first_fields = part, _first_fields(part)
-    defaults, nested = (_our_defaults(kind), nested_settings(kind)) if kind else ({}, {})
-    kept = {}
-    for key, value in config.items():
-        if key in first_fields or key not in defaults or value != defaults[key]:
-            inner = [name.partition(".")[2] for name in first_fields if name.startswith(f"{key}.")]
-            kept[key] = _without_later_defaults(value, nested.get(key), inner)
-    return kept
-
-
-def _with_defaults(config: Any, kind: type | None = None) -> Any:
-    """Return a stored config with the default of each setting that was added since."""
-    if isinstance(config, list):
-        return [_with_defaults(item, kind) for item in config]
-    if not isinstance(config, Mapping):
-        return config
-    kind = _class_of(config) or kind
-    defaults, nested = (_our_defaults(kind), nested_settings(kind)) if kind else ({}, {})
-    filled = {key: _with_defaults(value, nested.get(key)) for key, value in config.items()}
-    # An evaluation leaves out how its agent was trained on purpose.
-    missing = [key for key in defaults if key not in filled and key != "training"]
-    return filled | {key: defaults[key] for key in missing}
-
-
-def _class_of(config: Mapping[str, Any]) -> type | None:
-    """Return the part's settings class. A config may be a stranger's, so only ours are imported."""
-    target = str(config.get("_target_", ""))
-    module, _, name = target.rpartition(".")
-    kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    if isinstance(kind, type) and issubclass(kind, Part) and dataclasses.is_dataclass(kind):
-        return kind
-    return own_part(target)
-
-
-@cache
-def _first_fields(part: type) -> list[str]:
-    names = (f"{base.__module__}.{base.__qualname__}" for base in part.__mro__)
-    return [field for name in names for field in _FORMAT_1.get(name, ())]
-
-
-@cache
-def _our_defaults(kind: type) -> dict[str, Any]:
-    """Return the defaults of the fields that hrleval declares. A user's own fields always count."""
-    users = [base for base in kind.__mro__ if not base.__module__.startswith("hrleval.")]
-    theirs = {name for base in users for name in getattr(base, "__annotations__", ())}
-    return {name: value for name, value in defaults_of(kind).items() if name not in theirs}
-
-
 # Resuming.
 
 
@@ -255,7 +182,7 @@ def continued(
     fills in some settings that format 1 lacked, such as a retired environment's old robot. A run
     that began without them goes on without them, so that its rows are all of one kind.
     """
-    old_job = _as_format_1_resolved(asked, job)
+    old_job = format_1.as_resolved_then(asked, job)
     if old_job != job and not (manifest.sweep and folder.exists()):
         old = dataclasses.replace(manifest, **_config_and_hashes(old_job, manifest.files))
         old = dataclasses.replace(old, names=old.names | {"env": old_job.env.name})
@@ -265,8 +192,11 @@ def continued(
             stored = Manifest.read(old_folder)
             is_same = stored.fingerprint in (old.fingerprint, old.unkeyed_fingerprint)
             if is_same and 1 in (stored.format, stored.first_format):
-                defaults = "; ".join(_changed_settings(stored, manifest))
-                note(f"'{old_folder}' keeps the defaults that it began with: {defaults}")
+                changes = "; ".join(_changed_settings(stored, manifest))
+                warn(
+                    f"'{old_folder}' keeps the defaults that it began with, though they have been "
+                    f"corrected since ({changes}); use a new folder to get the corrected ones"
+                )
                 return old_job, old, old_folder
     return job, manifest, find_folder(folder, manifest)
 
@@ -293,34 +223,6 @@ def _renamed(folder: Path, manifest: Manifest, other_fingerprint: str) -> Path:
     if not manifest.sweep:
         return folder
     return folder.with_name(folder.name.replace(manifest.fingerprint[:10], other_fingerprint[:10]))
-
-
-def _as_format_1_resolved(asked: Evaluation, job: E) -> E:
-    """Return `job` with what `asked` left open filled in as it was under format 1."""
-    parts = {}
-    for key in ("agent", "env"):
-        given, resolved = getattr(asked, key), getattr(job, key)
-        if type(given) is not type(resolved):
-            continue
-        kind: type = type(given)
-        later = _our_defaults(kind).keys() - _first_fields(kind)
-        values = {name: getattr(given, name) for name in later} | _first_choices(given, resolved)
-        if any(getattr(resolved, name) != value for name, value in values.items()):
-            parts[key] = dataclasses.replace(resolved, **values)
-    return dataclasses.replace(job, **parts) if parts else job
-
-
-def _first_choices(given: Any, resolved: Any) -> dict[str, Any]:
-    """Return what format 1 chose for those of its settings that now resolve otherwise."""
-    if getattr(given, "deterministic", False) is None:  # Atari agents did not sample.
-        return {"deterministic": True}
-    if not (retired := _RETIRED_ROBOT.fullmatch(str(getattr(resolved, "id", "")))):
-        return {}
-    kwargs = dict(resolved.kwargs)
-    if "contact_forces" not in given.kwargs:
-        kwargs.pop("contact_forces", None)
-    usual = {"use_contact_forces": True} if retired["robot"] == "Ant" else {}
-    return {"id": f"{retired['robot']}-v4", "kwargs": usual | kwargs}
 
 
 def require_same(stored: Manifest, now: Manifest, folder: Path) -> None:
@@ -383,7 +285,7 @@ def _changed_files(stored: Manifest, now: Manifest) -> Iterator[str]:
 
 
 def _changed_settings(stored: Manifest, now: Manifest) -> Iterator[str]:
-    was = dict(leaves(_with_defaults(stored.config, _root_class(stored))))
+    was = dict(leaves(format_1.with_later_defaults(stored.config, _root_class(stored))))
     current = dict(leaves(without_secrets(now.config)))
     ignored = {*NOT_EVALUATED, *(f"agent.{role}" for role in now.files)} - {"shard"}
     ignored |= {*hidden_keys(stored.config), *(stored.inputs.keys() & now.inputs.keys())}
@@ -412,7 +314,7 @@ def hash_of_test(manifest: Manifest, env: Any) -> str:
     test = {key: value for key, value in manifest.config.items() if key not in NOT_THE_TEST}
     if isinstance(env, EnvSettings):  # A function's `code` is another in each process.
         test["env"] = {key: value for key, value in env.identity().items() if key != "code"}
-    test = _without_later_defaults(test, Evaluation, _FORMAT_1["evaluate"])
+    test = format_1.without_later_defaults(test, Evaluation, format_1.FIELDS["evaluate"])
     return private_digest(test) if manifest.secrets_digest else fingerprint(test)
 
 
@@ -435,7 +337,7 @@ def comparable_configs(manifests: Sequence[Manifest]) -> list[dict[str, Any]]:
     `agent_content` reports. Different secrets are numbered. Where runs of one part used different
     versions of a module, an input or the simulator, the part gains `code`, which names the version.
     """
-    configs = [_with_defaults(manifest.config, _root_class(manifest)) for manifest in manifests]
+    configs = [format_1.with_later_defaults(manifest.config, _root_class(manifest)) for manifest in manifests]
     digests = list(dict.fromkeys(m.secrets_digest for m in manifests if m.secrets_digest))
     for index, manifest in enumerate(manifests):
         # It says which rules hrleval applied to an external policy, not which agent that is.

@@ -19,7 +19,7 @@ MAX_JSON_MEGABYTES = 64
 
 
 def require_file(path: Path, what: str = "checkpoint") -> Path:
-    """`path`, if it is a file with something in it."""
+    """Return `path` with `~` expanded, or refuse it unless it is a file with some content."""
     path = path.expanduser()
     if path.is_dir():
         raise UserError(f"{what} '{path}' is a folder; name a file in it")
@@ -31,11 +31,13 @@ def require_file(path: Path, what: str = "checkpoint") -> Path:
 
 
 def check_size(what: str, size: int, megabytes: int) -> None:
+    """Refuse something of `size` bytes that is past a limit. `what` names it in the message."""
     if size > megabytes * MEGABYTE:
         raise UserError(f"{what} holds {size / MEGABYTE:,.0f} MB; the limit is {megabytes:,} MB")
 
 
 def read_limited(path: Path, what: str, megabytes: int) -> bytes:
+    """Return a file's bytes, unless it is missing, empty or larger than the limit."""
     path = require_file(path, what)
     check_size(f"{what} '{path}'", path.stat().st_size, megabytes)
     return path.read_bytes()
@@ -54,7 +56,7 @@ def require_room(folder: Path, key: str) -> None:
 
 
 def refuse_links(folder: Path, part: str = "") -> None:
-    """A stranger's folder may hold links, through which we would write outside it.
+    """Refuse a folder with links that lead out of it, through which we would write elsewhere.
 
     With `part`, only that entry of the folder is to be written.
     """
@@ -70,7 +72,7 @@ def refuse_links(folder: Path, part: str = "") -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which replaces any earlier one at `path` only once it is complete."""
+    """Yield a file to write, which replaces any earlier one at `path` once it is complete."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     partial.unlink(missing_ok=True)  # A link of that name would be followed.
     try:
@@ -81,15 +83,18 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
+    """Write a file so that a reader, or a kill, finds either the old content or the new."""
     with replacing(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, data: Any) -> None:
+    """Write plain data as strict, indented JSON, as `write_whole` does."""
     write_whole(path, json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_json(path: Path, what: str) -> dict[str, Any]:
+    """Return the JSON object in a file. `what` names the file in messages."""
     content = read_limited(path, what, MAX_JSON_MEGABYTES)
     try:
         data = json.loads(content)
@@ -113,12 +118,13 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
 
 
 def sha256(path: Path) -> str:
+    """Return the hash of a file's content, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def as_cell(value: Any) -> Any:
-    """Text goes on one line, and cannot be taken for a formula by a spreadsheet."""
+    """Return a value for a CSV cell: text on one line, which no spreadsheet takes for a formula."""
     if not isinstance(value, str):
         return value
     text = " ".join(value.split())
