@@ -17,8 +17,8 @@ import pandas as pd
 import pytest
 
 from hrleval import checkpoints
-from hrleval.commands.stress import Stress
 from hrleval.agents.random import Random
+from hrleval.commands.stress import Stress
 from hrleval.envs.external import Gym
 from hrleval.evaluation import format_1, identity
 from hrleval.evaluation.manifest import Manifest

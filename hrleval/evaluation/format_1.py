@@ -109,7 +109,7 @@ def _first_choices(given: Any, resolved: Any) -> dict[str, Any]:
     """Return what format 1 chose for those of its settings that now resolve otherwise."""
     if getattr(given, "deterministic", False) is None:  # Atari agents did not sample.
         return {"deterministic": True}
-    if not {"id", "kwargs"} <= defaults_of(type(given)).keys():
+    if not {"id", "kwargs"} <= {field.name for field in dataclasses.fields(given)}:
         return {}
     # An id that the user gave did not inherit the keywords of the agent's training.
     kwargs = dict(given.kwargs if given.id else resolved.kwargs)

@@ -8,27 +8,23 @@ their hash, the fingerprint, can name its folder. The rest is recorded by `sourc
 
 import dataclasses
 import json
-import re
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from hrleval import checkpoints
 from hrleval.errors import UserError
-from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation import format_1, sources
+from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.manifest import Manifest, describe_files, fingerprint, installed_versions
 from hrleval.evaluation.settings import LABELS, NOT_EVALUATED, Evaluation
-from hrleval.io.console import note, warn
+from hrleval.io.console import warn
 from hrleval.io.secrets import MARK, hidden_keys, private_digest, remember_secrets, without_secrets
-from hrleval.io.trust import own_part
 from hrleval.protocols import AgentSettings, Case, EnvSettings, Provenance
 from hrleval.protocols.training import Trainable
-from hrleval.settings import Part, Settings, defaults_of, nested_settings, to_config
+from hrleval.settings import Settings, to_config
 from hrleval.trees import leaves
 
 E = TypeVar("E", bound=Evaluation)
@@ -76,7 +72,9 @@ def describe(
 def describe_stress(manifest: Manifest, stress: Settings) -> Manifest:
     """Return the manifest of a stress test, from that of the evaluation which it perturbs."""
     config = to_config(stress)
-    own = {"stress": format_1.without_later_defaults(config, type(stress), format_1.FIELDS["stress"])}
+    own = {
+        "stress": format_1.without_later_defaults(config, type(stress), format_1.FIELDS["stress"])
+    }
     unkeyed = manifest.unkeyed_fingerprint
     return dataclasses.replace(
         manifest,
@@ -337,7 +335,10 @@ def comparable_configs(manifests: Sequence[Manifest]) -> list[dict[str, Any]]:
     `agent_content` reports. Different secrets are numbered. Where runs of one part used different
     versions of a module, an input or the simulator, the part gains `code`, which names the version.
     """
-    configs = [format_1.with_later_defaults(manifest.config, _root_class(manifest)) for manifest in manifests]
+    configs = [
+        format_1.with_later_defaults(manifest.config, _root_class(manifest))
+        for manifest in manifests
+    ]
     digests = list(dict.fromkeys(m.secrets_digest for m in manifests if m.secrets_digest))
     for index, manifest in enumerate(manifests):
         # It says which rules hrleval applied to an external policy, not which agent that is.
