@@ -9,6 +9,7 @@ import numpy as np
 
 from hrleval.errors import UserError
 from hrleval.io.console import note
+from hrleval.io.files import as_cell
 from hrleval.io.secrets import without_secrets
 from hrleval.protocols import Columns, Observer, Perturbation, Reduction, Transition
 from hrleval.protocols.families import ReportsEpisodeMetrics
@@ -169,7 +170,9 @@ class CheckedObserver(Observer):
                 raise self._refusal(f"gives {cell} for '{name}'; NaN leaves a cell empty")
             elif name == "success" and not isinstance(cell, bool | None):
                 raise self._refusal(f"gives {cell!r} for 'success', which must be true or false")
-            elif not isinstance(cell, int | float | str | None):
+            elif isinstance(cell, str):  # As the file will have it, so that a replay agrees.
+                cells[row] = as_cell(cell) or None
+            elif not isinstance(cell, int | float | None):
                 kind = type(cell).__name__
                 raise self._refusal(f"gives a {kind} for '{name}'; use numbers, flags or text")
         return cells

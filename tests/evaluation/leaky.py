@@ -148,6 +148,12 @@ class HomingAgent(Agent):
 
 
 @settings
+class Harmless(PerturbationSettings):
+    def build(self, context):
+        return Perturbation()
+
+
+@settings
 class Tiring(PerturbationSettings):
     """Weakens actions by a count of all slots' steps, which no reset clears."""
 

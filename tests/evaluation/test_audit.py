@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import hrleval
+from hrleval.envs.meta import PointRobot
 from hrleval.evaluation import audit, traces
 from hrleval.evaluation.traces import Mismatch, Trace, mismatch
 from hrleval.perturbations import ActionNoise
 from hrleval.protocols import Agent, Episode
-from tests.evaluation.leaky import PROCESS, Homing, Line, Logistic, Tiring, plain_return
+from tests.evaluation.leaky import PROCESS, Harmless, Homing, Line, Logistic, Tiring, plain_return
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +111,13 @@ def test_sampled_actions_and_noise_are_no_leak():
     result = evaluate(Homing(quirk="samples"), perturbation=ActionNoise(std=0.3))
     assert result.manifest.audit["outcome"] == "passed"
     assert result.summary["sampled"]
+
+
+def test_few_shot_rounds_are_replayed_with_their_memories():
+    env = PointRobot(test_tasks=3, rounds=3)
+    result = hrleval.evaluate("meta_dt", env, perturbation=Harmless())
+    assert result.manifest.audit["outcome"] == "passed"
+    assert result.episodes.equals(hrleval.evaluate("meta_dt", env).episodes)
 
 
 def test_a_rare_tie_between_discrete_actions_is_rounding_but_not_at_the_start():

@@ -78,6 +78,12 @@ def test_columns_may_be_flags_text_or_empty_and_come_back_from_the_file(tmp_path
     assert "never" not in result.episodes
 
 
+def test_text_that_looks_like_a_formula_is_the_same_in_memory_and_in_the_file(tmp_path):
+    observer = giving(lambda n: {"text": ["=1+1"] * n})
+    saved = evaluate(observer=observer, folder=tmp_path).episodes
+    assert set(saved["text"]) == set(evaluate(observer=observer).episodes["text"]) == {"'=1+1"}
+
+
 @pytest.mark.parametrize(
     ("columns", "problem"),
     [
