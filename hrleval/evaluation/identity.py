@@ -55,7 +55,7 @@ def describe(
         command="evaluate",
         **_config_and_hashes(evaluation, files),
         training=dict(header.training) if header else {},
-        selected_on_test=_is_selected_on_test(evaluation, getattr(header, "selected_on", ())),
+        selected_on_test=_is_selected_on_test(evaluation, header.selected_on if header else ()),
         overrides=tuple(overrides),
         sweep=sweep,
         names={**names, "env": evaluation.env.name},
