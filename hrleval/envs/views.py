@@ -1,4 +1,4 @@
-"""Any of our batches as a Gymnasium environment, or as a vector of them."""
+"""Presents any of hrleval's batches as a Gymnasium environment, or as a vector of them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _ONLY_SLOT = np.zeros(1, np.int64)
 
 
 def register_batch(chosen: EnvSettings, max_steps: int) -> None:
-    """Give these settings the id `hrleval/NAME-v0`."""
+    """Register the environment of these settings with Gymnasium, as `hrleval/NAME-v0`."""
     gymnasium.register(
         f"hrleval/{chosen.name}-v0",
         entry_point=f"{__name__}:SingleEnv",
@@ -27,7 +27,10 @@ def register_batch(chosen: EnvSettings, max_steps: int) -> None:
 
 
 class SingleEnv(gymnasium.Env[Any, Any]):
-    """`gymnasium.make`. The keywords are the batch's settings, with their `_target_`."""
+    """What `gymnasium.make` returns: a batch of one slot.
+
+    The keywords are the batch's settings, with their `_target_`.
+    """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
@@ -61,7 +64,7 @@ class SingleEnv(gymnasium.Env[Any, Any]):
 
 
 class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
-    """`gymnasium.make_vec`: one batch, whose finished slots are reset by the next `step`."""
+    """What `gymnasium.make_vec` returns: one batch, whose next `step` resets finished slots."""
 
     metadata: dict[str, Any] = {  # noqa: RUF012
         "render_modes": ["rgb_array"],
@@ -91,7 +94,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Tree, dict[str, Any]]:
-        """One seed s gives the slots s, s + 1, ..., as Gymnasium's own vectors do."""
+        """Reset every slot. One seed s gives them s, s + 1, ..., as Gymnasium's vectors do."""
         seeds = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed
         super().reset(seed=None if seeds is None else int(seeds[0]))
         self._start(np.arange(self.num_envs), seeds, options)
@@ -150,7 +153,7 @@ def _episode(
 
 
 def _checked(step: Step) -> Step:
-    """Gymnasium has no way to report a failed simulation but to raise."""
+    """Raise if a simulation failed, since Gymnasium has no other way to report that."""
     if step.errors:
         raise RuntimeError(next(iter(step.errors.values())))
     return step

@@ -222,7 +222,8 @@ class Gym(BatchTuning, SuiteSettings):
         profile = self._profile
         info: dict[str, tuple[str, ...]] = {key: (key,) for key in context.info_keys}
         info["success"] = (self.success_key,) if self.success_key else _SUCCESS_KEYS
-        isolation = Isolation.EPISODE if context.isolated else profile.isolation
+        most = Isolation.SLOT if self.fresh is False else Isolation.EPISODE
+        isolation = Isolation.EPISODE if context.isolated else min(profile.isolation, most)
         wrappers = profile.wrappers if self.reward else TrainingWrappers()
         if self.reward == "wrapped":
             wrappers = dataclasses.replace(wrappers, rescaling={})

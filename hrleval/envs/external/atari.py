@@ -12,7 +12,7 @@ from hrleval.trees import Array
 
 _NOOP = 0
 _SERVE = (1, 2)
-"""Fire, then the next action: what starts a ball or a life in games that wait for the player."""
+"""FIRE and the action after it, which start a life in games that wait for the player."""
 
 
 @settings
@@ -22,9 +22,9 @@ class Atari(Settings):
     noop_max: Index = 30
     """A game starts with 1 to this many idle frames."""
     frame_skip: Count = 4
-    """Frames for which an action is held; the agent sees the brighter of the last two."""
+    """How many frames an action is held for; the agent sees the brighter of the last two."""
     screen_size: Count = 84
-    """The side of the grey picture."""
+    """The width and height of the grey picture, in pixels."""
     terminal_on_life_loss: bool = True
     """Whether training restarted at each lost life. The game goes on, but is served as then."""
     clip_reward: bool = True
@@ -34,7 +34,7 @@ class Atari(Settings):
 
 
 class AtariPreprocessing(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Gives SB3's pictures, with the points of every frame and no ending but the game's."""
+    """Shows SB3's pictures, but pays the points of every frame and ends only with the game."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], options: Atari) -> None:
         super().__init__(env)
@@ -97,13 +97,13 @@ class AtariPreprocessing(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def own_step_limit(env: gymnasium.Env[Any, Any]) -> int | None:
-    """The most steps that a game can last: the emulator counts frames, and truncates by itself."""
+    """Return the most steps that a game can last, as the emulator truncates by itself."""
     if not hasattr(env.unwrapped, "ale"):
         return None
     return env.unwrapped.ale.getInt("max_num_frames_per_episode") // frames_per_step(env) or None
 
 
 def frames_per_step(env: gymnasium.Env[Any, Any]) -> int:
-    """The fewest frames of the emulator in one step of a game."""
+    """Return the fewest frames of the emulator in one step of a game."""
     held = env.options.frame_skip if isinstance(env, AtariPreprocessing) else 1
     return held * int(np.min(env.get_wrapper_attr("_frameskip")))

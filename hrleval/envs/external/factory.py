@@ -57,8 +57,8 @@ _PACKAGES = (
     _Package("gym_aloha/", "gym_aloha", "gym-aloha"),
 )
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_NEAR_ENOUGH = 0.8
-"""How like a known id a name must be to count as a misspelling of it, from 0 to 1."""
+NEAR_ENOUGH = 0.8
+"""How like a known name another must be to count as a misspelling of it, from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -273,7 +273,7 @@ def _unknown_id(name: str, module: str) -> UserError:
     stem = re.sub(r"-v\d+$", "", name).casefold()
     known = {env_id.casefold(): spec for env_id, spec in gymnasium.registry.items()}
     versions = [spec for key, spec in known.items() if re.sub(r"-v\d+$", "", key) == stem]
-    near = difflib.get_close_matches(name.casefold(), known, n=1, cutoff=_NEAR_ENOUGH)
+    near = difflib.get_close_matches(name.casefold(), known, n=1, cutoff=NEAR_ENOUGH)
     if versions or near:
         spec = max(versions, key=lambda spec: spec.version or 0) if versions else known[near[0]]
         hint = f"did you mean '{spec.id}'?"

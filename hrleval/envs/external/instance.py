@@ -3,26 +3,31 @@
 import contextlib
 import copy
 import dataclasses
+import difflib
 import inspect
 import os
 import sys
 import time
 import traceback
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from hrleval.envs.external.factory import EnvFactory
+from hrleval.envs.external.factory import NEAR_ENOUGH, EnvFactory
 from hrleval.envs.external.parameters import Parameters
 from hrleval.envs.external.sharing import seed_own_generators
 from hrleval.envs.external.workers import Fault
 from hrleval.envs.external.wrappers import Env
 from hrleval.errors import UserError
 from hrleval.trees import Array, Tree
+
+if TYPE_CHECKING:
+    from hrleval.envs.physics.dynamics import Dynamics
 
 TRIAL_SEEDS = range(2**31 - 8, 2**31)
 """The seeds of episodes that are not scored."""
@@ -64,7 +69,10 @@ class EnvInstance:
             self.change(start.scale, start.values)
             self._changed = bool(start.scale or start.values)
         reset = self._parameters.around(self.env.reset) if self._changed else self.env.reset
-        observation, info = reset(seed=start.seed, options=dict(start.options) or None)
+        if start.options:
+            observation, info = _reset_with_options(reset, start)
+        else:
+            observation, info = reset(seed=start.seed, options=None)
         if info:
             check_normal(info)
         if self._changed:
@@ -173,15 +181,178 @@ class EnvInstance:
         return {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 
 
+class MujocoInstance(EnvInstance):
+    """An instance with a MuJoCo `model` and `data`, such as every `MujocoEnv`.
+
+    Parameters such as `mass.torso` go to the model, and all others to attributes. MuJoCo is
+    imported in the methods, so that the workers of other environments never load it.
+    """
+
+    def __init__(self, env: Env, *details: Any) -> None:
+        from hrleval.envs.physics.cpu import silence_mujoco_log
+
+        silence_mujoco_log()
+        super().__init__(env, *details)
+        self._base: Any = env.unwrapped
+        self._changed_model: Any = None
+        self._pushed: int | None = None
+
+    @cached_property
+    def _dynamics(self) -> "Dynamics":
+        from hrleval.envs.physics.dynamics import Dynamics
+
+        return Dynamics(self._base.model)
+
+    def reset(self, start: Start) -> Tree:
+        self._release()
+        observation = super().reset(start)
+        if self._changed_model not in (None, self._base.model):
+            raise UserError("the model cannot be changed, as each reset loads it anew")
+        self._warnings = self._base.data.warning.number
+        return observation
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        """MuJoCo answers a divergence by resetting itself; only its warning counters tell."""
+        result = self._step(action)
+        if np.count_nonzero(self._warnings):
+            import mujoco
+
+            kind = mujoco.mjtWarning(int(np.argmax(self._warnings)))
+            raise Fault(f"physics diverged ({kind.name})")
+        return result
+
+    def change(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:
+        (model_scale, scale), (model_values, values) = _split(scale), _split(values)
+        if model_scale or model_values or self._changed_model:
+            self._changed_model = self._base.model
+            self._dynamics.apply_to_model(self._base.model, model_scale, model_values)
+        super().change(scale, values)
+
+    def check_names(self, scale: Sequence[str], values: Sequence[str]) -> None:
+        attributes = self._parameters.names
+        model = [
+            {name: np.zeros(0) for name in names if _is_physical(name) or name not in attributes}
+            for names in (scale, values)
+        ]
+        self._dynamics.fields(0, *model)
+        super().check_names(
+            *([n for n in names if not _is_physical(n)] for names in (scale, values))
+        )
+
+    def is_idle(self, name: str) -> bool:
+        return not _is_physical(name) and super().is_idle(name)
+
+    def push(self, body: str | None, force: Array) -> None:
+        from hrleval.envs.physics.cpu import pushed_body
+
+        self._release()
+        self._pushed = pushed_body(self._base.model, body)
+        self._base.data.xfrc_applied[self._pushed, :3] = force
+
+    def close(self) -> None:
+        if viewer := self._take_over_opengl():
+            viewer.con.free()  # Freed later, it would delete the buffers of another instance.
+        super().close()
+
+    def _off_screen(self) -> dict[str, str]:
+        from hrleval.envs.physics import opengl
+
+        if not self._take_over_opengl():
+            opengl.open_context(1, 1).free()  # Says what to install, if anything is missing.
+        return {"MUJOCO_GL": opengl.backend().replace("cgl", "glfw")}  # Gymnasium has no cgl.
+
+    def _release(self) -> None:
+        if self._pushed is not None:
+            self._base.data.xfrc_applied[self._pushed, :3] = 0
+
+    def _take_over_opengl(self) -> Any:
+        """Make this instance's viewer current, and return it; Gymnasium expects only one."""
+        viewer = getattr(getattr(self._base, "mujoco_renderer", None), "viewer", None)
+        if viewer:
+            viewer.make_context_current()
+        return viewer
+
+
 def new_instance(factory: EnvFactory, slot: int = 0) -> EnvInstance:
     """Make an instance for a slot."""
-    undo, kind = contextlib.ExitStack(), EnvInstance
+    undo = contextlib.ExitStack()
     env, max_steps = factory.make(undo, slot)
-    if "mujoco" in sys.modules:
-        from hrleval.envs.external.mujoco_envs import MujocoInstance, is_mujoco
+    return (MujocoInstance if _is_mujoco(env) else EnvInstance)(env, max_steps, factory, undo)
 
-        kind = MujocoInstance if is_mujoco(env) else kind
-    return kind(env, max_steps, factory, undo)
+
+class _WatchedOptions(dict[str, Any]):
+    """Reset options that record which keys were asked for. Iterating asks for all of them."""
+
+    def __init__(self, options: Mapping[str, Any], asked: set[str]) -> None:
+        super().__init__(options)
+        self._asked = asked
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("copy", "items", "keys", "values", "popitem", "setdefault"):
+            self._asked.update(super().keys())
+        return super().__getattribute__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.copy(),)
+
+    def __contains__(self, key: Any) -> bool:
+        self._asked.add(key)
+        return super().__contains__(key)
+
+    def __getitem__(self, key: str) -> Any:
+        self._asked.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self._asked.add(key)
+        return super().get(key, default)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self._asked.add(key)
+        return super().pop(key, *default)
+
+
+def _reset_with_options(reset: Callable[..., Any], start: Start) -> Any:
+    """Reset, and refuse options that did nothing: all of them, or one that looks misspelt."""
+    asked: set[str] = set()
+    options = _WatchedOptions(start.options, asked)
+    result, kept = reset(seed=start.seed, options=options), weakref.ref(options)
+    del options
+    if kept() is not None:  # The environment may still read them in a step.
+        return result
+    unread, missing = start.options.keys() - asked, sorted(map(str, asked - start.options.keys()))
+    for name in sorted(unread):
+        near = difflib.get_close_matches(name.lower(), missing, n=1, cutoff=NEAR_ENOUGH)
+        if near or len(unread) == len(start.options):
+            known = ", ".join(missing) or "no options"
+            hint = f"did you mean '{near[0]}'?" if near else f"it looks for {known}"
+            raise UserError(
+                f"the environment's reset never reads the option '{name}', so it would change "
+                f"nothing; {hint}"
+            )
+    return result
+
+
+def _is_mujoco(env: Env) -> bool:
+    if not (mujoco := sys.modules.get("mujoco")):
+        return False
+    model, data = (getattr(env.unwrapped, name, None) for name in ("model", "data"))
+    return isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)
+
+
+def _is_physical(name: str) -> bool:
+    from hrleval.envs.physics.dynamics import KINDS
+
+    return name.partition(".")[0] in KINDS
+
+
+def _split(amounts: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
+    """Return those for the model, and those for attributes."""
+    physical = {name: amount for name, amount in amounts.items() if _is_physical(name)}
+    return physical, {name: amounts[name] for name in amounts.keys() - physical.keys()}
 
 
 def _differ(trial: list[Any], other: list[Any]) -> bool:

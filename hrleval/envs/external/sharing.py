@@ -105,7 +105,7 @@ def seed_generators(values: Mapping[str, Any], seed: int) -> None:
     """Seed in place those values that are generators or spaces, each by `seed` and its name."""
     kinds = (*_generator_kinds(), gymnasium.Space)
     for name, generator in values.items():
-        if not isinstance(generator, kinds):
+        if not issubclass(type(generator), kinds):
             continue
         own_seed = int(
             np.random.SeedSequence([seed, zlib.crc32(name.encode())]).generate_state(1)[0]

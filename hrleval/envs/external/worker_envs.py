@@ -172,7 +172,8 @@ class WorkerEnvs:
         if slot not in self._playing:
             if isolation:  # Under the episode's own seed, `reset` would repeat these draws.
                 sharing.seed_global_generators(start.seed + _CONSTRUCTOR_SEED_OFFSET)
-            self._playing[slot] = self._unused.pop(slot, None) or new_instance(self._factory, slot)
+            unused = self._unused.pop(slot, None)
+            self._playing[slot] = unused or new_instance(self._factory, slot)
         instance = self._playing[slot]
         if isolation == Isolation.EPISODE:
             named = sharing.ProcessState(instance.env).values()

@@ -140,7 +140,7 @@ class Local:
     def send(self, method: str, *arguments: Any) -> None:
         """Make a call; `receive` gives its result."""
         generators = self._generators.in_use() if self._generators else contextlib.nullcontext()
-        before, os._exit = os._exit, self._exit  # type: ignore[assignment]
+        before, os._exit = os._exit, self._exit
         try:
             with self.watchdog.alarmed(), generators:
                 self._answer = getattr(self._target, method)(*arguments)

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import gc
 import itertools
@@ -12,6 +13,7 @@ from gymnasium import spaces, wrappers
 
 from hrleval import UserError
 from hrleval.envs.external import Gym, trial
+from hrleval.protocols import Episode
 from hrleval.trees import take
 from tests.envs.external.toy_envs import Sampling, Walk, context, rows, start, toy
 
@@ -84,6 +86,27 @@ def test_other_spaces_are_refused_by_name():
         rows(Gym(id="Blackjack-v1"))
     with pytest.raises(UserError, match="action space Dict"):
         rows(Gym(make=lambda: Sampling(NESTED, NESTED)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"strat": 1, "label": 2}, "'strat'.*did you mean 'start'"), ({"wind": 1}, "looks for start")],
+)
+def test_reset_options_that_would_change_nothing_are_refused(options, message):
+    batch = toy().build(context(1))
+    assert batch.reset(np.arange(1), [Episode(0, 0, {"start": 4, "label": 2})])[0, 0] == 4
+    with pytest.raises(UserError, match=message):
+        batch.reset(np.arange(1), [Episode(0, 0, options)])
+
+
+@pytest.mark.parametrize("pass_on", [dict, copy.deepcopy, lambda o: {**o}, lambda o: o | {}])
+def test_reset_options_may_be_copied_before_they_are_read(pass_on):
+    class Copying(Walk):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed, options=options and pass_on(options))
+
+    batch = Gym(make=Copying, workers=0).build(context(1))
+    assert batch.reset(np.arange(1), [Episode(0, 0, {"start": 4})])[0, 0] == 4
 
 
 def test_the_wrapper_that_a_refusal_names_does_work():
