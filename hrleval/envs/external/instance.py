@@ -323,16 +323,16 @@ def _reset_with_options(reset: Callable[..., Any], start: Start) -> Any:
     del options
     if kept() is not None:  # The environment may still read them in a step.
         return result
-    unread, missing = start.options.keys() - asked, sorted(map(str, asked - start.options.keys()))
-    for name in sorted(unread):
-        near = difflib.get_close_matches(name.lower(), missing, n=1, cutoff=NEAR_ENOUGH)
-        if near or len(unread) == len(start.options):
-            known = ", ".join(missing) or "no options"
-            hint = f"did you mean '{near[0]}'?" if near else f"it looks for {known}"
-            raise UserError(
-                f"the environment's reset never reads the option '{name}', so it would change "
-                f"nothing; {hint}"
-            )
+    unread = sorted(start.options.keys() - asked)
+    missing = sorted(map(str, asked - start.options.keys()))
+    for name in unread:
+        for near in difflib.get_close_matches(name.lower(), missing, n=1, cutoff=NEAR_ENOUGH):
+            raise UserError(f"the environment's reset ignores '{name}'; did you mean '{near}'?")
+    if len(unread) == len(start.options):
+        raise UserError(
+            f"the environment's reset ignores the options {', '.join(unread)}, so they would "
+            f"change nothing; it looks for {', '.join(missing) or 'no options'}"
+        )
     return result
 
 
