@@ -201,8 +201,12 @@ class WatchedAgent(FunctionAgent):
             self._has_state = self._has_played = True
         self._runner.forget(slots, episodes)
 
+    def close(self) -> None:
+        self._watch.close()
+
     def _load_again(self) -> None:
         """Make the policy anew, for the sake of state that cannot be saved."""
+        self.close()
         earlier = self._watch.reachable.opaque
         self._model, _ = load_policy(self._settings, self._context)
         self._start_watching()

@@ -75,6 +75,8 @@ class Reachable:
         match thing:
             case np.random.Generator():
                 return [thing.bit_generator]
+            case np.ndarray() if thing.dtype == object:
+                return thing.flat
             case np.ndarray() | torch.Tensor():
                 self._arrays.append(thing)
                 return ()
@@ -83,7 +85,7 @@ class Reachable:
                 # A torch module has a dozen empty tables of hooks, which would be checked in vain.
                 self.objects |= {id(v): v for k, v in thing.items() if _is_unused_hook_table(k, v)}
                 return thing.values()
-            case list() | deque() | set():
+            case list() | deque() | set() | bytearray():
                 self.variables.append(variables.Items(thing))
                 return () if isinstance(thing, set) else thing
             case tuple():

@@ -29,7 +29,10 @@ _COST_PER_CALL = 2_000
 """How many references' worth of variables are compared around every call."""
 _ISOLATED_COST_PER_CALL = 100_000
 _FIRST_CALLS = 4
-_GENERATOR_INTERVAL = 16
+_GENERATOR_INTERVAL = 64
+"""Reading the global generators is slow, so after the first calls it is done only this often."""
+_SUSPECT_CALLS = 256
+"""How many first calls those are, where the policy's code mentions random numbers."""
 
 
 class Watch:
@@ -52,6 +55,7 @@ class Watch:
         self._calls = 0
         self._due: list[Variable] = []
         self._accepted: set[Variable] = set()
+        self._before_scratch: dict[Any, Any] = {}
         self._restless: set[Variable] = set()
         self.add(filter(_holds_iterator, self.reachable.variables))
 
@@ -67,7 +71,7 @@ class Watch:
         for variable in self.reachable.variables:
             if variable in changing:
                 continue
-            if variable.cost > room or getattr(variable, "is_weight", False):
+            if variable.cost > room or variable.is_weight:
                 self._large.append(variable)
                 continue
             room -= variable.cost
@@ -91,14 +95,16 @@ class Watch:
         is_power_of_two = calls & (calls - 1) == 0
         large = self._large if calls <= _FIRST_CALLS or is_power_of_two else []
         self._due = self._small + large
-        if changed := self._changed():
+        changed = self._changed()
+        if calls > _FIRST_CALLS:
+            # A large variable that nobody else has written to was changed by an unwatched call.
+            theirs = self._accepted
+            changed = [v for v in changed if v in theirs or v.is_weight or v not in large]
+        if changed:
             self._accept(changed)
             self._due = self._small + large
-        if (
-            calls < _GENERATOR_INTERVAL
-            or calls % _GENERATOR_INTERVAL == 0
-            or self.reachable.mentions_randomness
-        ):
+        first_calls = _SUSPECT_CALLS if self.reachable.mentions_randomness else 4 * _FIRST_CALLS
+        if calls <= first_calls or calls % _GENERATOR_INTERVAL == 0:
             for generator in self._idle_generators:
                 generator.mark()
             self._due = [*self._due, *self._idle_generators]
@@ -110,6 +116,7 @@ class Watch:
         for variable in self._changed():
             (scratch if variable.is_scratch() else found).append(variable)
         if scratch:
+            self._before_scratch = {v: v.initial for v in scratch} | self._before_scratch
             self._accept(scratch)
         if found:
             self.samples |= any(map(_is_random, found))
@@ -129,6 +136,14 @@ class Watch:
         """Put the policy back as it was found."""
         for variable in self.changing:
             variable.load(variable.initial)
+
+    def close(self) -> None:
+        """Undo the changes that were harmless while playing, or made in unwatched calls."""
+        for variable in self._large:
+            if not (variable in self._accepted or variable.is_weight) and variable.changed():
+                variable.load(variable.initial)
+        for variable, value in self._before_scratch.items():
+            variable.undo_scratch(value)
 
     @contextmanager
     def borrowing(self) -> Iterator[None]:

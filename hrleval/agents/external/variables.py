@@ -31,6 +31,8 @@ class Variable(ABC):
 
     cost: int = 1
     """Roughly how many references could be compared in the time that `changed` takes."""
+    is_weight = False
+    """Whether it is a network's parameter, which hardly any policy changes."""
     initial: Any
     """The value that the policy was found with."""
 
@@ -78,11 +80,17 @@ class Named(Variable, ABC):
         return {name: _renewed(value, seed) for name, value in self.initial.items()}
 
     def is_scratch(self) -> bool:
-        # Most libraries' actors switch to evaluation mode, and keep their last distribution.
-        changes = self._changes(self.save()).items()
-        return bool(changes) and all(
-            name == "training" or _is_distribution(value) for name, value in changes
-        )
+        changes = self._changes(self.save())
+        return bool(changes) and all(map(_is_scratch, changes, changes.values()))
+
+    def undo_scratch(self, before: Mapping[Any, Any]) -> None:
+        """Give the entries that `is_scratch` let pass the values that they had `before`."""
+        now = self.save()
+        for name, value in list(now.items()):
+            if _is_scratch(name, value):
+                del now[name]
+                now |= {name: before[name]} if name in before else {}
+        self.load(now)
 
     def drew(self, one: Any, other: Any) -> bool:
         if "jax" not in sys.modules:
@@ -183,9 +191,9 @@ class ScriptAttributes(Attributes):
 
 
 class Items(Variable):
-    """The contents of a list, deque or set."""
+    """The contents of a list, deque, set or bytearray."""
 
-    def __init__(self, items: list[Any] | deque[Any] | set[Any]) -> None:
+    def __init__(self, items: list[Any] | deque[Any] | set[Any] | bytearray) -> None:
         self.items, self.cost = items, 1 + len(items)
 
     def save(self) -> list[Any]:
@@ -233,7 +241,7 @@ class TensorValues(Variable):
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor, self._memory = tensor, tensor.detach()
         self.cost = 32 + tensor.nbytes // _BYTES_PER_COMPARISON
-        self.is_weight = isinstance(tensor, torch.nn.Parameter)
+        self.is_weight = isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad
 
     def save(self) -> torch.Tensor:
         with torch.inference_mode(self._tensor.is_inference()):
@@ -363,6 +371,8 @@ def _renewed(value: Any, seed: int) -> Any:
     return copy.deepcopy(value) if is_copyable_iterator(value) else value
 
 
-def _is_distribution(value: Any) -> bool:
+def _is_scratch(name: Any, value: Any) -> bool:
+    """Most libraries' actors switch to evaluation mode, and keep their last distribution."""
     parts = value if isinstance(value, list) and value else [value]
-    return all(isinstance(part, torch.distributions.Distribution) for part in parts)
+    is_mode = name == "training" and value is False
+    return is_mode or all(isinstance(part, torch.distributions.Distribution) for part in parts)

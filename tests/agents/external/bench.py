@@ -52,4 +52,5 @@ def play(episodes, slots=3, **settings):
             actions[playing[slot]].append(action)
             if len(actions[playing[slot]]) == len(episodes[playing[slot]]):
                 del playing[slot]
+    agent.close()
     return [np.array(rows) for rows in actions]

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 import sys
@@ -141,6 +142,36 @@ def test_a_policy_that_samples_is_labelled_so_and_passes_the_audit():
     result = evaluate(policy)
     assert result.summary["sampled"]
     assert result.manifest.audit["outcome"] == "passed"
+
+
+def test_state_that_cannot_be_seen_is_found_by_the_audit():
+    class Hashes:
+        def __init__(self):
+            self.past = hashlib.sha256()
+
+        def __call__(self, observation):
+            self.past.update(observation.tobytes())
+            return [self.past.digest()[0] / 255]
+
+    result = evaluate(External(policy=Hashes, batched=False))
+    assert result.manifest.audit["outcome"] == "isolated"
+    for seed, score in enumerate(result.episodes["return"]):
+        policy = Hashes()
+        actions = [policy(np.float32([left])) for left in range(seed + 1, 0, -1)]
+        assert score == pytest.approx(np.sum(actions))
+
+
+def test_a_large_array_that_changes_late_is_put_back():
+    grid = np.zeros((500, 500))
+
+    def policy(observation):
+        grid[0, 0] += observation[0] == 3
+        return grid[0, :1]
+
+    agent = External(policy=policy, batched=False)
+    result = hrleval.evaluate(agent, Countdown(longest=20), episode_seeds=(9, 19, 1, 14))
+    assert result.episodes["return"].tolist() == [3, 3, 0, 3]
+    assert not grid.any()
 
 
 def test_a_policy_that_samples_is_not_taken_for_one_that_mixes_rows():

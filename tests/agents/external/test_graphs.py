@@ -2,14 +2,17 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
 from onnx import TensorProto, helper
 from torch import nn
 
+from hrleval.agents.external import External
 from hrleval.errors import UserError
-from tests.agents.external.bench import OBSERVATIONS, act, play, recordings
+from hrleval.protocols import AgentContext
+from tests.agents.external.bench import MOTORS, OBSERVATIONS, SENSES, act, play, recordings
 from tests.agents.external.test_files import save_export
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:.*LeafSpec")
@@ -150,3 +153,22 @@ def test_recurrent_onnx_carries_its_state_for_each_episode(tmp_path, rows, befor
     path = save_graph(tmp_path, *nodes, outputs=(after, "y"), state=[before], rows=rows)
     for actions, seen in zip(play(EPISODES, checkpoint=path, state=state), EPISODES, strict=True):
         np.testing.assert_allclose(actions, -seen[:, :2].cumsum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_onnx_asks_for_the_gpu_where_its_runtime_has_one(tmp_path, monkeypatch, capsys, has_gpu):
+    asked, make = [], onnxruntime.InferenceSession
+
+    def on_cpu(path, options, providers):
+        asked.append(providers[0])
+        return make(path, options, ["CPUExecutionProvider"])
+
+    available = ["CUDAExecutionProvider"] * has_gpu
+    monkeypatch.setattr(onnxruntime, "InferenceSession", on_cpu)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: available)
+    settings = External(checkpoint=save_graph(tmp_path, node("Neg", ["x"], ["y"]))).for_env(None)
+    settings.build(AgentContext("Toy", SENSES, MOTORS, 1, device="cuda:1"))
+    if has_gpu:
+        assert (asked[0][0], asked[0][1]["device_id"]) == ("CUDAExecutionProvider", 1)
+    else:
+        assert "install onnxruntime-gpu" in capsys.readouterr().err

@@ -373,7 +373,9 @@ def test_an_actor_that_only_keeps_its_last_distribution_gets_whole_batches():
             self.distribution = torch.distributions.Normal(torch.as_tensor(seen[:, :2]), 1)
             return np.full((len(seen), 2), len(seen))
 
-    assert play(EPISODES[:3], policy=Actor())[0][0, 0] == 3
+    actor = Actor()
+    assert play(EPISODES[:3], policy=actor)[0][0, 0] == 3
+    assert vars(actor) == {}
 
 
 def test_a_network_that_is_loaded_on_first_use_is_not_loaded_for_each_slot(capsys):
