@@ -163,9 +163,6 @@ class WatchedAgent(FunctionAgent):
         super().__init__(model, decoder, settings, context)
         self._start_watching()
         reachable = self._watch.reachable
-        # A formula is its author's word on the action, but a network leaves its scaling unsaid.
-        is_network = settings.policy is None or reachable.has_network
-        self._check_tanh = is_network and decoder.has_other_bounds and settings.rescale is None
         self._coroutines = {
             id(thing): _position(thing) for thing in reachable.opaque if inspect.isgenerator(thing)
         }
@@ -174,8 +171,6 @@ class WatchedAgent(FunctionAgent):
         if self._one_at_a_time and context.num_slots > 1:
             kind = type(reachable.opaque[0]).__name__
             raise NeedsOneSlot(f"the policy holds a {kind}, whose state cannot be copied")
-        if reachable.uses_jax and not self._batch_size:
-            self._batch_size = context.num_slots  # JAX compiles again for each new size.
         self._steps, self._has_tried_loading = 0, False
         self.samples = self._has_state = self._has_played = self._guards_generators = False
         if model.reset is not None and not self._one_at_a_time:
@@ -184,10 +179,17 @@ class WatchedAgent(FunctionAgent):
             self._watch.restore()
 
     def _start_watching(self) -> None:
-        model = self._model
+        model, settings = self._model, self._settings
         self._watch = Watch(model.policy, self._context.isolated)
-        self._watch.reachable.mentions_randomness |= bool(model.random_operators)
-        self._fixed_size = model.batch_size or self._settings.batch_size
+        reachable = self._watch.reachable
+        reachable.mentions_randomness |= bool(model.random_operators)
+        # A formula returns what its author means, but a network leaves its scaling unsaid.
+        is_network = settings.policy is None or reachable.has_network
+        is_open = self._decoder.has_other_bounds and settings.rescale is None
+        self._check_tanh = is_network and is_open
+        if reachable.uses_jax and not self._batch_size:
+            self._batch_size = self._context.num_slots  # JAX compiles again for each new size.
+        self._fixed_size = model.batch_size or settings.batch_size
         self._runner = StatefulRunner(
             self._run, self._watch, model.reset, self._context.num_slots, self._fixed_size or 1
         )
