@@ -41,7 +41,7 @@ def build(settings: "External", context: AgentContext) -> Agent:
     decoder = Decoder(context, sample, settings.clip, bool(settings.rescale))
     if isinstance(policy, Agent):
         return CheckedAgent(policy, decoder, settings, context)
-    if settings.revision != 2:
+    if settings.revision != 2 and not context.isolated:
         return FunctionAgent(models.seeded_by_call(policy), decoder, settings, context)
     return WatchedAgent(policy, decoder, settings, context)
 
@@ -186,7 +186,7 @@ class WatchedAgent(FunctionAgent):
         # A formula returns what its author means, but a network leaves its scaling unsaid.
         is_network = settings.policy is None or reachable.has_network
         is_open = self._decoder.has_other_bounds and settings.rescale is None
-        self._check_tanh = is_network and is_open
+        self._check_tanh = is_network and is_open and settings.revision == 2
         if reachable.uses_jax and not self._batch_size:
             self._batch_size = self._context.num_slots  # JAX compiles again for each new size.
         self._fixed_size = model.batch_size or settings.batch_size
@@ -294,6 +294,9 @@ class WatchedAgent(FunctionAgent):
         return output
 
     def _choose_output(self, outputs: Any, rows: int | None) -> None:
+        if self._settings.revision != 2:  # A stored run that is played again in isolation.
+            super()._choose_output(outputs, rows)
+            return
         model, choice = self._model, self._settings.output
         names = list(outputs.keys())
         if choice is None and len(names) > len(model.state_outputs) > 0:
@@ -314,7 +317,7 @@ class WatchedAgent(FunctionAgent):
         self.samples = True
         if not self._settings.deterministic:
             return
-        if self._settings.policy is None:
+        if self._settings.policy is None and self._settings.revision == 2:
             operators = ", ".join(self._model.random_operators) or "torch's generator"
             raise UserError(
                 f"the file draws random numbers ({operators}), so its actions are not "

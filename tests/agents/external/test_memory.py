@@ -172,6 +172,8 @@ def test_a_stored_run_shares_the_state_as_it_did():
     shared = closure()
     actions = play(EPISODES, slots=1, policy=closure(), batched=False, revision=1)
     assert_same(actions, plain_loop(lambda: shared))
+    isolated = play(EPISODES, policy=closure(), batched=False, revision=1, isolated=True)
+    assert_same(isolated, plain_loop(closure))
 
 
 class InBuffers(nn.Module):
