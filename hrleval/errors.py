@@ -91,12 +91,13 @@ def explain(error: BaseException) -> str | None:
 
 
 def _explain_exit(error: SystemExit) -> str:
-    """Name the line that ended the process. If `argparse` did, that is the line that called it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    standard_library = Path(traceback.__file__).parent
-    place = [frame for frame in frames if Path(frame.filename).parent != standard_library][-1]
-    message = f"'{place.filename}' called sys.exit({error.code!r}) at line {place.lineno}"
-    if place.name == "<module>":
+    """Name the line that ended the process."""
+    go_betweens = ("argparse", "wandb")  # W&B wraps `sys.exit` in a function of its own.
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in go_betweens:
+            code, line = frame.f_code, number
+    message = f"'{code.co_filename}' called sys.exit({error.code!r}) at line {line}"
+    if code.co_name == "<module>":
         return f"{message}; put a script's own work under `if __name__ == '__main__':`"
     return f"{message}, before the job had finished"
 

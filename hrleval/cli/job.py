@@ -4,14 +4,15 @@ import atexit
 import dataclasses
 import gc
 import os
+import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import psutil
@@ -43,7 +44,8 @@ def run_job(context: SweepContext, config: DictConfig) -> Outcome:
     launch = _launch(context)
     if context.parent_pid not in (None, os.getpid()):
         _exit_with(context.parent_pid)
-    outcome = _attempt(launch, config)
+    with _requeueing_as_interrupt():
+        outcome = _attempt(launch, config)
     if outcome.error is not None:
         print(": ".join(filter(None, ["error", launch.label, outcome.error])), file=sys.stderr)
     return outcome
@@ -59,9 +61,9 @@ def _attempt(launch: Launch, config: DictConfig) -> Outcome:
         return Outcome(launch, command, error.folder, without_secrets(str(error)))
     except OmegaConfBaseException as error:
         message = str(error).partition("\n    full_key")[0]
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt) or _is_requeueing(error):
-            raise
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # Such as a `sys.exit` in the user's code.
         message = describe_failure(error)
     return Outcome(launch, error=without_secrets(message))
 
@@ -75,11 +77,32 @@ def describe_failure(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _is_requeueing(error: BaseException) -> bool:
-    """Whether submitit is ending this process, having put the job back in Slurm's queue."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    module = frames[-1].f_globals.get("__name__", "")
-    return isinstance(error, SystemExit) and module.startswith("submitit.")
+class _Requeued(KeyboardInterrupt):
+    """Submitit has put this job back in Slurm's queue. Its argument is the exit code."""
+
+
+@contextmanager
+def _requeueing_as_interrupt() -> Iterator[None]:
+    """Let submitit end a job that it requeues, which its signal handler does by `sys.exit`.
+
+    Raised inside a simulator or a policy, that would be taken for a fault of the user's code, and
+    the job would go on. It therefore travels up as an interrupt, and is an exit again at the top.
+    """
+
+    def handle(theirs: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            theirs(*arguments)
+        except SystemExit as error:
+            raise _Requeued(error.code) from None
+
+    for number in signal.valid_signals():
+        handler = signal.getsignal(number)
+        if callable(handler) and getattr(handler, "__module__", "").startswith("submitit."):
+            signal.signal(number, partial(handle, handler))
+    try:
+        yield
+    except _Requeued as requeued:
+        raise SystemExit(*requeued.args) from None
 
 
 def _with_run_names(command: Any, launch: Launch) -> Command:

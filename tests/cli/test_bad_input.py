@@ -76,7 +76,7 @@ SHAPES = {
     "sac": ("env=town env.workers=0", "reads 3 numbers", "'observation': 75"),
     "meta_dt": ("env=hopper_params", "observes 2 numbers", "(11,)"),
     "multipolar": ("env=walker", "6 observations", "70 observations"),
-    "unreal": ("env=point_robot", "(84, 84, 1 to 4)", "(2,)"),
+    "unreal": ("env=point_robot", "(height, width, 1 to 4)", "(2,)"),
     "sb3": ("env=over_skill", "Box(3,)", "Box(64,)"),
     "external": ("env=gym env.id=CartPole-v1", "('n', 3)", "(4,)"),
 }

@@ -1,12 +1,14 @@
 """Users' code that exits or quotes a key, and what swept experiment files ask of Hydra."""
 
 import json
+import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from hrleval.cli import job
 from hrleval.settings import settings
 from tests.toys import Constant
 
@@ -25,6 +27,9 @@ class Quitter(Constant):
     def build(self, context):
         if self.how == "exit":
             sys.exit(0)
+        if self.how == "requeue":
+            with suppress(SystemExit):  # As around a simulator's step.
+                signal.raise_signal(signal.SIGUSR2)
         if self.how == "stop":
             raise GeneratorExit
         if self.how == "quote":
@@ -40,31 +45,34 @@ def configs(folder):
 
 
 def test_a_job_that_exits_fails_and_the_sweep_goes_on(cli):
-    code, _, error = cli(f"{QUITTER} agent.how=exit,stop,never hydra.sweep.dir=sweep -m")
+    line = f"{QUITTER} logger=wandb seed=1,2 agent.how=never,exit,stop"  # W&B wraps `sys.exit`.
+    code, _, error = cli(f"{line.replace('logger=none', '')} hydra.sweep.dir=sweep -m")
     assert code == 1
-    assert "agent.how=exit: " in error
+    assert "seed=2 agent.how=exit: " in error
     assert "test_failures.py' called sys.exit(0)" in error
-    assert "2 of 3 jobs failed" in error
-    assert [config["agent"]["how"] for config in configs("sweep")] == ["never"]
+    assert "4 of 6 jobs failed" in error
+    assert [config["agent"]["how"] for config in configs("sweep")] == ["never"] * 2
 
 
 @pytest.mark.parametrize("more", ["", "seed=1,2 -m"])
 def test_a_module_that_exits_as_it_is_imported_is_an_error(cli, more):
-    Path("a_script.py").write_text("import sys\nsys.exit()\n")
+    Path("a_script.py").write_text("import sys\nsys.exit(0)\n")
     code, _, error = cli(f"{TOYS} agent._target_=a_script.Agent {more}")
     assert code == 1
-    assert "a_script.py' called sys.exit(None) at line 2" in error
+    assert "a_script.py' called sys.exit(0) at line 2" in error
 
 
-def test_submitit_may_still_end_a_job_that_it_requeues():
+def test_submitit_may_still_end_a_job_that_it_requeues(cli, monkeypatch):
     from submitit.core.job_environment import SignalHandler
 
-    handler = SignalHandler(None, None, None)
-    with pytest.raises(SystemExit) as theirs:
-        handler._exit()
-    with pytest.raises(SystemExit) as ours:
-        sys.exit(-1)
-    assert (job._is_requeueing(theirs.value), job._is_requeueing(ours.value)) == (True, False)
+    monkeypatch.setattr("hrleval.cli.app.describe_failure", lambda error: f"exit {error.code}")
+    handler = SignalHandler(SimpleNamespace(global_rank=0), None, SimpleNamespace(function=None))
+    usual = signal.signal(signal.SIGUSR2, handler.checkpoint_and_exit)
+    try:
+        _, _, error = cli(f"{QUITTER} agent.how=requeue")
+    finally:
+        signal.signal(signal.SIGUSR2, usual)
+    assert error.endswith("error: exit -1\n")  # It passed through the job, and out of its launcher.
 
 
 @pytest.mark.parametrize(

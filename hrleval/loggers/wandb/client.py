@@ -118,7 +118,7 @@ def ensure_uploaded(api: wandb.Api, links: Mapping[Path, Link]) -> list[Link]:
                 link = dataclasses.replace(link, entity=entities[link.id])
             elif link.online:
                 note(f"the W&B run of '{folder}' is not on this server, so it is uploaded anew")
-                entity = link.entity if link.entity in _own_entities(api) else None
+                entity = link.entity if link.entity in [*_own_entities(api)] else None
                 # W&B never lets the id of a deleted run be used again.
                 link = dataclasses.replace(link, id=Link().id, entity=entity, online=False)
             uploaded.append(link if link.is_uploaded(folder) else _upload(folder, link))
