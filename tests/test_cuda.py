@@ -24,7 +24,7 @@ from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.external import Gym
 from hrleval.envs.meta import PointRobot
 from hrleval.envs.navigation import Maze
-from hrleval.evaluation.parallel import open_lanes
+from hrleval.evaluation.parallel import open_rollouts
 from hrleval.evaluation.session import choose_device, open_session, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.nn.devices import torch_seeded, torch_threads
@@ -218,7 +218,7 @@ def test_threads_are_dealt_their_episodes_in_a_fixed_order_and_rows_repeat(gpu):
     def rows(threads):
         short = {"episodes": 110, "max_steps": 3, "num_envs": 49, "device": "cuda"}
         job = Evaluation(agent=Hsd3(), env=Bipedal(), threads=threads, **short)
-        with open_lanes(job) as rollouts:
+        with open_rollouts(job) as rollouts:
             finished = rollouts.rows(job.episode_list(), watched)
             table = pd.DataFrame([row for rows in finished for row in rows])
         return table.sort_values("episode", ignore_index=True)

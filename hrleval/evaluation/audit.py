@@ -21,7 +21,7 @@ from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.journal import Journal, MemoryJournal
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.observers import Row
-from hrleval.evaluation.parallel import Adapter, open_lanes, unchanged
+from hrleval.evaluation.parallel import Adapter, open_rollouts, unchanged
 from hrleval.evaluation.session import Session, without_notices
 from hrleval.evaluation.settings import Evaluation, is_users_class
 from hrleval.evaluation.summary import scored
@@ -85,7 +85,7 @@ class AuditedRollouts:
 
     def _open(self) -> None:
         self._began = time.perf_counter()
-        self._rollouts = self._stack.enter_context(open_lanes(self._evaluation))
+        self._rollouts = self._stack.enter_context(open_rollouts(self._evaluation))
         self._build_seconds = time.perf_counter() - self._began
         self._placement = {"device": self._rollouts.device, "num_envs": self._rollouts.num_slots}
         self._sample = _Sample()
@@ -201,7 +201,7 @@ class AuditedRollouts:
         if self._build_seconds < main_seconds / 2:
             self._stack.close()
             alone = dataclasses.replace(self._evaluation, num_envs=1)
-            self._rollouts = self._stack.enter_context(open_lanes(alone))
+            self._rollouts = self._stack.enter_context(open_rollouts(alone))
 
         now, end = time.perf_counter(), began + main_seconds
         # The first replay gets most of the time, to reach a leak that comes late in an episode.
@@ -228,7 +228,7 @@ class AuditedRollouts:
             return None
         first = self._sample.opening[0]
         traces = {first.index: Trace(first)}
-        with open_lanes(self._evaluation) as rollouts:
+        with open_rollouts(self._evaluation) as rollouts:
             played = rollouts.rows(
                 self._sample.opening, lambda s: _followed_by(s, Recorder(traces))
             )

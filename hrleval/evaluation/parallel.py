@@ -98,7 +98,7 @@ class FreshSessions(Rollouts):
 
 
 @contextmanager
-def open_lanes(evaluation: Evaluation) -> Iterator[Rollouts]:
+def open_rollouts(evaluation: Evaluation) -> Iterator[Rollouts]:
     """Build the sessions that play a resolved evaluation fastest, and close them afterwards."""
     if evaluation.rebuilds_parts:
         yield FreshSessions(evaluation)

@@ -19,7 +19,7 @@ from hrleval.evaluation.folder import Result
 from hrleval.evaluation.intervals import mean_interval
 from hrleval.evaluation.journal import MemoryJournal
 from hrleval.evaluation.manifest import Manifest
-from hrleval.evaluation.parallel import open_lanes
+from hrleval.evaluation.parallel import open_rollouts
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import summarise
 from hrleval.io.console import progress_bar
@@ -210,8 +210,8 @@ def _play_again(evaluation: Evaluation, indices: pd.Series) -> pd.DataFrame:
     if last >= evaluation.total:
         raise UserError(f"it has a row for episode {last}, but lists only {evaluation.total}")
     listed = itertools.takewhile(lambda episode: episode.index <= last, evaluation.episode_list())
-    with open_lanes(evaluation) as lanes, progress_bar(len(wanted), "episode") as bar:
-        for rows in lanes.rows(episode for episode in listed if episode.index in wanted):
+    with open_rollouts(evaluation) as rollouts, progress_bar(len(wanted), "episode") as bar:
+        for rows in rollouts.rows(episode for episode in listed if episode.index in wanted):
             journal.append(rows)
             bar.update(len(rows))
     return journal.rows()
