@@ -31,6 +31,7 @@ class Report(Command):
     """What the report compares, and how."""
 
     def run(self, launch: Launch) -> None:
+        """Find the runs, download those that are on W&B, and report on them."""
         from hrleval.loggers.wandb.downloads import download, is_wandb
 
         sources = self._sources()

@@ -87,11 +87,23 @@ def scored(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_failures(rows: pd.DataFrame) -> pd.DataFrame:
-    """Some environments mention success only when they win. Silence then counts as failure."""
-    if "success" not in rows or rows["success"].dtype == bool:
-        return rows
-    silent = rows["success"].isna() & (rows["outcome"] != "error")
-    return rows.assign(success=rows["success"].astype(object).mask(silent, False).infer_objects())
+    """Count silence as false for `success`, and for any flag that is only ever reported as true.
+
+    Many environments mention a win or a crash only when it happens.
+    """
+    for name, kind in rows.dtypes.items():
+        if kind == "bool" or not (name == "success" or _is_only_true(rows[name])):
+            continue
+        silent = rows[name].isna() & (rows["outcome"] != "error")
+        rows = rows.assign(**{name: rows[name].astype(object).mask(silent, False).infer_objects()})
+    return rows
+
+
+def _is_only_true(column: pd.Series) -> bool:
+    if column.dtype != object:
+        return False
+    reported = column.dropna().infer_objects()
+    return pd.api.types.is_bool_dtype(reported) and bool(reported.all())
 
 
 def estimate(column: pd.Series, clusters: Clusters | None = None) -> Estimate | None:

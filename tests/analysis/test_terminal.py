@@ -27,6 +27,12 @@ def test_a_row_has_its_settings_and_each_rate_with_wilsons_interval_and_counts(s
     assert "Student t" in text
 
 
+def test_a_flag_that_is_only_reported_when_true_is_false_elsewhere(shown):
+    result = run([1, 2, 3, 4, np.nan], columns={"crashed": [True, None, None, None, None]})
+    assert result.summary["crashed_rate"] == 0.25
+    assert "1/4" in shown([result])
+
+
 def test_a_narrow_terminal_gets_the_same_numbers_in_several_blocks(shown):
     columns = {name: np.arange(10) < 3 for name in ("success", "fell_over", "collided")}
     results = [

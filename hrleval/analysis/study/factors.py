@@ -64,12 +64,12 @@ def factors_of(
     settings, unless they are named in `group_by`.
     """
     runs = settings_of(manifests)
-    recipes = _add_differing_training(runs, manifests)
     # Without a method, a seed or a step does not say that two files have anything in common.
     labelled = [is_labelled(m) or not {"agent", "method"}.isdisjoint(group_by) for m in manifests]
     trainings = [values(run, TRAINING) if labelled[i] else () for i, run in enumerate(runs)]
     own_labels = {key for run in runs for key in run if root(key) == "labels"}
-    method_keys = ["agent", "method", "env", *own_labels, *recipes]
+    method_keys = ["agent", "method", "env", *own_labels]
+    method_keys += _add_differing_training(runs, manifests, method_keys)
     for method in grouped(range(len(runs)), lambda i: values(runs[i], method_keys)).values():
         checkpoints = list(grouped(method, trainings.__getitem__).values())
         _forget_implied_arguments([[runs[i] for i in same] for same in checkpoints], group_by)
@@ -108,7 +108,9 @@ def is_labelled(manifest: Manifest) -> bool:
     return manifest.config.get("method") is not None
 
 
-def _add_differing_training(runs: Sequence[Flat], manifests: Sequence[Manifest]) -> list[str]:
+def _add_differing_training(
+    runs: Sequence[Flat], manifests: Sequence[Manifest], method_keys: Sequence[str]
+) -> list[str]:
     """Add the settings by which checkpoints of one method were trained differently; give the keys.
 
     Two files that both call themselves `sac`, but had other learning rates, are two contenders.
@@ -120,7 +122,7 @@ def _add_differing_training(runs: Sequence[Flat], manifests: Sequence[Manifest])
         for run, manifest in zip(runs, manifests, strict=True)
         if manifest.training and not any(o.startswith("method=") for o in manifest.overrides)
     ]
-    for alike in grouped(untyped, lambda pair: values(pair[0], ["method", "env"])).values():
+    for alike in grouped(untyped, lambda pair: values(pair[0], method_keys)).values():
         trainings = [training for _, training in alike]
         # A setting that an older file does not record is no evidence of a difference.
         varying = [key for key in differing(trainings) if all(key in each for each in trainings)]

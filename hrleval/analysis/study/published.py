@@ -31,6 +31,8 @@ class Published(NamedTuple):
 
 
 class Reference(NamedTuple):
+    """The scores of one environment that normalise to 0 and to 1."""
+
     low: float
     high: float
 
@@ -44,6 +46,7 @@ class _Cell(NamedTuple):
 
     @property
     def is_score(self) -> bool:
+        """Whether the cell holds one method's score, and is neither blank nor a total."""
         sums_up = any(simplified(name) in _SUMMARIES for name in (self.method, self.env, self.run))
         return not (sums_up or is_blank(self.text))
 
