@@ -18,6 +18,8 @@ _SUFFIXES = (".safetensors", ".zip", ".onnx", ".pt2", ".pt")
 _TOKEN = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*)", re.ASCII)
 _EXAMPLES = 4
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w*$")
+_LOCAL_NUMBER = re.compile(r"-?\d+[,\N{FULLWIDTH FULL STOP}]\d+")
+"""A number with a decimal comma, or with the full-width point of East Asian keyboards."""
 _SKILL_ALONE = "skill.safetensors"
 _TABLES = (".csv", ".tsv", ".txt")
 _PATH_COLUMNS = ("path", "checkpoint", "file")
@@ -82,8 +84,10 @@ def _existing(cell: str, folder: Path) -> Path | None:
 
 def _cell_value(sheet: Sheet, line: int, name: str, text: str) -> str | int | float:
     if name not in _WHOLE_NUMBERS:
-        has_decimal_comma = name != "method" and re.fullmatch(r"-?[0-9]+,[0-9]+", text)
-        return sheet.numbers([(line, text)])[text] if has_decimal_comma else _typed(name, text)
+        if name == "method" or not _LOCAL_NUMBER.fullmatch(text):
+            return _typed(name, text)
+        text = normalize("NFKC", text)
+        return sheet.numbers([(line, text)])[text]
     if re.fullmatch(r"[1-9][0-9]{0,2}([,. '][0-9]{3})+", text):  # Whole, so these are thousands.
         return int(re.sub(r"\D", "", text))
     value = sheet.numbers([(line, text)])[text]

@@ -57,6 +57,7 @@ def test_no_match_says_what_is_there(make):
     "text",
     [
         "path,method,train_step,lr\nm/a  1.zip,ppo,10000,0.5\nm/b.zip,,,\n",
+        "path,method,train_step,lr\nm/a  1.zip,ppo,10000,\uff10\uff0e\uff15\nm/b.zip,,,\n",
         "\ufeffMy runs\r\n\r\nMethod;Train Step;LR;Path\r\n"
         "ppo;10.000;0,5;m\\a  1.zip\r\n;;;m\\b.zip\r\n",
         'checkpoint\tmethod\ttrain_step\tlr\n"study/m/a  1.zip"\t ppo \t1e4\t.5\nm/b.zip\n',
@@ -76,6 +77,7 @@ def test_a_table_is_read_as_people_save_it(make, text):
     [
         ("path\nb.zip\n", r"line 2: there is no file 'b\.zip'"),
         ("path,train_seed\na.zip,1.5\n", "line 2: train_seed '1.5' is not a whole number"),
+        ("path,LR,lr\na.zip,1,2\n", "two columns for the label 'lr'"),
         ("model,seed\na.zip,1\n", "a column 'path'"),
     ],
 )
