@@ -102,7 +102,7 @@ class WorkerEnvs:
         holds_floats = dtype is not None and dtype.kind == "f"
         flags: set[str] = set()
         numbers: set[str] = set()
-        playing, active = self._playing, self._active
+        playing, active, ndarray = self._playing, self._active, np.ndarray
 
         for row, (slot, action) in enumerate(zip(slots, actions, strict=True)):
             if slot not in playing:
@@ -114,10 +114,13 @@ class WorkerEnvs:
                     check_normal(info)
                     for name, key, column in wanted:
                         if key in info and (value := info[key]) is not None:
-                            column[row] = value if column.ndim > 1 else _reported(info, key)
-                            (flags if _is_flag(value) else numbers).add(name)
+                            kind = type(value)
+                            is_plain = kind is float or kind is bool or column.ndim > 1
+                            column[row] = value if is_plain else _reported(info, key)
+                            is_flag = kind is bool or (kind is not float and _is_flag(value))
+                            (flags if is_flag else numbers).add(name)
                 if (
-                    type(seen) is np.ndarray
+                    type(seen) is ndarray
                     and seen.shape == shape
                     and (holds_floats or seen.dtype == dtype)
                 ):

@@ -341,6 +341,7 @@ def serve() -> None:
 def _continue_in_forks() -> None:
     """Return in a forked child, and again in a new one whenever the last asks to be renewed."""
     sys.stdout.flush()
+    modules.loaded()  # It keeps what it finds, so that no child has to search again.
     while child := os.fork():
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if code != _RENEWED:
