@@ -176,8 +176,28 @@ def with_weights(build: Callable[[], M], weights: Mapping[str, Tensor]) -> M:
 def linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     """A frozen linear layer, in which no row's last bits depend on its place in the batch.
 
-    `weight` is (outputs, inputs). The layer takes (rows, inputs), as `infer` pads them.
+    `weight` is (outputs, inputs). The layer takes (rows, inputs), as `infer` pads them. If they
+    require gradients, those do not depend on the batch either.
     """
+    forward = _product(weight, bias)
+    backward = cache(lambda: _product(weight.detach().T.contiguous(), None))
+    return lambda x: _FrozenLinear.apply(x, forward, backward) if x.requires_grad else forward(x)
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """A linear layer whose backward pass is a padded product too, with the transposed weight."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, forward: Any, backward: Any) -> Tensor:
+        context.product = backward()
+        return forward(x).clone()  # Autograd lets no activation work in place on a view.
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return context.product(gradient.contiguous()), None, None
+
+
+def _product(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     if min(weight.shape) >= _WIDE and weight.is_cpu and _has_fast_onednn():
         return _onednn_linear(weight, bias)
     # For few outputs BLAS picks kernels whose sums follow each row's alignment in memory.

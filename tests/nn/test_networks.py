@@ -49,3 +49,20 @@ def test_weights_that_are_not_finite_are_refused():
 def test_an_absent_gpu_is_refused():
     with pytest.raises(UserError, match="use device=cpu"):
         resolve_device("cuda:99")
+
+
+@pytest.mark.parametrize("hidden", [[256, 128], [17], []])
+def test_the_acting_network_has_torchs_gradients_with_the_same_bits_in_any_batch(hidden):
+    plain = Network(Architecture(inputs=17, hidden=hidden, outputs=3))
+    inputs = torch.randn(256, 17, generator=torch.Generator().manual_seed(0))
+
+    def gradient(network, rows):
+        rows = rows.clone().requires_grad_()
+        return torch.autograd.grad(network(rows).square().sum(), rows)[0]
+
+    network = for_acting(plain, "cpu")
+    with torch_threads(1):
+        whole = gradient(network, inputs)
+        np.testing.assert_allclose(whole, gradient(plain, inputs), atol=1e-5)
+        for start in [1, 7, 100]:
+            assert torch.equal(gradient(network, inputs[start:][:32]), whole[start:][:32])
