@@ -79,8 +79,10 @@ def report_on(
     report = write_report(folders, failures, settings, output, files)
     if settings.wandb:
         print(f"W&B report: {_publish(report)}")
-    if report.failed_panels:
-        raise UserError(f"{' '.join(report.failed_panels)}; the rest of the report was written")
+    if report.built.failed_panels:
+        raise UserError(
+            f"{' '.join(report.built.failed_panels)}; the rest of the report was written"
+        )
     return report.loaded
 
 
@@ -92,10 +94,10 @@ def _publish(report: "WrittenReport") -> str:
     runs, keys = factors.factors_of([job.manifest for job in report.shown])
     keys += [key for key in factors.TRAINING if factors.varies_within(runs, key, keys)]
     differing = [key for key in keys if key != factors.HASH]
-    sentences = [f"{one.claim}: {one.evidence}." for one in report.verdicts.comparisons]
+    sentences = [f"{one.claim}: {one.evidence}." for one in report.built.verdicts.comparisons]
     if sentences:
-        sentences.append(report.verdicts.note)
-    return publish(report.shown, report.title, differing, sentences)
+        sentences.append(report.built.verdicts.note)
+    return publish(report.shown, report.built.title, differing, sentences)
 
 
 def _folders(source: str) -> list[Path]:

@@ -25,12 +25,17 @@ USERS_PREFIX = "panel_"
 """Starts the name of each file of a user's panel."""
 
 
-def to_csv(table: Table) -> str:
-    """Numbers are not rounded, and an estimate has a column for each of its fields."""
+def flat_rows(table: Table) -> tuple[list[str], list[dict[str, Any]]]:
+    """The table's columns and rows, unrounded, with a column for each field of an estimate."""
     rows = [_fields(row) for row in table.rows]
     names = (f"{name}{suffix}" for name in table.columns for suffix in _SUFFIXES)
     present = {name for row in rows for name in row}
-    columns = [name for name in dict.fromkeys(names) if name in present]
+    return [name for name in dict.fromkeys(names) if name in present], rows
+
+
+def to_csv(table: Table) -> str:
+    """Numbers are not rounded, and an estimate has a column for each of its fields."""
+    columns, rows = flat_rows(table)
     text = io.StringIO()
     lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
