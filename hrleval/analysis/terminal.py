@@ -27,7 +27,9 @@ from hrleval.analysis.tables import (
     rates_of,
     shortfall,
 )
+from hrleval.evaluation.endings import TIME_LIMIT, commonest_endings, ending_flags
 from hrleval.evaluation.folder import Result
+from hrleval.evaluation.summary import Labels, clusters_of, estimate, scored
 
 _GAP = "  "
 _UNLIMITED = 10_000
@@ -54,6 +56,7 @@ def print_results(results: Sequence[Result], metric: str | None = None) -> None:
             print_text(f"* Incomplete: {factors.label(run, keys) or 'only'} {lacking}.", "yellow")
     for caution in cautions_on(results, metric):
         print_text(caution, "yellow")
+    _print_endings([result for _, result in jobs], rows, list(headings))
     for run, result in jobs:
         if use := result.summary.get("option_use"):
             _print_option_use(factors.label(run, keys), use)
@@ -125,6 +128,23 @@ def _shared(runs: Sequence[Flat]) -> str:
     keys = [*who, "env", *parts, *active]
     shared = [key for key in keys if key not in differing and run[key] != "none"]
     return " ".join(f"{key}={factors.value_text(run[key])}" for key in shared)
+
+
+def _print_endings(
+    results: Sequence[Result], settings: Sequence[dict[str, Any]], keys: list[str]
+) -> None:
+    """Print the share of each ending, unless all episodes simply ran to their time limit."""
+    played = [scored(result.episodes) for result in results]
+    names = commonest_endings(played)
+    if names in ([], [TIME_LIMIT]):
+        return
+    rows = []
+    for result, own, setting in zip(results, played, settings, strict=True):
+        clusters = clusters_of(own, Labels.recorded(result.summary))
+        if flags := ending_flags(own, names):
+            shares = {name: estimate(flag, clusters) for name, flag in flags.items()}
+            rows.append(shares | {key: setting[key] for key in keys})
+    print_table(Table("How the episodes ended", rows, keys))
 
 
 def _print_option_use(job: str, use: dict[str, float]) -> None:

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from hrleval.protocols import EnvBatch, EnvContext, EnvSettings, Episode, Step
+from hrleval.protocols.envs import ENDING
 from hrleval.settings import from_config, to_config
 from hrleval.trees import Array, Tree, put, take, tree_map, zeros_for
 
@@ -54,6 +55,10 @@ class SingleEnv(gymnasium.Env[Any, Any]):
         truncated = step.truncated is not None and bool(step.truncated[0])
         info = {name: rows[0] if rows.ndim > 1 else rows.item() for name, rows in step.info.items()}
         reward, terminated = float(step.reward[0]), bool(step.terminated[0])
+        if (terminated or truncated) and self.batch.endings:
+            codes = self.batch.ending(_ONLY_SLOT)
+            if (code := (0 if terminated else -1) if codes is None else int(codes[0])) >= 0:
+                info[ENDING] = self.batch.endings[code]
         return take(step.observation, 0), reward, terminated, truncated, info
 
     def render(self) -> Any:

@@ -15,6 +15,7 @@ from hrleval.evaluation.observers import COLUMNS, Row
 from hrleval.evaluation.summary import with_failures
 from hrleval.io.files import as_cell, write_whole
 from hrleval.io.pickles import reading
+from hrleval.protocols.envs import ENDING
 
 
 class Journal:
@@ -26,10 +27,16 @@ class Journal:
         text = _checked(path)
         self._columns = next(csv.reader(io.StringIO(text)), list(COLUMNS))
         write_whole(path, text or _lines([self._columns]))
+        # A run that was begun before endings were recorded goes on without, or they would cover
+        # only some of its episodes.
+        outcomes = (cells[COLUMNS.index("outcome")] for cells in self._cells())
+        self._omits_endings = ENDING not in self._columns and any(o != "error" for o in outcomes)
 
     def append(self, rows: Sequence[Row]) -> None:
         """Write rows to disk, once the manifest beside them names all the code that played them."""
         self._watch.check()
+        if self._omits_endings:
+            rows = [{name: row[name] for name in row if name != ENDING} for row in rows]
         before, self._columns = self._columns, _columns_for(rows, self._columns)
         if self._columns != before:
             old = (dict(zip(before, cells, strict=False)) for cells in self._cells())
@@ -40,7 +47,7 @@ class Journal:
 
     def clear(self) -> None:
         """Forget all rows, and the columns that they added."""
-        self._columns = list(COLUMNS)
+        self._columns, self._omits_endings = list(COLUMNS), False
         self._rewrite([])
 
     def played(self) -> set[int]:

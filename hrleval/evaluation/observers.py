@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hrleval.errors import UserError
+from hrleval.evaluation.endings import TIME_LIMIT, UNEXPLAINED
 from hrleval.io.console import note
 from hrleval.io.files import as_cell
 from hrleval.io.secrets import without_secrets
-from hrleval.protocols import Columns, Observer, Perturbation, Reduction, Transition
+from hrleval.protocols import Columns, EnvBatch, Observer, Perturbation, Reduction, Transition
+from hrleval.protocols.envs import ENDING, GOAL
 from hrleval.protocols.families import ReportsEpisodeMetrics
 from hrleval.trees import Array
 
@@ -181,8 +183,36 @@ class CheckedObserver(Observer):
         return UserError(f"the observer {self._name} {problem}")
 
 
+class Endings:
+    """Names the cause of each episode's ending. It is no observer, as it needs no other step."""
+
+    def __init__(self, env: EnvBatch, max_steps: int) -> None:
+        self._env, self._max_steps = env, max_steps
+
+    def of(self, transition: Transition, ended: Array, success: Sequence[Any]) -> list[str]:
+        """Return the causes for the positions `ended`, whose `success` cells may be missing."""
+        terminated, names = transition.terminated[ended], self._env.endings
+        causes = [UNEXPLAINED if by_task else TIME_LIMIT for by_task in terminated.tolist()]
+        for row, succeeded in enumerate(success):
+            if succeeded and terminated[row]:
+                causes[row] = GOAL
+        if not names:
+            return causes
+        by_env = terminated | (transition.length[ended] < self._max_steps)
+        if transition.errors:
+            by_env &= ~transition.failed[ended]
+        if len(rows := by_env.nonzero()[0]):
+            codes = self._env.ending(transition.slots[ended[rows]])
+            if codes is None:
+                codes = np.where(terminated[rows], 0, -1)
+            for row, code in zip(rows.tolist(), codes.tolist(), strict=True):
+                if code >= 0:
+                    causes[row] = names[code]
+        return causes
+
+
 def finished_rows(
-    transitions: Iterable[Transition], observers: Sequence[Observer]
+    transitions: Iterable[Transition], observers: Sequence[Observer], endings: Endings | None = None
 ) -> Iterator[list[Row]]:
     """Yield, for each transition, the rows of the episodes that it finished: often none.
 
@@ -198,15 +228,19 @@ def finished_rows(
         for observer in observers:
             observer.watch(transition)
         ended = transition.done.nonzero()[0]
-        yield _rows(transition, ended, observers) if len(ended) else []
+        yield _rows(transition, ended, observers, endings) if len(ended) else []
     if causes:
         [(commonest, _)] = causes.most_common(1)
         note(f"retries after faults: {causes.total()}; most often: {commonest}")
 
 
-def _rows(transition: Transition, ended: Array, observers: Sequence[Observer]) -> list[Row]:
+def _rows(
+    transition: Transition, ended: Array, observers: Sequence[Observer], endings: Endings | None
+) -> list[Row]:
     """Return the rows of the episodes at the positions `ended`, but for those that start over."""
     columns = _columns(transition, ended, observers)
+    if endings and ENDING not in columns:  # A user's own column of that name is left alone.
+        columns = {ENDING: endings.of(transition, ended, columns.get("success", ())), **columns}
     slots = transition.slots[ended].tolist()
     lengths, terminated = transition.length[ended].tolist(), transition.terminated[ended].tolist()
     rows = []

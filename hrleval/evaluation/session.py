@@ -17,6 +17,7 @@ from hrleval.evaluation.observers import (
     AgentMetrics,
     CheckedObserver,
     DrawnValues,
+    Endings,
     Metrics,
     Returns,
     Row,
@@ -127,7 +128,7 @@ class Session:
             watching.append(AgentMetrics(agent))
         watching += [*hierarchy.observers(env, agent), *navigation.observers(env, agent), *extra]
         steps = self.loop(env, agent, episodes, self.max_steps, self.perturbations, self.retries)
-        return finished_rows(steps, watching)
+        return finished_rows(steps, watching, Endings(env, self.max_steps))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from hrleval.evaluation.endings import ending_counts
 from hrleval.evaluation.intervals import (
     Estimate,
     clustered_interval,
@@ -146,6 +147,8 @@ def summarise(rows: pd.DataFrame, planned: int, labels: Labels = Labels()) -> di
             summary[f"{name}_ci"] = [_defined(found.low), _defined(found.high)]
             if name == "return" and has_no_spread(found):
                 summary["return_rules_out"] = rarest_ruled_out(found.n)
+    if counts := ending_counts(good):
+        summary["endings"] = {name: count / len(good) for name, count in counts.items()}
     if options and summary["steps"]:
         shares = good[options].mul(good["length"], axis=0).sum() / summary["steps"]
         summary["option_use"] = {k.removeprefix(OPTION_PREFIX): v for k, v in shares.items()}

@@ -16,6 +16,11 @@ from hrleval.trees import Array, Tree
 
 Physics: TypeAlias = Literal["cpu", "mjx"]
 
+ENDING = "ending"
+"""The column that says why an episode ended, and the entry of a Gymnasium `info` that fills it."""
+GOAL = "goal"
+"""The one ending that means success."""
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -70,6 +75,8 @@ class EnvBatch(ABC):
     """What each discrete action is called."""
     classes: Sequence[str] = ()
     """Names for the values of `info["mask"]`."""
+    endings: Sequence[str] = ()
+    """The causes for which it ends an episode, such as `fell` and `goal`; see `ending`."""
 
     @abstractmethod
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
@@ -81,6 +88,29 @@ class EnvBatch(ABC):
 
         All other slots stay as they are, and so does a finished slot until it is reset.
         """
+
+    def ending(self, slots: Array) -> Array | None:
+        """Return why it ended the episodes of `slots` (n,), as integers (n,) into `endings`.
+
+        It is asked only about slots that it has just terminated or truncated, before they are
+        reset, so other steps pay nothing. -1 gives no cause. `None`, the default, says that every
+        termination has the first cause, so an environment with only one needs no code.
+        """
+        return None
+
+    def save_state(self, slots: Array) -> Tree | None:
+        """Return copies (n, ...) of all that steps change in `slots`, or `None` if it cannot.
+
+        `command=diagnose` then branches off in mid-episode, instead of replaying from the seed.
+        """
+        return None
+
+    def load_state(self, slots: Array, state: Tree) -> None:
+        """Put `slots` (n,) into saved states, from which they go on exactly as the saved ones did.
+
+        Each has just been reset with the episode that was saved, perhaps from another slot.
+        """
+        raise NotImplementedError
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         """Give physical parameters, such as `mass.torso`, to the episodes about to be reset.

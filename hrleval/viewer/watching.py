@@ -135,7 +135,7 @@ def _described(row: Row) -> str:
     if "error" in row:
         return f"episode {row['episode']}, seed {row['seed']}: error: {row['error']}"
     score = f"return {row['return']:z.6g}, length {row['length']}"
-    ending = "success" if row.get("success") else row["outcome"]
+    ending = "success" if row.get("success") else row.get("ending", row["outcome"])
     return f"episode {row['episode']}, seed {row['seed']}: {score}, {ending}"
 
 

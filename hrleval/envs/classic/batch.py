@@ -35,6 +35,7 @@ class ClassicBatch(EnvBatch):
         self.action_space = self._original.action_space
         self.num_slots, self.max_steps = context.num_slots, spec.max_episode_steps
         self.fps = self._original.metadata["render_fps"]
+        self.endings = system.endings
 
         self._physical = system.positive + system.non_negative
         self._nominal = {n: getattr(self._original, n) for n in self._physical + system.constants}
@@ -60,6 +61,15 @@ class ClassicBatch(EnvBatch):
         )
         self._state[:, slots] = state
         return Step(self._observe(state), reward, terminated, errors=errors)
+
+    def ending(self, slots: Array) -> Array | None:
+        return self._system.ending(self._parameters(slots), self._state[:, slots])
+
+    def save_state(self, slots: Array) -> Array:
+        return self._state.T[slots]
+
+    def load_state(self, slots: Array, state: Array) -> None:
+        self._state[:, slots] = state.T
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         wanted = changes(len(slots), scale, values)

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from hrleval.protocols.envs import GOAL
 from hrleval.trees import Array
 
 Parameters: TypeAlias = SimpleNamespace
@@ -33,6 +34,8 @@ class System(ABC):
     """Those of `gymnasium.make`, with their defaults."""
     options: ClassVar[Mapping[str, float]]
     """Those of `reset`, with their defaults."""
+    endings: ClassVar[tuple[str, ...]] = ()
+    """The causes for which an episode terminates."""
 
     def start(self, random: np.random.Generator, options: Mapping[str, float]) -> Array:
         """Draw one first state, on the host."""
@@ -44,6 +47,10 @@ class System(ABC):
 
     @abstractmethod
     def advance(self, xp: ModuleType, p: Parameters, state: Array, action: Array) -> Advance: ...
+
+    def ending(self, p: Parameters, state: Array) -> Array | None:
+        """Which of `endings` each terminated state has, if there are several."""
+        return None
 
     def observe(self, xp: ModuleType, state: Array) -> Array:
         """A row per entry of the observation."""
@@ -62,6 +69,10 @@ class CartPole(System):
     constants = ("x_threshold", "theta_threshold_radians", "_sutton_barto_reward")
     keywords: ClassVar = {"sutton_barto_reward": False}
     options: ClassVar = {"low": -0.05, "high": 0.05}
+    endings = ("dropped_pole", "left_track")
+
+    def ending(self, p: Parameters, state: Array) -> Array:
+        return np.where(np.abs(state[2]) > p.theta_threshold_radians, 0, 1)
 
     def derive(self, p: Parameters) -> dict[str, Any]:
         return {"total_mass": p.masspole + p.masscart, "polemass_length": p.masspole * p.length}
@@ -89,6 +100,7 @@ class Acrobot(System):
     positive = ("LINK_LENGTH_1", "LINK_LENGTH_2", "LINK_MASS_1", "LINK_MASS_2", "LINK_MOI", "dt")
     non_negative = ("LINK_COM_POS_1", "LINK_COM_POS_2", "MAX_VEL_1", "MAX_VEL_2")
     options: ClassVar = {"low": -0.1, "high": 0.1}
+    endings = (GOAL,)
 
     _GRAVITY = 9.8
 
@@ -171,6 +183,7 @@ class MountainCar(System):
     constants = ("min_position", "max_position", "goal_position", "goal_velocity")
     keywords: ClassVar = {"goal_velocity": 0.0}
     options: ClassVar = {"low": -0.6, "high": -0.4}
+    endings = (GOAL,)
 
     def start(self, random: np.random.Generator, options: Mapping[str, float]) -> Array:
         return np.array([random.uniform(options["low"], options["high"]), 0.0])

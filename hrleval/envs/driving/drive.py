@@ -104,7 +104,7 @@ class Referee:
         self._speeds: deque[float] = deque(maxlen=_STUCK_TICKS)
         self._was_at_red = False
 
-    def judge(self, scene: Scene) -> tuple[float, bool, bool, dict[str, float]]:
+    def judge(self, scene: Scene) -> tuple[float, bool, bool, dict[str, Any]]:
         """The reward, whether the episode is terminated or truncated, and its columns."""
         route, remained = self.route, self.route.remaining
         route.follow(scene.ego.position)
@@ -121,7 +121,14 @@ class Referee:
         reward = _REWARD_PER_METRE * (remained - route.remaining)
         reward += _STAKE * (success - first_blow - offended)
         columns = dict(zip(COLUMNS, (success, self.collided, timed_out, completion), strict=True))
-        return reward, success or failed, timed_out, columns | offences
+        info: dict[str, Any] = columns | offences
+        if success:
+            info["ending"] = "goal"
+        elif self.collided and self._collision_fails:
+            info["ending"] = "collision"
+        elif offended:
+            info["ending"] = next(name for name in offences if offences[name])
+        return reward, success or failed, timed_out, info
 
     def _stuck(self, scene: Scene) -> bool:
         if scene.light != "red":

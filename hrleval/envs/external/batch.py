@@ -42,6 +42,10 @@ class GymBatch(AsyncEnvBatch):
         self.num_slots, self.workers, self.metrics = num_slots, workers, metrics
         used = int(min(num_slots, profile.most_slots(workers)))
         self.worker_slots = [np.arange(first, used, workers) for first in range(workers)]
+        self.endings: list[str] = []
+        """The causes that have come up so far: a Gymnasium environment does not list its own."""
+        self._codes: dict[str | None, int] = {None: -1}
+        self._ending = np.full(num_slots, -1)
         self._factory = factory
         self._dynamics: dict[int, tuple[dict[str, float], dict[str, float]]] = {}
         self._rehearsed: set[str] = set()
@@ -86,6 +90,9 @@ class GymBatch(AsyncEnvBatch):
 
     def ready(self, workers: Collection[int]) -> Sequence[int]:
         return ready({index: self._hosts[index] for index in workers})
+
+    def ending(self, slots: Array) -> Array:
+        return self._ending[slots]
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         host = self._host_of(slots)
@@ -141,6 +148,9 @@ class GymBatch(AsyncEnvBatch):
 
     def _whole_step(self, slots: Array, shares: Shares) -> Step:
         parts = list(self._answers(shares))
+        for _, part in parts:
+            if part.causes:
+                self._note_endings(part.causes)
         if parts and len(parts[0][0]) == len(slots):
             return parts[0][1]
         whole = _arrays(blank_step(self.observation_space, len(slots), self._factory))
@@ -156,6 +166,13 @@ class GymBatch(AsyncEnvBatch):
         # A death that was no slot's doing counts against all, or it could go on for ever.
         bystanders = [slot for slot, death in lost.items() if death.slot not in (slot, NOBODY)]
         return Step(**whole, errors=errors, bystanders=bystanders, flags=flags)
+
+    def _note_endings(self, causes: Mapping[int, str | None]) -> None:
+        for slot, cause in causes.items():
+            if cause not in self._codes:
+                self._codes[cause] = len(self.endings)
+                self.endings.append(str(cause))
+            self._ending[slot] = self._codes[cause]
 
     def _share_out(self, method: str, slots: Array, values: Array, *common: Any) -> Shares:
         """Start a call on all hosts at once, each with its slots and their values."""

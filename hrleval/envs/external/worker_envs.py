@@ -3,6 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from hrleval.envs.external import sharing
+from hrleval.envs.external.endings import cause_of_ending
 from hrleval.envs.external.factory import EnvFactory
 from hrleval.envs.external.instance import (
     FAILURES,
@@ -30,6 +32,14 @@ from hrleval.protocols import Step
 from hrleval.trees import Array, Tree, zeros_for
 
 _CONSTRUCTOR_SEED_OFFSET = 2**31 + 1
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerStep(Step):
+    """A worker's share of a step."""
+
+    causes: Mapping[int, str | None] = field(default_factory=dict)
+    """Why the environment ended an episode, for each slot in which it did."""
 
 
 class WorkerEnvs:
@@ -84,7 +94,7 @@ class WorkerEnvs:
         self._refuse_non_finite(slots, observations, "observation")
         return observations
 
-    def step(self, slots: list[int], actions: Array) -> Step:
+    def step(self, slots: list[int], actions: Array) -> WorkerStep:
         """Take a step in each slot. Those that have failed keep blank rows, and are in `errors`."""
         step = blank_step(self._space, len(slots), self._factory)
         observations, rewards = step.observation, step.reward
@@ -102,6 +112,7 @@ class WorkerEnvs:
         holds_floats = dtype is not None and dtype.kind == "f"
         flags: set[str] = set()
         numbers: set[str] = set()
+        causes: dict[int, str | None] = {}
         playing, active, ndarray = self._playing, self._active, np.ndarray
 
         for row, (slot, action) in enumerate(zip(slots, actions, strict=True)):
@@ -130,6 +141,7 @@ class WorkerEnvs:
                 rewards[row] = reward if isinstance(reward, float) else as_number(reward)
                 if ended or cut:
                     terminated[row], truncated[row] = ended, cut
+                    causes[slot] = cause_of_ending(playing[slot].env, info or {}, terminated[row])
             except UserError:
                 raise
             except FAILURES as error:
@@ -138,9 +150,8 @@ class WorkerEnvs:
         self._refuse_non_finite(slots, observations, "observation")
         self._refuse_non_finite(slots, rewards, "reward")
         errors = {slot: self._failures[slot] for slot in self._failures.keys() & slots}
-        return Step(
-            observations, rewards, terminated, truncated, step.info, errors, flags=flags - numbers
-        )
+        outcome = observations, rewards, terminated, truncated, step.info, errors
+        return WorkerStep(*outcome, flags=flags - numbers, causes=causes)
 
     def push(self, slots: list[int], forces: Array, body: str | None) -> None:
         """Hold each of `forces` (n, 3) on a body of its slot."""

@@ -147,6 +147,10 @@ class Task(ABC):
     @abstractmethod
     def succeeded(self) -> bool: ...
 
+    def ending(self) -> str:
+        """Why the episode, which has just terminated, did so."""
+        return "died" if self.engine.game.is_player_dead() else "goal"
+
     def objective(self) -> Array:
         return np.zeros(0, np.float32)
 
@@ -328,13 +332,15 @@ class DoomEnv(gymnasium.Env[Any, Any]):
         reward, terminated = task.step(int(action))
         # The engine draws nothing once its episode is over, so the last frame stays.
         self._view = task.engine.view() or acted_on
-        info = {
+        info: dict[str, Any] = {
             "success": task.succeeded(),
             "mask": acted_on.mask,
             "position": task.position / UNITS_PER_METRE,
             "start": self._start / UNITS_PER_METRE,
             "shortest_path": task.shortest_path / UNITS_PER_METRE,
         }
+        if terminated:
+            info["ending"] = task.ending()
         return self._observation(), reward, terminated, False, info
 
     def render(self) -> Any:

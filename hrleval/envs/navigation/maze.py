@@ -36,6 +36,7 @@ class MazeBatch(EnvBatch):
     metrics = {"success": "last"}  # noqa: RUF012
     action_names = tuple(MOVES)
     classes = ("floor", "wall", "agent")
+    endings = ("goal",)
 
     def __init__(self, num_slots: int, max_steps: int, random_start: bool) -> None:
         self.num_slots, self.max_steps = num_slots, max_steps
@@ -72,6 +73,12 @@ class MazeBatch(EnvBatch):
         reward = arrived.astype(float) - (after == before)
         errors = dict.fromkeys(refused, f"the action is not one of 0 to {len(MOVES) - 1}")
         return Step(self._frames[after], reward, arrived, info=info, errors=errors)
+
+    def save_state(self, slots: Array) -> Array:
+        return self._cell[slots]
+
+    def load_state(self, slots: Array, state: Array) -> None:
+        self._cell[slots] = state
 
     def render(self, slot: int) -> Array:
         """Unlike the observation, this shows the goal."""

@@ -29,7 +29,7 @@ def test_success_is_less_than_five_metres_from_the_goal():
     assert (terminated, columns["completion"]) == (False, 0.95)
     assert reward + sum(verdict[0] for verdict in earlier) == pytest.approx(9.5)
     columns = {"success": True, "collided": False, "timed_out": False, "completion": 1.0}
-    assert referee.judge(at(96)) == (pytest.approx(10.1), True, False, columns)
+    assert referee.judge(at(96)) == (pytest.approx(10.1), True, False, columns | {"ending": "goal"})
 
 
 @pytest.mark.parametrize(("time_limit", "ticks"), [("di-drive", 920), ("corl2017", 460)])
