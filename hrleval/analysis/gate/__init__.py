@@ -1,0 +1,1 @@
+"""The gate: passes or fails contenders against a baseline and floors, for use in CI."""
