@@ -8,13 +8,15 @@ from typing import get_args
 import numpy as np
 
 from hrleval.agents.hsd3.goal_space import ObservationView
+from hrleval.agents.hsd3.gradients import DifferentiableHierarchy
 from hrleval.agents.hsd3.hierarchy import Hierarchy
 from hrleval.agents.hsd3.subsets import feature_ids
-from hrleval.agents.vectors import action_scaler
+from hrleval.agents.vectors import Bounds, action_scaler
 from hrleval.errors import UserError
 from hrleval.nn.networks import bounded_std, for_acting, infer
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.protocols.agents import Tap, Taps
+from hrleval.protocols.gradients import DifferentiablePolicy
 from hrleval.streams import Streams
 from hrleval.trees import Array, Tree, take
 
@@ -29,7 +31,7 @@ class Skill:
         self, hierarchy: Hierarchy, num_slots: int, device: str, taps: Taps = Agent.taps
     ) -> None:
         self._interface, self._taps = hierarchy.wiring.interface, taps
-        self._network = for_acting(hierarchy.networks["skill"], device, half=True)
+        self.network = for_acting(hierarchy.networks["skill"], device, half=True)
         self._device = device
         self.subset = np.zeros(num_slots, np.int64)
         self.target = np.zeros((num_slots, len(self._interface.ids)))
@@ -50,7 +52,7 @@ class Skill:
         if (perturbed := self._taps("low.goal", slots, goal)) is not goal:
             target += self._interface.in_raw_units(subset, perturbed - goal)
         inputs = self._interface.skill_input(subset, target, observation)
-        return np.tanh(infer(self._network, inputs, self._device))
+        return np.tanh(infer(self.network, inputs, self._device))
 
 
 class _GoalSetter(Agent):
@@ -119,6 +121,7 @@ class Hsd3Agent(_GoalSetter):
     def __init__(self, hierarchy: Hierarchy, context: AgentContext, deterministic: bool) -> None:
         self._view = ObservationView(hierarchy.wiring.goal_space, context.observation_space)
         self._to_bounds = action_scaler(context.action_space)
+        self._action_space = context.action_space
         viewed_context = replace(context, observation_space=self._view.observation_space)
         super().__init__(hierarchy, viewed_context, *get_args(Tap))
         self.options, self._interval = hierarchy.wiring.subsets, hierarchy.wiring.interval
@@ -153,6 +156,25 @@ class Hsd3Agent(_GoalSetter):
         if sampling:
             goal = goal + bounded_std(chosen[:, 1]) * self._streams.normal(slots, goal.shape[1:])
         return subset, np.tanh(goal) * self._interface.goal_mask[subset]
+
+    def differentiable_policy(self) -> DifferentiablePolicy:
+        """Both levels as a torch function of the observation, for `obs_attack`."""
+        skill = self._skill
+
+        def memory(slots: Array) -> tuple[Array, Array, Array]:
+            return self._is_due(self._steps[slots]), skill.subset[slots], skill.target[slots]
+
+        forward = DifferentiableHierarchy(
+            interface=self._interface,
+            view=self._view,
+            bounds=Bounds(self._action_space),
+            subset_network=self._subset_network,
+            goal_network=self._goal_network,
+            skill_network=skill.network,
+            memory=memory,
+            device=self._device,
+        )
+        return DifferentiablePolicy(forward, self._device)
 
     def _is_due(self, steps: Array) -> Array:
         return steps % self._interval == 0

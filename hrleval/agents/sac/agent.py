@@ -6,15 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import original
 from hrleval.agents.sac.config import METHOD
-from hrleval.agents.vectors import WHOLE, action_scaler, flat_parts, part_sizes
+from hrleval.agents.vectors import WHOLE, Bounds, action_scaler, flat_parts, part_sizes
 from hrleval.errors import UserError
-from hrleval.nn.networks import Architecture, Network, bounded_std, for_acting, infer, restore
+from hrleval.nn.networks import (
+    Architecture,
+    Network,
+    bounded_std,
+    for_acting,
+    infer,
+    on_device,
+    restore,
+)
 from hrleval.protocols import Agent, AgentContext, Episode
+from hrleval.protocols.gradients import DifferentiablePolicy, PolicyOutput
 from hrleval.settings import to_config
 from hrleval.streams import Streams
 from hrleval.trees import Array, Tree
@@ -70,7 +80,7 @@ class SacAgent(Agent):
     """Acts with the tanh of its policy's mean, or of a sample."""
 
     def __init__(self, policy: Policy, context: AgentContext, deterministic: bool) -> None:
-        self._scale = action_scaler(context.action_space)
+        self._scale, self._action_space = action_scaler(context.action_space), context.action_space
         _check_fit(policy, context)
         self._policy, self._deterministic, self._device = policy, deterministic, context.device
         self._network = for_acting(policy.network, context.device)
@@ -87,6 +97,22 @@ class SacAgent(Agent):
         if not self._deterministic:
             action = action + bounded_std(log_std) * self._streams.normal(slots, action.shape[1:])
         return self._scale(np.tanh(action))
+
+    def differentiable_policy(self) -> DifferentiablePolicy:
+        """The mean action as a torch function of the observation, for `obs_attack`."""
+        bounds = Bounds(self._action_space)
+        centre, reach = (
+            on_device(bounds.centre, self._device),
+            on_device(bounds.reach, self._device),
+        )
+
+        def forward(slots: Array, observation: Tree) -> PolicyOutput:
+            parts = flat_parts(observation)
+            inputs = torch.cat([torch.as_tensor(parts[k]).float() for k in self._policy.parts], 1)
+            mean, _ = self._network(inputs).chunk(2, dim=1)
+            return PolicyOutput(actions=centre + reach * mean.tanh())
+
+        return DifferentiablePolicy(forward, self._device)
 
 
 def _check_fit(policy: Policy, context: AgentContext) -> None:
