@@ -1,7 +1,7 @@
 """Tables, and how their cells read wherever they are shown."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,10 @@ class Table:
     keys: Sequence[str] = ()
     """The leading columns, which say what a row is about."""
     note: str = ""
+    bold: Collection[tuple[int, str]] = ()
+    """The cells to stress, each as the index of its row and the name of its column."""
+    totals: int = 0
+    """How many rows at the end sum up the others."""
 
     @cached_property
     def columns(self) -> list[str]:

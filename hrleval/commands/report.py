@@ -13,7 +13,6 @@ from hrleval.io.files import require_room
 from hrleval.settings import settings
 
 if TYPE_CHECKING:
-    from hrleval.analysis.report.writing import WrittenReport
     from hrleval.evaluation.folder import Result
 
 
@@ -78,26 +77,14 @@ def report_on(
 
     report = write_report(folders, failures, settings, output, files)
     if settings.wandb:
-        print(f"W&B report: {_publish(report)}")
+        from hrleval.loggers.wandb.reports import publish_report
+
+        print(f"W&B report: {publish_report(report.built, report.shown)}")
     if report.built.failed_panels:
         raise UserError(
             f"{' '.join(report.built.failed_panels)}; the rest of the report was written"
         )
     return report.loaded
-
-
-def _publish(report: "WrittenReport") -> str:
-    """Build a W&B Report of the same runs and verdicts, and return its link."""
-    from hrleval.analysis.study import factors
-    from hrleval.loggers.wandb.reports import publish
-
-    runs, keys = factors.factors_of([job.manifest for job in report.shown])
-    keys += [key for key in factors.TRAINING if factors.varies_within(runs, key, keys)]
-    differing = [key for key in keys if key != factors.HASH]
-    sentences = [f"{one.claim}: {one.evidence}." for one in report.built.verdicts.comparisons]
-    if sentences:
-        sentences.append(report.built.verdicts.note)
-    return publish(report.shown, report.built.title, differing, sentences)
 
 
 def _folders(source: str) -> list[Path]:

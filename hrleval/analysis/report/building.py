@@ -54,7 +54,8 @@ class BuiltReport:
     def exhibits(self) -> dict[str, Exported]:
         """Every table and chart by name. A chart that has a table's name ends in `_chart`."""
         found = [one for section in self.sections.values() for one in section]
-        found += [self.settings, self.comparisons] if self.verdicts.comparisons else [self.settings]
+        found += [self.settings] if self.results else []
+        found += [self.comparisons] if self.verdicts.comparisons else []
         tables = {one.name: one for one in found if isinstance(one.exhibit, Table)}
         charts = (one for one in found if isinstance(one.exhibit, Chart))
         return tables | {one.name + "_chart" * (one.name in tables): one for one in charts}
@@ -74,10 +75,16 @@ def build_report(
     results: Sequence[Result], settings: ReportSettings, notes: Sequence[str] = ()
 ) -> BuiltReport:
     """Compare runs whose shards are joined, and draw every panel. `notes` lead the warnings."""
-    study = study_of_runs(results, settings)
+    return report_of(study_of_runs(results, settings), results, notes)
+
+
+def report_of(
+    study: Study, results: Sequence[Result] = (), notes: Sequence[str] = ()
+) -> BuiltReport:
+    """The report on a study. It has no `results` if all of its scores are from elsewhere."""
     verdicts = compare(study)
     report = BuiltReport(
-        title=settings.title or page.title_of(study),
+        title=study.settings.title or page.title_of(study),
         study=study,
         verdicts=verdicts,
         results=results,

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from hrleval.analysis.canvas import Chart, rendered
 from hrleval.analysis.tables import Table, cell_parts, cell_text
 from hrleval.evaluation.intervals import Estimate
@@ -25,7 +27,7 @@ USERS_PREFIX = "panel_"
 """Starts the name of each file of a user's panel."""
 
 
-def flat_rows(table: Table) -> tuple[list[str], list[dict[str, Any]]]:
+def _flat_rows(table: Table) -> tuple[list[str], list[dict[str, Any]]]:
     """The table's columns and rows, unrounded, with a column for each field of an estimate."""
     rows = [_fields(row) for row in table.rows]
     names = (f"{name}{suffix}" for name in table.columns for suffix in _SUFFIXES)
@@ -33,9 +35,15 @@ def flat_rows(table: Table) -> tuple[list[str], list[dict[str, Any]]]:
     return [name for name in dict.fromkeys(names) if name in present], rows
 
 
+def to_frame(table: Table) -> pd.DataFrame:
+    """The table as a DataFrame, with the columns of its CSV."""
+    columns, rows = _flat_rows(table)
+    return pd.DataFrame(rows, columns=columns)
+
+
 def to_csv(table: Table) -> str:
     """Numbers are not rounded, and an estimate has a column for each of its fields."""
-    columns, rows = flat_rows(table)
+    columns, rows = _flat_rows(table)
     text = io.StringIO()
     lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)

@@ -103,8 +103,8 @@ def settings_table(results: Sequence[Result]) -> Table:
 def shared_settings(results: Sequence[Result]) -> dict[str, str]:
     """The settings and versions that all runs have in common, as text."""
     runs = _settings_and_versions(results)
-    differing = set(factors.differing(runs))
-    return {key: factors.value_text(v) for key, v in runs[0].items() if key not in differing}
+    first, differing = runs[0] if runs else {}, set(factors.differing(runs))
+    return {key: factors.value_text(v) for key, v in first.items() if key not in differing}
 
 
 def _settings_and_versions(results: Sequence[Result]) -> list[factors.Flat]:
@@ -134,7 +134,7 @@ def title_of(study: Study) -> str:
 def facts_of(study: Study, results: Sequence[Result]) -> list[str]:
     """Short phrases for the line under the heading."""
     episodes = sum(result.summary["episodes"] for result in results)
-    facts = [counted(len(results), "run"), counted(episodes, "episode")]
+    facts = [counted(len(results), "run"), counted(episodes, "episode")] if results else []
     if varied := dict.fromkeys([*study.contender_keys, *study.condition_keys]):
         facts.append(f"varying {', '.join(varied)}")
     direction = "" if study.settings.higher_is_better else ", lower is better"

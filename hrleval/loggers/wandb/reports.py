@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hrleval.analysis.report.building import BuiltReport
 from hrleval.analysis.report.exports import to_markdown
+from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import value_text
 from hrleval.analysis.tables import Table, mean_of
 from hrleval.errors import UserError
@@ -33,6 +35,17 @@ class _Run:
     config: dict[str, Any]
     summary: dict[str, float]
     mean_return: Estimate
+
+
+def publish_report(report: BuiltReport, shown: Sequence[Result]) -> str:
+    """Build a W&B Report with the page's verdicts on the run folders `shown`; return its link."""
+    runs, keys = factors.factors_of([job.manifest for job in shown])
+    keys += [key for key in factors.TRAINING if factors.varies_within(runs, key, keys)]
+    differing = [key for key in keys if key != factors.HASH]
+    sentences = [f"{one.claim}: {one.evidence}." for one in report.verdicts.comparisons]
+    if sentences:
+        sentences.append(report.verdicts.note)
+    return publish(shown, report.title, differing, sentences)
 
 
 def publish(
