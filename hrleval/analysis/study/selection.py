@@ -12,6 +12,7 @@ from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import grouped, value_text
 from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.study.published import read_references, read_scores
+from hrleval.analysis.study.reference_scores import benchmark_references
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result
 from hrleval.trees import leaves
@@ -38,7 +39,11 @@ def with_outside_data(study: Study) -> Study:
     """The study with the reference scores and the published scores that its settings name."""
     settings, envs = study.settings, study.envs
     if settings.references:
-        study = dataclasses.replace(study, references=read_references(settings.references, envs))
+        if isinstance(settings.references, Path):
+            references = read_references(settings.references, envs)
+        else:
+            references = benchmark_references(settings.references, envs, study.metric)
+        study = dataclasses.replace(study, references=references)
         if lacking := [env for env in envs if env not in study.references]:
             study.notes.append(f"No reference scores, so not normalised: {', '.join(lacking)}.")
     if settings.scores:

@@ -34,8 +34,9 @@ class ReportSettings(Settings):
     checkpoint: Literal["last", "best"] = "last"
     """Which checkpoint stands for a training run. `best` is chosen on half of the episodes, and
     scored on the other half."""
-    references: Path | None = None
-    """A CSV with columns `env`, `low` and `high`: the scores that normalise to 0 and to 1."""
+    references: Literal["d4rl", "atari"] | Path | None = None
+    """The scores that normalise to 0 and to 1: those published for `d4rl` or `atari`, or a CSV with
+    the columns `env`, `low` and `high`."""
     scores: Path | None = None
     """A CSV of scores from elsewhere, such as a paper's table, to rank beside the runs."""
     panels: dict[str, Annotated[InstanceOf[Panel], Target]] = Field(default_factory=dict)

@@ -14,6 +14,7 @@ from hrleval.analysis.statistics.samples import TRAINING_RUN
 from hrleval.analysis.statistics.suite import Suite, references_of, suites
 from hrleval.analysis.study.factors import grouped, value_text
 from hrleval.analysis.study.model import Group, Study
+from hrleval.analysis.study.reference_scores import BENCHMARKS
 from hrleval.analysis.tables import Table, counted
 from hrleval.evaluation.intervals import Estimate
 from hrleval.io.files import sha256
@@ -178,8 +179,10 @@ def _references(study: Study, tasks: Sequence[Suite]) -> Table:
         for env, (low, high) in used.items()
     ]
     source = "the worst and the best run on each task"
-    if path := study.settings.references:
-        source = f"{path.name} (SHA-256 {sha256(path.expanduser())[:16]})"
+    if isinstance(chosen := study.settings.references, str):
+        source = BENCHMARKS[chosen].source
+    elif chosen:
+        source = f"{chosen.name} (SHA-256 {sha256(chosen.expanduser())[:16]})"
     return Table(
         "Reference scores", rows, ["env"], f"Low counts as 0 and high as 1. From {source}."
     )
