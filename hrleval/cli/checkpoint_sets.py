@@ -24,6 +24,8 @@ _SKILL_ALONE = "skill.safetensors"
 _TABLES = (".csv", ".tsv", ".txt")
 _PATH_COLUMNS = ("path", "checkpoint", "file")
 _LABELS = {simplified(label): label for label in LABELS}
+_NAMESPACES = "ALE|dm_control|hrleval|Meta-World|gym_pusht|gym_aloha"
+"""The well-known beginnings of Gymnasium ids that have a slash, as `ALE/Pong-v5` does."""
 
 
 class LabelledFile(NamedTuple):
@@ -46,6 +48,16 @@ def find_checkpoints(source: str) -> list[LabelledFile]:
     if not found:
         raise UserError(f"checkpoints='{source}' matches no file; {_what_is_there(path)}")
     return found
+
+
+def env_id_of(label: str) -> str | None:
+    """Return the Gymnasium id that a file's `env` label spells, if it is in the form of one.
+
+    A folder's name cannot hold the slash of `ALE/Pong-v5`, so a hyphen or an underscore will do.
+    `module:Id` is not accepted, because the name of a file must not choose code that is run.
+    """
+    env_id = re.sub(rf"^({_NAMESPACES})[-_]+", r"\1/", label)
+    return env_id if re.fullmatch(r"([\w.-]+/)?[\w.-]+-v[0-9]+", env_id) else None
 
 
 def _listed(table: Path) -> list[LabelledFile]:
@@ -97,14 +109,14 @@ def _cell_value(sheet: Sheet, line: int, name: str, text: str) -> str | int | fl
 
 
 def _matching(pattern: str) -> list[LabelledFile]:
-    """`{name}` and `*` match within one level of the path, and `**/` across levels."""
+    """`{name}` and `*` match within one level of the path, and `**/` across levels.
+
+    `{env}` also matches the two levels that an id such as `ALE/Pong-v5` makes of itself.
+    """
     tokens = _TOKEN.split(pattern)  # Literal text at the even places.
-    wildcard = "".join(
-        glob.escape(token) if i % 2 == 0 else "**/" if token == "**/" else "*"
-        for i, token in enumerate(tokens)
-    )
     expression = re.compile("".join(_expression(tokens, i) for i in range(len(tokens))))
-    paths = map(Path, glob.iglob(wildcard, recursive=True))  # noqa: PTH207
+    namespaces = [f"{name}/" for name in _NAMESPACES.split("|")] if "{env}" in tokens else []
+    paths = {path for namespace in ("", *namespaces) for path in _candidates(tokens, namespace)}
     matches = {p: expression.fullmatch(p.as_posix()) for p in sorted(paths) if p.is_file()}
     found = [
         LabelledFile(path, {name: _typed(name, text) for name, text in match.groupdict().items()})
@@ -116,6 +128,15 @@ def _matching(pattern: str) -> list[LabelledFile]:
     return sorted(found, key=lambda file: [(isinstance(v, str), v) for v in file.labels.values()])
 
 
+def _candidates(tokens: list[str], namespace: str) -> Iterable[Path]:
+    """Return the paths that may fit the pattern, with this text before each `{env}`."""
+    wildcards = {"**/": "**/", "{env}": f"{namespace}*"}
+    pattern = "".join(
+        wildcards.get(token, "*") if i % 2 else glob.escape(token) for i, token in enumerate(tokens)
+    )
+    return map(Path, glob.iglob(pattern, recursive=True))  # noqa: PTH207
+
+
 def _expression(tokens: list[str], i: int) -> str:
     token, name = tokens[i], tokens[i][1:-1]
     if i % 2 == 0:
@@ -124,6 +145,8 @@ def _expression(tokens: list[str], i: int) -> str:
         return "[^/]*?" if token == "*" else "(?:.*/)?"
     if token in tokens[1:i:2]:
         return f"(?P={name})"
+    if name == "env":
+        return f"(?P<env>(?:(?:{_NAMESPACES})/)?[^/]+?)"
     return f"(?P<{name}>{'[0-9]+' if name in _WHOLE_NUMBERS else '[^/]+?'})"
 
 

@@ -11,10 +11,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from hrleval.agents.recognise import recognise, usual_env
 from hrleval.cli.arguments import for_hydra, key_of, rewrite
-from hrleval.cli.checkpoint_sets import LabelledFile, find_checkpoints
+from hrleval.cli.checkpoint_sets import LabelledFile, env_id_of, find_checkpoints
 from hrleval.cli.hydra_adapter import HydraSession, quote
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import LABELS
+from hrleval.io.console import note
+from hrleval.settings import choices as choices_of
 
 MAX_JOBS = 100_000
 
@@ -95,7 +97,7 @@ def _plan_experiment(hydra: HydraSession, overrides: list[str], with_files: bool
     checkpoints = shared.get("checkpoints") if with_files else None
     files: list[list[str]] = [[]]
     if checkpoints is not None:
-        files = [_file_overrides(file, latest) for file in find_checkpoints(checkpoints)]
+        files = _overrides_of_files(find_checkpoints(checkpoints), latest, shared)
         swept.append("agent.checkpoint")
 
     crossed = itertools.product(files, itertools.product(*choices.values()))
@@ -159,6 +161,34 @@ def _values(hydra: HydraSession, override: str) -> list[str]:
     overrides = list(itertools.islice(hydra.expand(override), MAX_JOBS + 1))
     if not overrides:
         raise UserError(f"'{override}' has no values")
+    return overrides
+
+
+def _overrides_of_files(
+    files: Sequence[LabelledFile], given: Mapping[str, str], shared: DictConfig
+) -> list[list[str]]:
+    """Return each file's overrides. Its `env` label chooses the environment, if nothing else does.
+
+    Otherwise it stays a label, as in a study that tests agents away from where they were trained.
+    """
+    env = shared.get("env") or {}
+    is_chosen = bool(given.keys() & {"env", "experiment"})
+    takes_id = "id" in env and not (env.get("id") or env.get("make"))
+    is_open = not given.keys() & {"env.id", "env.make"} and (takes_id or not is_chosen)
+    overrides, unused = [], set[str]()
+    for path, labels in files:
+        name, choice = str(labels.get("env", "")), []
+        if is_open and (env_id := env_id_of(name)):
+            choice = [f"++env.id={_literal(env_id)}"]
+        elif not is_chosen and is_open and name in choices_of("env"):
+            choice = [f"env={name}"]
+        elif name:
+            unused.add(name)
+        others = {key: value for key, value in labels.items() if not (choice and key == "env")}
+        overrides.append([*choice, *_file_overrides(LabelledFile(path, others), given)])
+    if unused:
+        reason = "it is neither a Gymnasium id nor a choice of env" if is_open else "env is set"
+        note(f"'{min(unused)}' in checkpoints= is a label, and chooses no environment: {reason}")
     return overrides
 
 
