@@ -5,7 +5,8 @@ A layer is a plain function of a batch. No row of its output depends on the size
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from hrleval.nn.recurrent import SlotMemory
 Layer: TypeAlias = Callable[[Any], Tensor]
 
 ACTIVATIONS: dict[str, Layer] = {
+    "CELU": functional.celu,
     "ELU": functional.elu,
     "GELU": functional.gelu,
     "Identity": lambda x: x,
@@ -28,9 +30,12 @@ ACTIVATIONS: dict[str, Layer] = {
     "SiLU": functional.silu,
     "Sigmoid": torch.sigmoid,
     "Softplus": functional.softplus,
+    "Softsign": functional.softsign,
     "Tanh": torch.tanh_,
 }
 """By their class names in `torch.nn`."""
+
+_NATURE_CNN_STRIDES = (4, 2, 1)
 
 
 class Weights:
@@ -66,6 +71,20 @@ class Weights:
         """These linear layers in order, each followed by the activation."""
         return chain(step for name in modules for step in (self.linear(name), activation))
 
+    def nature_cnn(self, modules: Iterable[str], activation: Layer) -> Layer:
+        """The three convolutions of DQN, from images (n, channels, height, width) to (n, size)."""
+        layers: list[Layer] = []
+        for name, stride in zip(modules, _NATURE_CNN_STRIDES, strict=True):
+            weight, bias = self.affine(name)
+            convolve = partial(functional.conv2d, weight=weight, bias=bias, stride=stride)
+            layers += [convolve, activation]
+        return chain([*layers, flatten])
+
+    def layer_norm(self, module: str, epsilon: float) -> Layer:
+        """The layer normalisation of that name, over (n, width)."""
+        weight, bias = self.affine(module)
+        return lambda value: functional.layer_norm(value, weight.shape, weight, bias, epsilon)
+
 
 def chain(layers: Iterable[Layer]) -> Layer:
     """One layer that applies these in order."""
@@ -79,27 +98,62 @@ def chain(layers: Iterable[Layer]) -> Layer:
     return run
 
 
-class Lstm:
-    """One step of `nn.LSTM`. A slot's memory is (layers, 2, width): hidden and cell states."""
+def flatten(values: Tensor) -> Tensor:
+    """Turn (n, *shape) into (n, size)."""
+    return values.reshape(len(values), -1)
+
+
+class Recurrent:
+    """One step of a stack of torch's recurrent cells. A slot's memory is (layers, parts, width)."""
+
+    parts: ClassVar[int]
+    """The number of state vectors in each layer, of which the first is its output."""
 
     def __init__(self, weights: Weights, module: str, num_slots: int) -> None:
-        recurrent = weights.unused[f"{module}.weight_hh_l0"]
+        width = weights.unused[f"{module}.weight_hh_l0"].shape[1]
         self._layers: list[tuple[Layer, Layer]] = []
         while weights.has(f"{module}.weight_ih_l{(i := len(self._layers))}"):
             pair = weights.linear(module, f"_ih_l{i}"), weights.linear(module, f"_hh_l{i}")
             self._layers.append(pair)
-        blank = torch.zeros(len(self._layers), 2, recurrent.shape[1], device=weights.device)
+        blank = torch.zeros(len(self._layers), self.parts, width, device=weights.device)
         self.memory = SlotMemory(num_slots, blank)
 
-    def __call__(self, value: Tensor, keys: Tensor) -> Tensor:
+    def __call__(self, value: Tensor, keys: Tensor, remember: bool = True) -> Tensor:
         """The output (n, width) for inputs (n, features); `keys` are from `memory.keys(slots)`."""
         before, states = self.memory[keys].unbind(1), []
         for (from_input, from_hidden), state in zip(self._layers, before, strict=True):
-            hidden, cell = state.unbind(1)
-            gates = from_input(value) + from_hidden(hidden)
-            input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=1)
-            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
-            value = output_gate.sigmoid() * cell.tanh()
-            states.append(torch.stack([value, cell], dim=1))
-        self.memory[keys] = torch.stack(states, dim=1)
+            parts = self._cell(from_input(value), from_hidden(state[:, 0]), state)
+            value = parts[0]
+            states.append(torch.stack(parts, dim=1))
+        if remember:
+            self.memory[keys] = torch.stack(states, dim=1)
         return value
+
+    def _cell(self, from_input: Tensor, from_hidden: Tensor, state: Tensor) -> list[Tensor]:
+        """A layer's next state vectors, from its two linear maps and its last state."""
+        raise NotImplementedError
+
+
+class Lstm(Recurrent):
+    """`nn.LSTM`, with a hidden state and a cell state."""
+
+    parts = 2
+
+    def _cell(self, from_input: Tensor, from_hidden: Tensor, state: Tensor) -> list[Tensor]:
+        input_gate, forget_gate, candidate, output_gate = (from_input + from_hidden).chunk(4, dim=1)
+        cell = forget_gate.sigmoid() * state[:, 1] + input_gate.sigmoid() * candidate.tanh()
+        return [output_gate.sigmoid() * cell.tanh(), cell]
+
+
+class Gru(Recurrent):
+    """`nn.GRU`, with a hidden state alone."""
+
+    parts = 1
+
+    def _cell(self, from_input: Tensor, from_hidden: Tensor, state: Tensor) -> list[Tensor]:
+        input_reset, input_update, input_new = from_input.chunk(3, dim=1)
+        hidden_reset, hidden_update, hidden_new = from_hidden.chunk(3, dim=1)
+        reset = (input_reset + hidden_reset).sigmoid()
+        update = (input_update + hidden_update).sigmoid()
+        candidate = (input_new + reset * hidden_new).tanh()
+        return [candidate + update * (state[:, 0] - candidate)]

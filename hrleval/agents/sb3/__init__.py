@@ -85,13 +85,13 @@ class Sb3(AgentSettings):
         return resolved
 
     def build(self, context: AgentContext) -> Agent:
-        from hrleval.agents.sb3.agent import Sb3Agent
+        from hrleval.agents.sb3.agent import build
 
         archive, run, normalizer = self._read()
         wrappers = self._wrappers(run)
         if self.contact_forces is False:
             wrappers.insert(0, Wrapper("ZeroContactForces", {}))
-        return Sb3Agent(archive, wrappers, normalizer, context, self.deterministic is not False)
+        return build(archive, wrappers, normalizer, context, self.deterministic is not False)
 
     def _read(self) -> tuple[Archive, ZooRun, Normalizer | None]:
         archive = Archive(self.checkpoint)

@@ -1,6 +1,5 @@
 """The acting half of each SB3 policy, put together from the names of its weights."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,13 +8,13 @@ from gymnasium import Space, spaces
 from torch import Tensor
 from torch.nn import functional
 
-from hrleval.agents.layers import ACTIVATIONS, Layer, Lstm, Weights, chain
+from hrleval.agents.layers import ACTIVATIONS, Layer, Lstm, Weights, chain, flatten
+from hrleval.agents.rebuilt import Policy
 from hrleval.agents.sb3.archive import Archive
-from hrleval.agents.sb3.preprocessing import is_image
+from hrleval.agents.stages import is_image
 from hrleval.nn.networks import linear
 
 SAC_LOG_STD_RANGE = (-20, 2)
-NATURE_CNN_STRIDES = {"cnn.0": 4, "cnn.2": 2, "cnn.4": 1}
 
 _EXTRACTORS = ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 _NOT_FOR_ACTING = (
@@ -30,40 +29,6 @@ _NOT_FOR_ACTING = (
     "value_net.",
     "vf_features_extractor.",
 )
-
-
-@dataclass(frozen=True)
-class Policy:
-    """The feature extractor, an optional LSTM, the hidden layers and the head, in that order."""
-
-    features: Layer
-    hidden: Layer
-    head: Layer
-    lstm: Lstm | None = None
-    squashed: bool = False
-    """Whether tanh maps the head onto the action bounds, where otherwise it is clipped."""
-    log_std: Layer | None = None
-    """Of Gaussian actions, from the last hidden layer."""
-    sde_std: Tensor | None = None
-    """Of the entries of gSDE's exploration matrix: (last hidden layer, actions or 1)."""
-
-    def __call__(self, inputs: dict[str, Any], sampling: bool) -> dict[str, Tensor]:
-        """The `head` (n, outputs), which is a mean, logits or action values.
-
-        `inputs` holds the `observation`, and the memory's `keys` for an LSTM. For sampling it also
-        gives `log_std` (n, actions), or under gSDE the last hidden layer, as `latent`.
-        """
-        outputs = {}
-        value = self.features(inputs["observation"])
-        if self.lstm:
-            value = self.lstm(value, inputs["keys"])
-        latent = self.hidden(value)
-        outputs["head"] = self.head(latent)
-        if sampling and self.log_std:
-            outputs["log_std"] = self.log_std(latent)
-        if sampling and self.sde_std is not None:
-            outputs["latent"] = latent
-        return outputs
 
 
 def rebuild(archive: Archive, device: str, num_slots: int) -> Policy:
@@ -94,7 +59,7 @@ class _Builder:
         shared, rest = (weights.numbered(f"mlp_extractor.{n}_net") for n in ("shared", "policy"))
         return Policy(
             features=self._features(own if weights.has(own) else "features_extractor"),
-            lstm=self._lstm() if weights.has("lstm_actor") else None,
+            recurrent=self._lstm() if weights.has("lstm_actor") else None,
             hidden=self._hidden(shared + rest),
             head=weights.linear("action_net"),
             squashed=bool(self._options.get("squash_output")),
@@ -196,22 +161,12 @@ def _extractor(weights: Weights, module: str, space: Space[Any], normalize_image
         sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec.flat
         return partial(_one_hot, [int(size) for size in sizes])
     scale: Layer = (lambda x: x / 255.0) if normalize_images and is_image(space) else Tensor.float
-    body = _nature_cnn(weights, module) if weights.has(f"{module}.cnn") else [_flatten]
-    return chain([scale, *body])
-
-
-def _flatten(values: Tensor) -> Tensor:
-    return values.reshape(len(values), -1)
+    if not weights.has(f"{module}.cnn"):
+        return chain([scale, flatten])
+    convolutions = weights.nature_cnn([f"{module}.cnn.{i}" for i in (0, 2, 4)], torch.relu_)
+    return chain([scale, convolutions, weights.linear(f"{module}.linear.0"), torch.relu_])
 
 
 def _one_hot(sizes: list[int], values: Tensor) -> Tensor:
-    columns = _flatten(values).long().unbind(dim=1)
+    columns = flatten(values).long().unbind(dim=1)
     return torch.cat(list(map(functional.one_hot, columns, sizes)), dim=1).float()
-
-
-def _nature_cnn(weights: Weights, module: str) -> list[Layer]:
-    layers: list[Layer] = []
-    for name, stride in NATURE_CNN_STRIDES.items():
-        weight, bias = weights.affine(f"{module}.{name}")
-        layers += [partial(functional.conv2d, weight=weight, bias=bias, stride=stride), torch.relu_]
-    return [*layers, _flatten, weights.linear(f"{module}.linear.0"), torch.relu_]

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from hrleval.agents.sb3 import Sb3
 from hrleval.protocols import AgentContext, Episode
-from hrleval.trees import tree_map
+from hrleval.trees import leaves, tree_map
 
 VECTOR = spaces.Box(-3, 5, (5,), np.float64)
 IMAGE = spaces.Box(0, 255, (36, 40, 3), np.uint8)
@@ -102,6 +102,25 @@ def build(agent, observations=VECTOR, actions=TORQUES, slots=1, max_steps=None, 
     return built
 
 
+def by_gradients(agent, slots, observation, space):
+    """The action that the differentiable policy stands for. Its gradient must reach the input."""
+
+    def as_tensor(part):
+        is_real = part.dtype.kind == "f" or part.dtype == np.uint8
+        return torch.tensor(part).float().requires_grad_() if is_real else torch.tensor(part)
+
+    tensors = tree_map(as_tensor, observation)
+    output = agent.differentiable_policy().forward(slots, tensors)
+    if reals := [part for _, part in leaves(tensors) if part.requires_grad]:
+        total = sum(part.sum() for part in output.logits or [output.actions])
+        gradients = torch.autograd.grad(total, reals, allow_unused=True)
+        assert any(gradient is not None for gradient in gradients)
+    shape = (len(slots), *space.shape)
+    if output.actions is None:
+        return torch.stack([part.argmax(1) for part in output.logits], 1).view(shape).numpy()
+    return output.actions.detach().numpy().reshape(shape).clip(space.low, space.high)
+
+
 def assert_acts_like(model, agent, observations=VECTOR, actions=TORQUES, episodes=3):
     """SB3 plays on its wrapped environment, and ours on a bare twin, in the last of two slots."""
     ours, slot = build(agent, observations, actions, slots=2), np.array([1])
@@ -113,7 +132,9 @@ def assert_acts_like(model, agent, observations=VECTOR, actions=TORQUES, episode
         if done[0]:
             ours.reset(slot, [Episode(0, 0)])
         expected, state = model.predict(seen, state, done, deterministic=True)
-        action = ours.act(slot, tree_map(lambda value: np.asarray(value)[None], raw))
+        batch = tree_map(lambda value: np.asarray(value)[None], raw)
+        np.testing.assert_allclose(by_gradients(ours, slot, batch, actions), expected, atol=2e-5)
+        action = ours.act(slot, batch)
         assert (action.shape, action.dtype) == (expected.shape, actions.dtype)
         np.testing.assert_allclose(action, expected, atol=2e-5)
         seen, _, done, _ = env.step(expected)
