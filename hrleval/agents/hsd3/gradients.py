@@ -60,7 +60,7 @@ class DifferentiableHierarchy:
     def _viewed(self, observation: Tree) -> dict[str, Tensor]:
         """What `view` gives. A feature that a user's NumPy function computes has no gradient."""
         space = self.interface.space
-        parts = {k: v.float() for k, v in flat_parts(observation, space.robot_key).items()}
+        parts: Tree = flat_parts(tree_map(Tensor.float, observation), space.robot_key)
         values = self._tensor(self.view(tree_map(_array, observation))[space.key])
         columns = []
         for i, feature in enumerate(space.features):

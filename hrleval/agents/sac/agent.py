@@ -80,7 +80,8 @@ class SacAgent(Agent):
     """Acts with the tanh of its policy's mean, or of a sample."""
 
     def __init__(self, policy: Policy, context: AgentContext, deterministic: bool) -> None:
-        self._scale, self._action_space = action_scaler(context.action_space), context.action_space
+        self._scale = action_scaler(context.action_space)
+        self._action_space: Any = context.action_space
         _check_fit(policy, context)
         self._policy, self._deterministic, self._device = policy, deterministic, context.device
         self._network = for_acting(policy.network, context.device)

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from hrleval.errors import UserError, unknown
+from hrleval.evaluation.settings import Evaluation
 from hrleval.perturbations import Adjustable, Dynamics, Strength
 from hrleval.protocols import PerturbationSettings
 from hrleval.settings import Settings, settings
@@ -21,6 +22,9 @@ from hrleval.trees import leaves
 
 Unit: TypeAlias = Literal["factor", "share", "steps", "own"]
 """What a strength is: a factor on nominal, a probability, a whole number, or anything else."""
+
+MOST_EPISODES = 100_000
+_EVALUATE_ONLY = ("precision", "shard", "video", "trajectories")
 
 _SPAN = 10_000
 """How much weaker than its limit the first level is."""
@@ -115,6 +119,15 @@ class StressSettings(Settings):
     """The score that counts as nothing; by default what random actions get on the same episodes."""
     resolution: Annotated[float, Field(ge=0.01, le=1)] = 0.1
     """The finest step between strengths: 0.1 is 10% further from nominal."""
+
+    def check(self, job: Evaluation) -> None:
+        """Raise a `UserError` unless this evaluation can be searched with these settings."""
+        for name in _EVALUATE_ONLY:
+            if getattr(job, name):
+                raise UserError(f"stress takes no {name}; add it to the replay that stress prints")
+        if not 2 <= job.planned <= MOST_EPISODES:
+            raise UserError(f"stress takes from 2 to {MOST_EPISODES:,} episodes at each strength")
+        self.plan(job.perturbations())
 
     def plan(self, perturbations: Mapping[str, PerturbationSettings]) -> "SearchPlan":
         """Lay out the searches over these perturbations, which are given by their config keys."""

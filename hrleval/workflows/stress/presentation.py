@@ -105,7 +105,7 @@ def print_result(result: StressResult, title: str) -> None:
         if point.recovers_at is not None:
             again = strength_text(point, point.recovers_at)
             print_text(f"{name_of(point, points)}: the agent holds again at {again}.", "yellow")
-    if first := next((point for point in points if point.failure), None):
+    if first := next((point for point in points if point.failure and point.failure.command), None):
         assert first.failure
         at = strength_text(first, first.failure.strength)
         print(f"\nWatch it fail at {name_of(first, points)} {at}:\n  {first.failure.command}")
@@ -136,11 +136,12 @@ def _scale(point: BreakingPoint) -> str:
 def draw(result: StressResult, title: str, folder: Path) -> None:
     """Save the plot as `stress.png` and `stress.pdf`, with the weakest point first."""
     with matplotlib.rc_context(STYLE):
-        for kind, content in rendered(_figure(result, title), "png", "pdf").items():
+        for kind, content in rendered(figure_of(result, title), "png", "pdf").items():
             write_whole(folder / f"stress.{kind}", content)
 
 
-def _figure(result: StressResult, title: str) -> Figure:
+def figure_of(result: StressResult, title: str) -> Figure:
+    """Plot the share that the agent keeps against each strength."""
     points = result.breaking_points
     figure, panels = grid({name_of(point, points): point for point in points}, height=3.2)
     legend: dict[str, Any] = {}

@@ -10,7 +10,9 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from hrleval.agents.random import Random
+from hrleval.analysis import command_lines
 from hrleval.errors import UserError
+from hrleval.evaluation import identity
 from hrleval.evaluation.audit import AuditedRollouts
 from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.folder import EPISODES, SUMMARY, claim
@@ -23,6 +25,7 @@ from hrleval.io.console import progress_bar
 from hrleval.io.files import write_json
 from hrleval.perturbations import Dynamics, Unperturbed
 from hrleval.protocols import AgentContext, Episode, PerturbationSettings, Provenance
+from hrleval.settings import choice_name, to_config
 from hrleval.trees import Array
 from hrleval.workflows.stress import SearchPlan, StressSettings
 from hrleval.workflows.stress.presentation import draw, title_of
@@ -34,22 +37,55 @@ CommandLine: TypeAlias = Callable[[Mapping[str, float], int], str]
 
 _TRIALS_AT_ONCE = 3
 _FEWEST_TO_SEARCH = 8
+_NOT_REPLAYED = ("command", "stress", "hydra", "resume", "episodes", "seed", "episode_seeds")
 
 
-def resolve_searched(job: Evaluation) -> tuple[Evaluation, Provenance]:
+def stress_test(
+    asked: Evaluation,
+    stress: StressSettings,
+    folder: Path | Callable[[Manifest], Path],
+    *,
+    resume: bool = False,
+    progress: bool = True,
+    names: Mapping[str, str] | None = None,
+    overrides: Sequence[str] = (),
+    sweep: str | None = None,
+) -> tuple[StressResult, Path]:
+    """Search an evaluation's perturbations, and return the result and its run folder.
+
+    The other arguments are those of `workflows.evaluate.run_evaluation`. The commands that replay
+    failures are made from `overrides`, and are empty without any.
+    """
+    stress.check(asked)
+    job, provenance = _resolved(asked)
+    if names is None:
+        names = {"agent": choice_name("agent", to_config(job.agent))}
+        for key, part in job.perturbations().items():
+            names[key] = choice_name("perturbation", to_config(part))
+    manifest = identity.describe(job, provenance, names, overrides, sweep)
+    manifest = identity.describe_stress(manifest, stress)
+    folder = folder(manifest) if callable(folder) else folder
+    if resume:
+        job, manifest, folder = identity.continued(asked, job, manifest, folder, stress)
+    replay = partial(_replay_command, job, overrides, "experiment" in names)
+    return _run(job, stress, manifest, folder, replay, resume, progress), folder
+
+
+def _resolved(job: Evaluation) -> tuple[Evaluation, Provenance]:
     """Resolve an evaluation whose `dynamics` may leave it to the search to name the parameters."""
     empty = {key: part for key, part in job.perturbations().items() if part == Dynamics()}
     resolved, provenance = resolve(_with_parts(job, dict.fromkeys(empty, Unperturbed())))
     return _with_parts(resolved, empty), provenance
 
 
-def run_stress(
+def _run(
     job: Evaluation,
     stress: StressSettings,
     manifest: Manifest,
     folder: Path,
     command_line: CommandLine,
-    resume: bool = False,
+    resume: bool,
+    progress: bool,
 ) -> StressResult:
     """Search a resolved evaluation's perturbations, and write the rows, the result and the plot.
 
@@ -64,7 +100,7 @@ def run_stress(
         with claim(folder, rollouts.recorded_in(manifest), resume) as manifest:
             journal = Journal(folder / EPISODES, manifest.text_columns)
             while True:
-                trials = _TrialPlayer(job, plan, rollouts, journal)
+                trials = _TrialPlayer(job, plan, rollouts, journal, progress)
                 result = _search(job, stress, plan, trials, command_line)
                 if not rollouts.must_replay():
                     break
@@ -84,8 +120,14 @@ class _TrialPlayer:
     """Plays batches of trials for `search`. Rows that the journal has are not played again."""
 
     def __init__(
-        self, job: Evaluation, plan: SearchPlan, rollouts: AuditedRollouts, journal: Journal
+        self,
+        job: Evaluation,
+        plan: SearchPlan,
+        rollouts: AuditedRollouts,
+        journal: Journal,
+        progress: bool,
     ) -> None:
+        self._progress = progress
         self._job, self._plan, self._rollouts, self._journal = job, plan, rollouts, journal
         self.episodes = _stage_episodes(job)
         self.batches = 0
@@ -100,7 +142,9 @@ class _TrialPlayer:
         for trial, episodes in zip(trials, lists, strict=True):
             by_player.setdefault(trial.player, []).extend(episodes)
         missing = sum(episode.index not in self._stored for each in lists for episode in each)
-        with progress_bar(missing, "episode", desc=f"batch {self.batches}") as bar:
+        with progress_bar(
+            missing, "episode", desc=f"batch {self.batches}", disable=not self._progress
+        ) as bar:
             self._rollouts.play(by_player["agent"], self._journal, bar.update)
             if "random" in by_player:
                 adapt = partial(_with_random_agent, self._job.env.name)
@@ -249,3 +293,36 @@ def _summary(result: StressResult, rows: pd.DataFrame, batches: int) -> dict[str
         name = f"{point.parameter}.{point.direction}"
         summary |= {name: point.strength, f"{name}_ci": [point.low, point.high]}
     return summary
+
+
+def _replay_command(
+    job: Evaluation,
+    overrides: Sequence[str],
+    has_experiment: bool,
+    strengths: Mapping[str, float],
+    seed: int,
+) -> str:
+    """Return the command line that evaluates and records one episode at these strengths."""
+    if not overrides:
+        return ""
+
+    def is_kept(override: str) -> bool:
+        key = override.partition("=")[0].lstrip("+~")
+        return key not in strengths and key.replace("/", ".").split(".")[0] not in _NOT_REPLAYED
+
+    kept = list(filter(is_kept, overrides))
+    if has_experiment:
+        # It may choose this command and set its keys; Hydra deletes only what exists.
+        kept += ["command=evaluate", "stress=off", "~stress"]
+    at = [f"{key}={value}" for key, value in strengths.items()]
+    return command_lines.command_line([*kept, *at, *_alone(job, seed), "video=1"])
+
+
+def _alone(job: Evaluation, seed: int) -> list[str]:
+    """Return the settings that play only one episode. Its seed does not say which case it was."""
+    if not job.env.cases():
+        return [f"episode_seeds=[{seed}]"]
+    index = next(episode.index for episode in job.episode_list() if episode.seed == seed)
+    seeds = job.episode_seeds and f"episode_seeds={list(job.episode_seeds)}".replace(" ", "")
+    listing = [seeds] if seeds else [f"seed={job.seed}", f"episodes={job.total}"]
+    return [*listing, f"shard={index + 1}/{job.total}"]
