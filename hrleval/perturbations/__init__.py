@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import model_validator
 
 from hrleval.errors import UserError
+from hrleval.perturbations.attack import ObservationAttack
 from hrleval.perturbations.delays import ActionDelay, ActionRepeat, ObservationDelay, RewardDelay
 from hrleval.perturbations.dynamics import Dynamics
 from hrleval.perturbations.faults import (
@@ -33,6 +34,7 @@ __all__ = [
     "ActionWeak",
     "Adjustable",
     "Dynamics",
+    "ObservationAttack",
     "ObservationBias",
     "ObservationDelay",
     "ObservationDropout",

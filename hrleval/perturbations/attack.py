@@ -7,7 +7,7 @@ from pydantic import Field
 
 from hrleval.errors import UserError
 from hrleval.perturbations.channels import Channel
-from hrleval.perturbations.noise import _AddedToObservation
+from hrleval.perturbations.noise import AddedToObservation
 from hrleval.perturbations.signals import Effect, Signal, SingleStrength
 from hrleval.perturbations.strengths import Amount
 from hrleval.protocols import Perturbation, PerturbationContext
@@ -20,7 +20,7 @@ _PGD_REACH = 2.5
 
 
 @settings
-class ObservationAttack(_AddedToObservation):
+class ObservationAttack(AddedToObservation):
     """Moves each observation, within a box around it, to where the agent's action changes most."""
 
     epsilon: Amount = 0.05

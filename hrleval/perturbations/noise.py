@@ -21,7 +21,7 @@ from hrleval.trees import Array, leaves
 
 
 @settings
-class _AddedToObservation(OnObservation, ABC):
+class AddedToObservation(OnObservation, ABC):
     """Adds something to real entries and to images, which are then rounded and clipped."""
 
     units: Literal["raw", "reference", "agent"] = "raw"
@@ -98,7 +98,7 @@ class _AddedToObservation(OnObservation, ABC):
 
 
 @settings
-class ObservationNoise(_AddedToObservation):
+class ObservationNoise(AddedToObservation):
     """Adds fresh Gaussian noise to every observation."""
 
     std: Amount = 0.1
@@ -120,7 +120,7 @@ class OpeningNoise(ObservationNoise):
 
 
 @settings
-class ObservationBias(_AddedToObservation):
+class ObservationBias(AddedToObservation):
     """Adds a constant, as a badly calibrated sensor does."""
 
     offset: Signed = 0.1
