@@ -71,6 +71,11 @@ class AuditedRollouts:
                 evaluation = dataclasses.replace(evaluation, isolated=True)
         self._evaluation, self._stack = evaluation, ExitStack()
         self._is_audited = evaluation.audit and evaluation.runs_foreign_code
+        if not evaluation.env.seeds_episodes:  # No replay could agree, in isolation or not.
+            cause = f"{evaluation.env.name} cannot be seeded episode by episode"
+            warn(f"{cause}, so episodes cannot be repeated, and comparisons will not be paired")
+            self._finding = dataclasses.asdict(Finding("unrepeatable", [], 0, cause))
+            self._is_audited = False
         self._agents: deque[Agent] = deque(maxlen=2)
         """Those that played last, one for each thread."""
         self._process_change: str | None = None

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from hrleval.protocols import Agent, EnvBatch, Episode, Perturbation, Step, Transition
+from hrleval.protocols.envs import LockstepBatch
 from hrleval.trees import Array, Tree, take, with_rows
 
 __all__ = ["Rollout", "Schedule", "Transition", "rollout"]
@@ -23,18 +24,34 @@ def rollout(
 
     A transition is yielded before its finished slots are reset, so that the consumer can still
     ask the environment, agent and perturbations about them. An episode that fails starts over in
-    its slot, up to `retries` times.
+    its slot, up to `retries` times. A `LockstepBatch` cannot reset one slot alone, so it plays the
+    episodes in waves, with no retries.
     """
-    schedule = Schedule(episodes, retries)
-    first = schedule.take(env.num_slots)
-    state = Rollout(agent, perturbations, max_steps, schedule, np.arange(len(first)), first)
-    while state.episodes:
-        if state.starting:
-            state.start(env.reset(*state.prepare_reset()))
-        action = state.act()
-        transition = state.complete(env.step(state.slots, action))
-        yield transition
-        state.advance(transition)
+    schedules: Iterable[Schedule] = (
+        _waves(env, episodes) if isinstance(env, LockstepBatch) else [Schedule(episodes, retries)]
+    )
+    for schedule in schedules:
+        first = schedule.take(env.num_slots)
+        state = Rollout(agent, perturbations, max_steps, schedule, np.arange(len(first)), first)
+        while state.episodes:
+            if state.starting:
+                state.start(env.reset(*state.prepare_reset()))
+            action = state.act()
+            transition = state.complete(env.step(state.slots, action))
+            yield transition
+            state.advance(transition)
+
+
+def _waves(env: LockstepBatch, episodes: Iterable[Episode]) -> Iterator["Schedule"]:
+    """Split the episodes, in order, into groups in which each has a slot and a simulator."""
+    wave: dict[int, Episode] = {}
+    for episode in episodes:
+        simulator = episode.index % env.size
+        if simulator in wave or len(wave) == env.num_slots:
+            yield Schedule(wave.values(), retries=0)
+            wave = {}
+        wave[simulator] = episode
+    yield Schedule(wave.values(), retries=0)
 
 
 class Schedule:

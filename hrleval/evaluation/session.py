@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from gymnasium import Space
 
 from hrleval.errors import UserError, missing_extra, unknown
-from hrleval.evaluation import few_shot, hierarchy, navigation
+from hrleval.evaluation import few_shot, hierarchy, navigation, step_cap
 from hrleval.evaluation.episodes import check_count
 from hrleval.evaluation.observers import (
     AgentMetrics,
@@ -61,6 +61,8 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
     env = evaluation.env.for_agent(provenance)
     _check_physics(evaluation, env)
+    if evaluation.max_steps:
+        env.check_max_steps(evaluation.max_steps)
     parts: dict[str, Any] = {
         "agent": evaluation.agent.for_env(env),
         "env": env,
@@ -167,15 +169,14 @@ def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Ses
     )
     # On one thread torch's sums have one order, and its idle workers cannot starve the physics.
     with closing(evaluation.env.build(env_context)) as env, torch_threads(1), ExitStack() as stack:
-        name, max_steps = evaluation.env.name, evaluation.max_steps or env.max_steps
-        if max_steps is None:
-            raise UserError(f"{name} has no step limit, so it might never end; set max_steps")
+        name, limit = evaluation.env.name, evaluation.max_steps or env.max_steps
+        max_steps = limit or step_cap.MOST_STEPS
         known = ["return", "length", *env.metrics, *evaluation.metrics]
         # An observer's columns are not known until an episode ends.
         if evaluation.metric not in known and not chosen_observers:
             raise unknown("metric", evaluation.metric, known)
 
-        device = choose_device(evaluation, env.observation_space, max_steps)
+        device = choose_device(evaluation, env.observation_space, limit or step_cap.USUAL_STEPS)
         agent_context = AgentContext(
             env_name=name,
             observation_space=env.observation_space,
@@ -206,7 +207,7 @@ def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Ses
                 metrics=evaluation.metrics,
                 retries=evaluation.retries,
                 episode_list=evaluation.episode_list,
-                observers=observers,
+                observers=observers if limit else [step_cap.StepCap(name), *observers],
             )
 
 

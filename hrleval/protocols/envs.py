@@ -155,6 +155,17 @@ class AsyncEnvBatch(EnvBatch):
         """Wait until some of these workers have answered, and return their numbers."""
 
 
+class LockstepBatch(EnvBatch):
+    """A batch whose simulators can only be reset all together, as a vector environment's can.
+
+    Episode i plays in simulator i % `size`. `reset` ends every episode that is still in play, so
+    the loop plays in waves: it starts the next episodes only when all of the last have ended.
+    """
+
+    size: int
+    """The number of simulators, which may exceed `num_slots`."""
+
+
 def available_cores() -> int:
     """Return the number of cores that this process may use, which may not be all there are."""
     if hasattr(os, "sched_getaffinity"):
@@ -200,6 +211,11 @@ class EnvSettings(Part, ABC):
         return False
 
     @property
+    def seeds_episodes(self) -> bool:
+        """Whether an episode follows from its seed. If not, runs say so, and are not paired."""
+        return True
+
+    @property
     def expected_columns(self) -> tuple[str, ...]:
         """Columns that these settings ask for by name, so that their absence is a mistake."""
         return ()
@@ -223,6 +239,9 @@ class EnvSettings(Part, ABC):
     def for_agent(self, provenance: Provenance) -> Self:
         """Return these settings, with what the user left open taken from the agent's files."""
         return self
+
+    def check_max_steps(self, max_steps: int) -> None:
+        """Refuse a step limit of the job's that the environment could not honour."""
 
     @abstractmethod
     def build(self, context: EnvContext) -> EnvBatch:

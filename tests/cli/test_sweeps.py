@@ -40,13 +40,13 @@ def save_model(path, seed):
 
 
 def test_failed_jobs_are_named_the_others_finish_and_the_report_is_made(cli):
-    code, _, error = cli(f"{TOYS} env.limit=null,100 seed=1,2 hydra.sweep.dir=sweep")
+    code, _, error = cli(f"{TOYS} metric=speed,return seed=1,2 hydra.sweep.dir=sweep")
     assert code == 1
-    assert "env.limit=null seed=1" in error
-    assert "env.limit=null seed=2" in error
+    assert "metric=speed seed=1" in error
+    assert "metric=speed seed=2" in error
     assert "2 of 4 jobs failed" in error
     assert len(rows("sweep")) == 2
-    assert "env.limit=null seed=2" in Path("sweep/report.html").read_text()
+    assert "metric=speed seed=2" in Path("sweep/report.html").read_text()
 
 
 def test_resuming_matches_jobs_by_what_they_evaluate(cli):

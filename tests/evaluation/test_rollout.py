@@ -26,6 +26,7 @@ def test_a_three_step_episode_has_length_three_return_three_and_its_last_info():
         "return": [3, 3, 3],
         "length": [3, 3, 3],
         "outcome": ["terminated"] * 3,
+        "ending": ["goal"] * 3,
         "success": [True] * 3,
     }
 
@@ -52,9 +53,17 @@ def test_a_limit_truncates_but_a_termination_on_the_last_step_is_a_termination()
     assert found["length"].tolist() == [3, 3]
 
 
-def test_an_environment_without_a_limit_needs_one():
-    with pytest.raises(UserError, match="set max_steps"):
-        rows(env=Countdown(limit=None))
+def test_an_environment_that_ends_its_own_episodes_needs_no_limit():
+    assert rows(env=Countdown(limit=None), episode_seeds=[2, 6])["length"].tolist() == [3, 7]
+
+
+def test_an_episode_that_reaches_the_cap_is_refused_and_never_scored(monkeypatch):
+    monkeypatch.setattr("hrleval.evaluation.step_cap.MOST_STEPS", 5)
+    endless = Countdown(limit=None)
+    assert rows(env=endless, episode_seeds=[4])["outcome"].tolist() == ["terminated"]
+    with pytest.raises(UserError, match="has not ended after 5 steps; set max_steps"):
+        rows(env=endless, episode_seeds=[4, 5])
+    assert rows(env=endless, episode_seeds=[6], max_steps=6)["length"].tolist() == [6]
 
 
 @pytest.mark.parametrize("value", ["nan", "inf"])

@@ -90,7 +90,7 @@ class SuiteSettings(EnvSettings):
 
     @property
     def groups(self) -> tuple[str, ...]:
-        labels = {label for case in self._cases for label in case.labels}
+        labels = {label for case in self.cases() for label in case.labels}
         for label in self.group_by or ():
             if label not in labels:
                 raise unknown("option to group by", label, labels)

@@ -183,9 +183,8 @@ def test_the_environments_own_truncation_ends_the_episode():
     assert (row["length"], row["outcome"]) == (3, "truncated")
 
 
-def test_an_environment_without_a_limit_is_refused():
-    with pytest.raises(UserError, match="Walk has no step limit"):
-        rows(Gym(make=Walk))
+def test_an_environment_without_a_limit_plays_to_its_own_ending():
+    assert rows(Gym(make=Walk, kwargs={"length": 7}), [0])["length"].tolist() == [7]
 
 
 @pytest.mark.parametrize(
