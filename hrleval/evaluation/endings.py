@@ -1,13 +1,17 @@
 """Reads the `ending` column: the share of each cause, and which episodes count as failures."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from hrleval.protocols.envs import ENDING, GOAL
+
+if TYPE_CHECKING:  # Settings reach this module, and must not load pandas.
+    import pandas as pd
 
 TIME_LIMIT = "time_limit"
 UNEXPLAINED = "terminated"
@@ -49,7 +53,7 @@ def recorded_endings(rows: pd.DataFrame) -> pd.Series | None:
     """
     if ENDING not in rows or rows.empty or rows[ENDING].isna().any():
         return None
-    return rows[ENDING] if pd.api.types.infer_dtype(rows[ENDING]) == "string" else None
+    return rows[ENDING] if all(isinstance(name, str) for name in rows[ENDING].unique()) else None
 
 
 def endings_of(rows: pd.DataFrame) -> pd.Series:

@@ -64,7 +64,7 @@ def test_what_info_says_before_the_end_is_no_cause():
 
 
 def _keep_the_pole_up_and_drift(observation):
-    return (observation[:, 2] + 0.5 * observation[:, 3] > -0.04).astype(int)
+    return (observation[:, 2] + 0.5 * observation[:, 3] > -0.1).astype(int)
 
 
 def _swing(observation):

@@ -91,7 +91,7 @@ def test_names_that_look_like_formulas_are_the_same_in_a_file(monkeypatch, tmp_p
 
 def test_without_the_signals_there_are_no_columns():
     columns = list(rows_of(Constant(), Countdown()))
-    assert columns == ["episode", "seed", "return", "length", "outcome", "success"]
+    assert columns == ["episode", "seed", "return", "length", "outcome", "ending", "success"]
     assert "confusion" not in rows_of("random")
 
 
