@@ -90,14 +90,21 @@ def explain(error: BaseException) -> str | None:
     return str(error) if isinstance(error, UserError | OSError) else None
 
 
+def raised_at(error: BaseException) -> traceback.FrameSummary:
+    """Return the line that raised `error` or, for `sys.exit`, the line that asked for the exit."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, SystemExit):
+        go_betweens = {"argparse.py", "wandb"}  # W&B wraps `sys.exit` in a function of its own.
+        while len(frames) > 1 and go_betweens.intersection(Path(frames[-1].filename).parts):
+            frames.pop()
+    return frames[-1]
+
+
 def _explain_exit(error: SystemExit) -> str:
     """Name the line that ended the process."""
-    go_betweens = ("argparse", "wandb")  # W&B wraps `sys.exit` in a function of its own.
-    for frame, number in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in go_betweens:
-            code, line = frame.f_code, number
-    message = f"'{code.co_filename}' called sys.exit({error.code!r}) at line {line}"
-    if code.co_name == "<module>":
+    place = raised_at(error)
+    message = f"'{place.filename}' called sys.exit({error.code!r}) at line {place.lineno}"
+    if place.name == "<module>":
         return f"{message}; put a script's own work under `if __name__ == '__main__':`"
     return f"{message}, before the job had finished"
 

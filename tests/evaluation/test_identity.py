@@ -197,7 +197,9 @@ def test_a_script_counts_by_the_definitions_that_its_environment_uses(tmp_path, 
             hrleval.evaluate("random", "Till-v0", resume={resume})
         """
         (tmp_path / "main.py").write_text(textwrap.dedent(script))
-        monkeypatch.setattr(sys.modules["__main__"], "__file__", str(tmp_path / "main.py"))
+        monkeypatch.setattr(
+            sys.modules["__main__"], "__file__", str(tmp_path / "main.py"), raising=False
+        )
         return modules.script_definitions([], "Till-v0").sha256
 
     assert definitions(1, False) == definitions(1, True) != definitions(2, True)

@@ -60,6 +60,7 @@ def test_an_exception_in_a_thread_stops_the_run_and_its_threads(monkeypatch):
         raise ZeroDivisionError
 
     monkeypatch.setattr(BipedalBatch, "step", broken)
+    before = set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         run(threads=2)
-    assert not [thread for thread in threading.enumerate() if "ThreadPool" in thread.name]
+    assert not [thread for thread in {*threading.enumerate()} - before if "Pool" in thread.name]

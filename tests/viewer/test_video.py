@@ -51,8 +51,10 @@ def test_the_chosen_episodes_are_recorded(drawable, tmp_path, settings, expected
 
 
 def test_a_replay_that_differs_from_its_row_is_not_passed_off_as_it(drawable, tmp_path, capsys):
-    random = np.random.default_rng(0)
-    assert record(tmp_path, lambda seen: random.random((len(seen), 1)), video=1) == {}
+    def unseedable(seen):
+        return np.random.default_rng().random((len(seen), 1))
+
+    assert record(tmp_path, unseedable, video=1, audit=False) == {}
     assert "no video of episode 0" in capsys.readouterr().err
 
 
@@ -63,7 +65,7 @@ def test_a_film_holds_no_attempt_that_failed(
     drawable, tmp_path, monkeypatch, capsys, calls, expected
 ):
     fail_at(monkeypatch, CountdownBatch, *calls)  # The run itself takes 14 steps.
-    assert record(tmp_path, video=1, num_envs=1) == expected
+    assert record(tmp_path, video=1, num_envs=1, audit=False) == expected
     assert ("it ended in an error" in capsys.readouterr().err) == (not expected)
 
 

@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import traceback
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hrleval.errors import UserError, unknown
+from hrleval.errors import UserError, raised_at, unknown
 from hrleval.protocols import Agent
 from hrleval.settings import locate
 
@@ -91,7 +90,7 @@ def make(config: Mapping[str, Any], offered: Mapping[str, Any]) -> tuple[Any, se
 
 def exited(error: SystemExit) -> UserError:
     """Return the error for a policy that tried to end the program, which would lose the job."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
+    place = raised_at(error)
     return UserError(
         f"the policy's code called sys.exit({error.code!r}) at {Path(place.filename).name}:"
         f"{place.lineno}; remove that call, or put a script's own work under "
