@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, InstanceOf
 
+from hrleval.analysis.gate.settings import GateSettings
 from hrleval.analysis.panel import Panel
 from hrleval.errors import missing_extra
-from hrleval.settings import Settings, Target, settings
+from hrleval.settings import Target, settings
 
 
 def _listed(keys: Any) -> Any:
@@ -16,7 +17,7 @@ def _listed(keys: Any) -> Any:
 
 
 @settings
-class ReportSettings(Settings):
+class ReportSettings(GateSettings):
     """What a report compares, and how. By default it works that out from the runs."""
 
     title: str | None = None
@@ -25,8 +26,6 @@ class ReportSettings(Settings):
     """The column of `episodes.csv` to rank by; by default the runs' own `metric`."""
     higher_is_better: bool = True
     """Whether a higher value of the metric is better. Set it to false for a cost or a fall rate."""
-    baseline: str | float | bool | None = None
-    """The contender that every other is compared with, by its name or one of its values."""
     group_by: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     """The settings that tell contenders apart; by default those of the agent that differ."""
     filter: dict[str, Any] = Field(default_factory=dict)
@@ -45,5 +44,6 @@ class ReportSettings(Settings):
     """Also build a W&B Report, and print its link."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.wandb and importlib.util.find_spec("wandb_workspaces") is None:
             raise missing_extra("report.wandb=true", "wandb-reports")
