@@ -142,6 +142,12 @@ def cautions(result: Result, metric: str) -> list[str]:
             f"width; {mean.n:,} of them only show that a failure, or any other result, is rarer "
             f"than {100 * rarest_ruled_out(mean.n):.2g}% (with 95% confidence)"
         )
+    if "ceiling" in summary:
+        found.append(
+            f"a gate stopped the run after {summary['planned']:,} of {summary['ceiling']:,} "
+            "episodes, which tends to overstate the difference that decided it; "
+            "resume=true report.stop_early=false plays the rest"
+        )
     if summary.get("precision_reached") is False:
         found.append(
             "the precision was not reached: it takes more episodes to narrow the interval and to "

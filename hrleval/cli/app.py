@@ -24,7 +24,7 @@ from hrleval.cli.hydra_adapter import (
 )
 from hrleval.cli.job import describe_failure
 from hrleval.cli.plan import plan_jobs
-from hrleval.commands import Command, Outcome
+from hrleval.commands import Command, GateFailedError, Outcome
 from hrleval.errors import UserError, check_system
 from hrleval.evaluation.manifest import NAME
 from hrleval.io.console import note, warn
@@ -32,6 +32,8 @@ from hrleval.io.files import LOCK, refuse_links, require_room
 from hrleval.io.secrets import remember_secrets, without_secrets
 from hrleval.settings import CONF, locate
 
+_GATE_FAILED = 3
+"""An error exits with 1, and a flag that cannot be read with 2."""
 _INTERRUPTED = 130
 
 
@@ -50,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             if flags.cfg:
                 return _show_config(hydra, overrides, flags.cfg)
             return _run(hydra, overrides, flags.multirun)
+    except GateFailedError:
+        return _GATE_FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BaseException as error:  # The user's module may call `sys.exit` as it is imported.
@@ -169,4 +173,4 @@ def _conclude(outcomes: Sequence[Outcome]) -> int:
         succeeded[0].conclude(outcomes)
     if failed and len(outcomes) > 1:
         raise UserError(f"{failed} of {len(outcomes)} jobs failed")
-    return int(failed > 0)
+    return _GATE_FAILED if any(outcome.failed_gate for outcome in outcomes) else int(failed > 0)

@@ -21,8 +21,9 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from hrleval.cli.arguments import key_of
 from hrleval.cli.hydra_adapter import USER_CONFIGS, running_job
-from hrleval.commands import Command, Launch, Outcome, SavedAnywayError
+from hrleval.commands import Command, GateFailedError, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError, explain
+from hrleval.evaluation.looks import Look
 from hrleval.io.secrets import remember_secrets, without_secrets
 from hrleval.loggers.wandb import Wandb
 from hrleval.settings import from_config
@@ -37,6 +38,8 @@ class SweepContext:
     """How many of them run on one machine together."""
     parent_pid: int | None = None
     """The command line's process, where jobs run beside it and must not outlive it."""
+    look: Look = Look()  # noqa: RUF009
+    """What a gate asks of them this time."""
 
 
 def run_job(context: SweepContext, config: DictConfig) -> Outcome:
@@ -57,6 +60,8 @@ def _attempt(launch: Launch, config: DictConfig) -> Outcome:
         if command.makes_runs:
             _import_libraries()
         return Outcome(launch, command, folder=command.run(launch))
+    except GateFailedError:
+        return Outcome(launch, command, failed_gate=True)
     except SavedAnywayError as error:
         return Outcome(launch, command, error.folder, without_secrets(str(error)))
     except OmegaConfBaseException as error:
@@ -167,4 +172,5 @@ def _launch(context: SweepContext) -> Launch:
         overrides=[*overrides, *(f"{USER_CONFIGS}={folder}" for folder in job.config_dirs)],
         swept={key: value for key, value in values.items() if key in context.swept_keys},
         choices=job.choices,
+        look=context.look,
     )

@@ -1,7 +1,8 @@
 """Hands jobs to Hydra's launcher, without oversubscribing this machine."""
 
+import dataclasses
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from hrleval.cli.hydra_adapter import HydraSession, launcher_kind, quote
 from hrleval.cli.job import SweepContext, command_of, run_job
 from hrleval.cli.plan import SweepPlan, check_same_launch
 from hrleval.commands import Outcome
+from hrleval.evaluation.looks import Look
 from hrleval.io.console import progress_bar
 from hrleval.io.files import locked
 from hrleval.protocols import available_cores
@@ -27,7 +29,11 @@ _CHECKED_AT_EACH_END = 4
 def launch_one(hydra: HydraSession, plan: SweepPlan, output: Path) -> list[Outcome]:
     """Run the plan's only job in this process."""
     job = [*plan.jobs[0], *for_hydra(plan.overrides), *_placement(output, "RUN")]
-    return [hydra.run(partial(run_job, SweepContext()), job)]
+
+    def run(look: Look, _: Sequence[int]) -> list[Outcome]:
+        return [hydra.run(partial(run_job, SweepContext(look=look)), job)]
+
+    return _in_looks(run, 1)
 
 
 def launch_sweep(hydra: HydraSession, plan: SweepPlan, output: Path) -> list[Outcome]:
@@ -37,20 +43,39 @@ def launch_sweep(hydra: HydraSession, plan: SweepPlan, output: Path) -> list[Out
     shared = hydra.shared_config([*plan.overrides, *_placement(output, "MULTIRUN")])
     context, batch_size = _share_machine(shared, plan)
     batch_size = min(batch_size, shared.hydra.sweeper.get("max_batch_size") or batch_size)
-    outcomes: list[Outcome] = []
-    with (
-        hydra.launcher(partial(run_job, context), shared) as submit,
-        locked(output),
-        progress_bar(len(plan.jobs), "job", disable=len(plan.jobs) == 1) as bar,
-    ):
-        for start in range(0, len(plan.jobs), batch_size):
-            jobs = plan.jobs[start : start + batch_size]
-            outcomes += submit(jobs, start)
-            bar.update(len(jobs))
+
+    def run(look: Look, numbers: Sequence[int]) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        task = partial(run_job, dataclasses.replace(context, look=look))
+        with (
+            hydra.launcher(task, shared) as submit,
+            progress_bar(len(numbers), "job", disable=len(numbers) == 1) as bar,
+        ):
+            for start in range(0, len(numbers), batch_size):
+                jobs = [plan.jobs[number] for number in numbers[start : start + batch_size]]
+                outcomes += submit(jobs, start)
+                bar.update(len(jobs))
+        return outcomes
+
+    with locked(output):
+        outcomes = _in_looks(run, len(plan.jobs))
     # Submitit passes each job its config in a pickle, with any key or password as it was typed.
     for path in output.glob(".submitit/**/*.pkl"):
         path.unlink()
     return outcomes
+
+
+def _in_looks(run: Callable[[Look, Sequence[int]], list[Outcome]], jobs: int) -> list[Outcome]:
+    """Run the jobs with these numbers once or, for a gate, again after each of its looks."""
+    outcomes: dict[int, Outcome] = {}
+    look: Look | None = Look()
+    numbers = list(range(jobs))
+    while look is not None:
+        outcomes |= zip(numbers, run(look, numbers), strict=True)
+        numbers = [number for number in numbers if outcomes[number].error is None]
+        command = outcomes[numbers[0]].command if numbers else None
+        look = command.next_look(look, list(outcomes.values())) if command else None
+    return list(outcomes.values())
 
 
 def _placement(output: Path, mode: str) -> list[str]:

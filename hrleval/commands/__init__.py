@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import InstanceOf
 
 from hrleval.errors import UserError
+from hrleval.evaluation.looks import Look
 from hrleval.protocols import LoggerSettings, available_cores
 from hrleval.settings import Settings, Target
 
@@ -36,6 +37,8 @@ class Launch:
     """This job's place in the sweep, from 0."""
     neighbours: int = 1
     """How many jobs run on this machine at once, this one included."""
+    look: Look = Look()  # noqa: RUF009
+    """What is asked of the job this time, if it is a gate's."""
 
     @property
     def label(self) -> str:
@@ -72,6 +75,8 @@ class Outcome:
     command: "Command | None" = None
     folder: Path | None = None
     error: str | None = None
+    failed_gate: bool = False
+    """Whether the job itself applied a gate, and its answer was no."""
 
 
 class SavedAnywayError(UserError):
@@ -80,6 +85,10 @@ class SavedAnywayError(UserError):
     def __init__(self, cause: Exception, folder: Path) -> None:
         super().__init__(str(cause))
         self.folder = folder
+
+
+class GateFailedError(Exception):
+    """The command worked, and its gate's answer is no. The command line has an exit code for it."""
 
 
 class Command(Settings, ABC):
@@ -91,6 +100,10 @@ class Command(Settings, ABC):
     @abstractmethod
     def run(self, launch: Launch) -> Path | None:
         """Do the job, and return its run folder if it has one."""
+
+    def next_look(self, look: Look, outcomes: Sequence[Outcome]) -> Look | None:
+        """Return what all jobs are to do after `look`, if anything; called as `conclude` is."""
+        return None
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
         """Sum up all the jobs of a command line; called on the first that succeeded.

@@ -7,6 +7,7 @@ from pathlib import Path
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import AnyLogger, Command, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError
+from hrleval.evaluation.looks import Look
 from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
 from hrleval.protocols import LoggerSettings
 from hrleval.settings import settings
@@ -25,10 +26,15 @@ class Evaluate(Evaluation, Command):
     resume: bool = False
     """Continue the run or sweep in the output folder, playing only what is missing."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.report.check_can_judge(self)
+
     def run(self, launch: Launch) -> Path:
         """Evaluate into the job's run folder, and return that folder."""
         from hrleval.workflows.evaluate import run_evaluation
 
+        look = launch.look if self.report.plays_in_looks else None
         result = run_evaluation(
             launch.with_its_share(self),
             lambda manifest: self._folder(launch, manifest.fingerprint),
@@ -37,9 +43,11 @@ class Evaluate(Evaluation, Command):
             names=launch.choices,
             overrides=launch.overrides,
             sweep=launch.sweep,
+            look=look,
         )
         assert result.folder is not None
-        log_saved_run(self.logger, result.folder)
+        if look is None or look.is_closing:
+            log_saved_run(self.logger, result.folder)
         return result.folder
 
     def _folder(self, launch: Launch, fingerprint: str) -> Path:
@@ -50,18 +58,27 @@ class Evaluate(Evaluation, Command):
         suffixes = [re.sub(r"\W", "", key + value) for key, value in sorted(differences.items())]
         return launch.folder(launch.choices["agent"], fingerprint[:10], *suffixes)
 
+    def next_look(self, look: Look, outcomes: Sequence[Outcome]) -> Look | None:
+        """Have a gate's jobs play on until it is decided, and then close them."""
+        if not self.report.plays_in_looks:
+            return None
+        from hrleval.evaluation.folder import Result
+        from hrleval.workflows.gate import next_look
+
+        results = [Result.load(folder) for folder in _folders_of(outcomes)]
+        return next_look(look, results, self.report, any(o.error is not None for o in outcomes))
+
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
         """Print a single run's table, or write a sweep's report. Episodes with errors fail it."""
         from hrleval.analysis.terminal import print_run
         from hrleval.evaluation.folder import Result
 
-        launch = outcomes[0].launch
-        folders = list(dict.fromkeys(outcome.folder for outcome in outcomes if outcome.folder))
+        launch, folders = outcomes[0].launch, _folders_of(outcomes)
         if launch.in_sweep or self.report != ReportSettings():
             from hrleval.commands.report import report_on
 
-            failures = [(o.launch.label, o.error) for o in outcomes if o.error is not None]
-            results = report_on(folders, failures, self.report, launch.output)
+            failed_jobs = [outcome for outcome in outcomes if outcome.error is not None]
+            results = report_on(folders, failed_jobs, self.report, launch.output)
         else:
             results = [Result.load(folders[0])]
             print_run(results[0])
@@ -70,6 +87,10 @@ class Evaluate(Evaluation, Command):
             raise UserError(
                 f"episodes that ended in an error: {failed}; episodes.csv has the causes"
             )
+
+
+def _folders_of(outcomes: Sequence[Outcome]) -> list[Path]:
+    return list(dict.fromkeys(outcome.folder for outcome in outcomes if outcome.folder))
 
 
 def log_saved_run(settings: LoggerSettings, folder: Path) -> None:

@@ -1,13 +1,12 @@
 """`command=report`."""
 
-import glob
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from hrleval.analysis.study.settings import ReportSettings
-from hrleval.commands import Command, Launch
+from hrleval.commands import Command, GateFailedError, Launch, Outcome
 from hrleval.errors import UserError
 from hrleval.io.files import require_room
 from hrleval.settings import settings
@@ -32,10 +31,12 @@ class Report(Command):
     def run(self, launch: Launch) -> None:
         """Find the runs, download those that are on W&B, and report on them."""
         from hrleval.loggers.wandb.downloads import download, is_wandb
+        from hrleval.workflows.stored import folders_matching
 
         sources = self._sources()
         addresses = [source for source in sources if is_wandb(source)]
-        roots = [root for source in sources if source not in addresses for root in _folders(source)]
+        patterns = [source for source in sources if source not in addresses]
+        roots = [root for pattern in patterns for root in folders_matching(pattern)]
         fresh = Path("outputs") / f"report_{datetime.now():%Y-%m-%d_%H-%M-%S}"
         output = (self.output or (fresh if addresses or len(roots) > 1 else roots[0])).expanduser()
         require_room(output, "output")
@@ -64,17 +65,42 @@ class Report(Command):
 
 def report_on(
     folders: Sequence[Path],
-    failures: Sequence[tuple[str, str]],
+    failed_jobs: Sequence[Outcome],
     settings: ReportSettings,
     output: Path,
     files: Sequence[Path] = (),
 ) -> "list[Result]":
-    """Write the report on these run folders, publish it to W&B if asked, and return their runs.
+    """Report on these run folders and DI-drive's `files`, apply any gate, and return the runs."""
+    if not settings.is_gate:
+        return _write(folders, failed_jobs, settings, output, files)
+    from hrleval.analysis.gate import summary
+    from hrleval.workflows.gate import judge_folders
 
-    `failures` are the label and cause of each job that failed; `files` are DI-drive's results.
-    """
+    # A job whose logger failed has its rows, so the gate can do without it.
+    lost = [f"the job {o.launch.label} failed: {o.error}" for o in failed_jobs if not o.folder]
+    decision = judge_folders(folders, settings, lost, files)
+    path = summary.save_summary(decision, output)  # First, so that a failing report leaves it.
+    results = _write(folders, failed_jobs, settings, output, files)
+    summary.print_decision(decision)
+    print(f"Summary: {path}")
+    if decision.status == "failed":
+        raise GateFailedError
+    if decision.status != "passed":
+        raise UserError(summary.why_undecided(decision))
+    return results
+
+
+def _write(
+    folders: Sequence[Path],
+    failed_jobs: Sequence[Outcome],
+    settings: ReportSettings,
+    output: Path,
+    files: Sequence[Path],
+) -> "list[Result]":
+    """Write the report, and publish it to W&B if that is asked for."""
     from hrleval.analysis.report.writing import write_report
 
+    failures = [(job.launch.label, str(job.error)) for job in failed_jobs]
     report = write_report(folders, failures, settings, output, files)
     if settings.wandb:
         from hrleval.loggers.wandb.reports import publish_report
@@ -85,11 +111,3 @@ def report_on(
             f"{' '.join(report.built.failed_panels)}; the rest of the report was written"
         )
     return report.loaded
-
-
-def _folders(source: str) -> list[Path]:
-    path = Path(source).expanduser()
-    matches = [path] if path.exists() else map(Path, sorted(glob.glob(str(path))))  # noqa: PTH207
-    if folders := [match for match in matches if match.is_dir()]:
-        return folders
-    raise UserError(f"runs: '{source}' is not a folder")

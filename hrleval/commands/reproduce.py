@@ -44,27 +44,14 @@ class Reproduce(Command):
         """Print the verdict, and fail unless every run agrees with its record."""
         from hrleval.loggers.wandb.downloads import is_wandb
         from hrleval.workflows.reproduce import Request, reproduce_all
+        from hrleval.workflows.stored import evaluation_folders
 
         checkpoint = self.agent.checkpoint and require_file(self.agent.checkpoint)
         request = Request(
             checkpoint, is_wandb(self.runs), self.margin, self.episode, self.video, self.trust
         )
-        if not reproduce_all(self._folders(), request).agrees:
-            raise UserError("the recorded results were not reproduced")
-
-    def _folders(self) -> list[Path]:
-        from hrleval.analysis.study.runs import find_runs
-        from hrleval.evaluation.folder import is_evaluation
-        from hrleval.loggers.wandb import downloads
-
-        if downloads.is_wandb(self.runs):
-            folders = downloads.download(self.runs, Path("outputs", "downloaded"))
-        elif (root := Path(self.runs).expanduser()).is_dir():
-            folders = [folder for folder in find_runs([root]) if is_evaluation(folder)]
-        else:
-            raise UserError(f"runs: '{self.runs}' is not a folder")
-        if not folders:
-            raise UserError(f"no evaluation in '{self.runs}'; a run's folder has a manifest.json")
+        folders = evaluation_folders(self.runs)
         if self.episode is not None and len(folders) > 1:
             raise UserError(f"episode needs one run's folder, such as runs={folders[0]}")
-        return folders
+        if not reproduce_all(folders, request).agrees:
+            raise UserError("the recorded results were not reproduced")

@@ -66,7 +66,8 @@ class AuditedRollouts:
         if resumed and (resumed / manifests.NAME).exists():
             earlier = Manifest.read(resumed)
             self._finding = earlier.audit
-            self._are_stored_rows_audited = bool(earlier.audit) and earlier.status == "incomplete"
+            was_played_out = earlier.status in ("complete", "incomplete")
+            self._are_stored_rows_audited = bool(earlier.audit) and was_played_out
             if earlier.config.get("isolated"):
                 evaluation = dataclasses.replace(evaluation, isolated=True)
         self._evaluation, self._stack = evaluation, ExitStack()

@@ -14,6 +14,7 @@ from hrleval.evaluation import identity, sources
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.journal import Journal, read_rows
 from hrleval.evaluation.manifest import Manifest
+from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import Labels, scored, summarise
 from hrleval.io.console import note
 from hrleval.io.files import locked, read_json
@@ -26,7 +27,7 @@ SUMMARY = "summary.json"
 _PLAYED_TO_THE_END = ("complete", "incomplete")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """An evaluation's outcome."""
 
@@ -38,6 +39,35 @@ class Result:
     """What was run, on what, and how it ended."""
     folder: Path | None = None
     """The run folder, if the run has one."""
+    evaluation: Evaluation | None = dataclasses.field(default=None, compare=False, kw_only=True)
+    """The settings as they were played, live policies included, if this process played them."""
+
+    def __repr__(self) -> str:
+        return f"<Result: {', '.join(f'{key} {value}' for key, value in self._facts().items())}>"
+
+    def _repr_html_(self) -> str:
+        """Show the result as a table in Jupyter."""
+        return pd.DataFrame([self._facts()]).to_html(index=False)
+
+    def _facts(self) -> dict[str, str]:
+        """The few things that say which run this is, and how it went."""
+        config, names, summary = self.manifest.config, self.manifest.names, self.summary
+        facts = {"agent": config.get("method") or names.get("agent"), "env": names.get("env")}
+        if names.get("perturbation", "none") != "none":
+            facts["perturbation"] = names["perturbation"]
+        facts |= {"episodes": summary.get("episodes"), "errors": summary.get("errors") or None}
+        for column in dict.fromkeys(["return", "success", config.get("metric")]):
+            mean = summary.get(f"{column}_mean", summary.get(f"{column}_rate"))
+            low, high = summary.get(f"{column}_ci", (None, None))
+            if mean is not None:
+                facts[str(column)] = f"{mean:.5g}" + (
+                    "" if low is None else f" [{low:.5g}, {high:.5g}]"
+                )
+        return {key: str(value) for key, value in facts.items() if value is not None}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out `evaluation`, since a live policy may not be picklable."""
+        return vars(self) | {"evaluation": None}
 
     @staticmethod
     def load(folder: str | Path) -> "Result":

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from hrleval.errors import UserError, unknown
-from hrleval.evaluation import identity, precision, sources
+from hrleval.evaluation import identity, looks, precision, sources
 from hrleval.evaluation.audit import AuditedRollouts
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
@@ -35,6 +35,8 @@ class Job:
     manifest: Manifest
     folder: Path | None
     resume: bool
+    look: int | None = None
+    """For a gate, the look up to which to play. The job's folder keeps the rows between looks."""
 
 
 def play_evaluation(
@@ -82,10 +84,19 @@ def play(job: Job, progress: bool = True) -> Result:
     if job.folder is None:
         result = _play_in_memory(job, progress)
     else:
-        finished = Result.finished(job.folder, job.manifest) if job.resume else None
-        result = finished or _play_into(job.folder, job, progress)
+        earlier = Result.finished(job.folder, job.manifest) if job.resume else None
+        if earlier and _is_far_enough(earlier, job.look):
+            result = earlier
+        else:
+            seconds = earlier.summary["seconds"] if earlier else 0.0
+            result = _play_into(job.folder, job, progress, seconds)
     _check_reported(job.evaluation, result.episodes)
     return result
+
+
+def _is_far_enough(result: Result, look: int | None) -> bool:
+    """Whether a run has been played to its end or, if a gate stopped it, up to this look."""
+    return "look" not in result.summary or (look is not None and look <= result.summary["look"])
 
 
 def _play_in_memory(job: Job, progress: bool) -> Result:
@@ -99,13 +110,16 @@ def _play_in_memory(job: Job, progress: bool) -> Result:
     return Result(journal.rows(), summary | rollouts.summary, manifest)
 
 
-def _play_into(folder: Path, job: Job, progress: bool) -> Result:
+def _play_into(folder: Path, job: Job, progress: bool, earlier_seconds: float) -> Result:
+    """Play into a run folder. `earlier_seconds` were spent on a gate's looks before this one."""
     with (
         AuditedRollouts(job.evaluation, folder if job.resume else None) as rollouts,
         claim(folder, rollouts.recorded_in(job.manifest), job.resume) as manifest,
     ):
         journal = Journal(folder / EPISODES, manifest.text_columns)
+        job = _with_look_past(job, journal)
         summary = _play_missing(job, rollouts, journal, progress)
+        summary["seconds"] += earlier_seconds
         while rollouts.must_replay():
             journal.clear()
             rollouts.recorded_in(manifest).write(folder)  # A resumed run goes on in isolation.
@@ -116,6 +130,23 @@ def _play_into(folder: Path, job: Job, progress: bool) -> Result:
         manifest = _ended(rollouts.recorded_in(manifest), summary)
         manifest.write(folder)
     return Result(rows, summary, manifest, folder)
+
+
+def _with_look_past(job: Job, journal: Journal) -> Job:
+    """Move the job's look on until it covers every row that an interrupted gate has left."""
+    if job.look is None:
+        return job
+    furthest = max(journal.played(), default=-1)
+    numbers = range(job.look, looks.LAST)
+    look = next((n for n in numbers if _episodes_at(job.evaluation, n) > furthest), looks.LAST)
+    return dataclasses.replace(job, look=look)
+
+
+def _episodes_at(evaluation: Evaluation, look: int | None) -> int:
+    """Return the number of episodes at a gate's look. A shard has no say in when to stop."""
+    if look is None or evaluation.shard:
+        return evaluation.planned
+    return looks.episodes_at(look, evaluation.planned, len(evaluation.env.cases()))
 
 
 def _play_missing(
@@ -132,8 +163,9 @@ def _play_missing(
         return dataclasses.replace(session, observers=observers)
 
     steps, seconds, done = 0, 0.0, len(journal.played())
-    with progress_bar(evaluation.planned, "episode", initial=done, disable=not progress) as bar:
-        for start, end in _stretches(evaluation, journal, labels):
+    limit = _episodes_at(evaluation, job.look)
+    with progress_bar(limit, "episode", initial=done, disable=not progress) as bar:
+        for start, end in _stretches(evaluation, limit, journal, labels):
             episodes = itertools.islice(evaluation.episode_list(), start, end)
             began = time.perf_counter()
             steps += rollouts.play(episodes, journal, bar.update, adapt)
@@ -145,17 +177,18 @@ def _play_missing(
     if evaluation.precision:
         reached = precision.is_reached(rows, evaluation.metric, evaluation.precision, labels)
         summary["precision_reached"] = reached
+    if limit < evaluation.planned:
+        summary |= {"ceiling": evaluation.planned, "look": job.look}
     return summary
 
 
 def _stretches(
-    evaluation: Evaluation, journal: Journal | MemoryJournal, labels: Labels
+    evaluation: Evaluation, limit: int, journal: Journal | MemoryJournal, labels: Labels
 ) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each stretch of the episode list that is to be played.
 
     There is only one, unless `precision` decides on each from the rows of those before it.
     """
-    limit = evaluation.planned
     if evaluation.precision is None:
         yield 0, limit
         return

@@ -2,11 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from hrleval.evaluation import runner
 from hrleval.evaluation.folder import Result
+from hrleval.evaluation.looks import Look
 from hrleval.evaluation.manifest import Manifest
+from hrleval.evaluation.session import without_notices
 from hrleval.evaluation.settings import Evaluation
 from hrleval.viewer import video
 
@@ -20,6 +23,7 @@ def run_evaluation(
     names: Mapping[str, str] | None = None,
     overrides: Sequence[str] = (),
     sweep: str | None = None,
+    look: Look | None = None,
 ) -> Result:
     """Resolve the settings, describe the run, play and audit its episodes, and record videos.
 
@@ -33,18 +37,26 @@ def run_evaluation(
             they follow from the parts' classes.
         overrides: The command line, for the manifest.
         sweep: The name of the sweep that the run belongs to, for the manifest.
+        look: What a gate asks of the run, which then needs a folder. Videos wait for its closing.
     """
-    job = runner.prepare(
-        evaluation, folder, resume=resume, names=names, overrides=overrides, sweep=sweep
-    )
-    if job.evaluation.video:
-        video.check_can_record(job.evaluation)
-    result = runner.play(job, progress)
-    if job.evaluation.video and job.folder:
-        as_played = dataclasses.replace(
-            job.evaluation,
-            device=result.manifest.device or "cpu",
-            isolated=result.manifest.config.get("isolated", False),
+    is_later_look = look not in (None, Look())
+    resume = resume or is_later_look
+    with without_notices() if is_later_look else nullcontext():  # The first look has given them.
+        job = runner.prepare(
+            evaluation, folder, resume=resume, names=names, overrides=overrides, sweep=sweep
         )
+        if job.evaluation.video:
+            video.check_can_record(job.evaluation)
+        if look and look.is_closing and job.folder:
+            result = Result.load(job.folder)
+        else:
+            job = dataclasses.replace(job, look=look.number if look else None)
+            result = runner.play(job, progress)
+    as_played = dataclasses.replace(
+        job.evaluation,
+        device=result.manifest.device or "cpu",
+        isolated=result.manifest.config.get("isolated", False),
+    )
+    if job.evaluation.video and job.folder and (look is None or look.is_closing):
         video.record_videos(as_played, result.episodes, job.folder / "videos", progress)
-    return result
+    return dataclasses.replace(result, evaluation=as_played)

@@ -1,10 +1,13 @@
 """Plays a gate's jobs only until its answer is sure, and gives that answer."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from hrleval.analysis.gate.baseline import select_runs
 from hrleval.analysis.gate.decision import Decision, decide
 from hrleval.analysis.report.building import study_of_runs
+from hrleval.analysis.study.didrive import load_result_files
+from hrleval.analysis.study.runs import load_runs
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
@@ -20,6 +23,23 @@ def judge(
         return decide(study_of_runs(results, settings), results, problems)
     except UserError as error:
         return Decision(problems=[*problems, str(error)])
+
+
+def judge_folders(
+    folders: Sequence[Path],
+    settings: ReportSettings,
+    problems: Sequence[str] = (),
+    files: Sequence[Path] = (),
+) -> Decision:
+    """Judge run folders and DI-drive's `files`. One that cannot be read is a problem too."""
+    loaded, _ = load_runs(folders)
+    imported, skipped = load_result_files(files)
+    # Read alone, a run that a newer one has replaced gives no note, and a damaged one does.
+    left_out = set(folders) - {result.folder for result in loaded}
+    damaged = [note for folder in sorted(left_out) for note in load_runs([folder])[1]]
+    if not (loaded or imported):
+        return Decision(problems=[*problems, *damaged, "found no evaluation that can be read"])
+    return judge(loaded + imported, settings, [*problems, *damaged, *skipped])
 
 
 def next_look(

@@ -16,12 +16,12 @@ from hrleval.checkpoints import PRETRAINED
 from hrleval.errors import UserError
 from hrleval.evaluation import identity
 from hrleval.evaluation.folder import Result
-from hrleval.evaluation.intervals import mean_interval
+from hrleval.evaluation.intervals import clustered_interval, mean_interval
 from hrleval.evaluation.journal import MemoryJournal
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.parallel import open_rollouts
 from hrleval.evaluation.settings import Evaluation
-from hrleval.evaluation.summary import summarise
+from hrleval.evaluation.summary import Labels, clusters_of, summarise
 from hrleval.io.console import progress_bar
 from hrleval.io.files import refuse_links, sha256
 from hrleval.io.pickles import reading
@@ -85,28 +85,30 @@ def reproduce_all(folders: list[Path], request: Request) -> Finding:
     return worst
 
 
-def reproduce(folder: Path, request: Request, alone: bool) -> Finding:
+def reproduce(run: Path | Result, request: Request, alone: bool) -> Finding:
     """Play one run again and judge it. `alone` says that it is the only run that was asked for.
 
     Other weights are *different* even if they score the same, or cannot be played at all.
     """
+    folder = run if isinstance(run, Path) else run.folder or Path()
     swapped: tuple[str, ...] = ()
     try:
         if request.video:
             refuse_links(folder, "videos")
         with tempfile.TemporaryDirectory() as scratch:
             with reading(folder, "run"):
-                recorded = Result.load(folder)
+                recorded = Result.load(run) if isinstance(run, Path) else run
                 flaws = [] if request.episode is not None else list(_flaws(recorded))
-                rows = _wanted(recorded.episodes, request.episode)
+                rows = _wanted(_as_recorded_now(recorded), request.episode)
                 files = _files(recorded.manifest, folder, request, alone, Path(scratch))
                 swapped = tuple(_swapped_files(recorded.manifest, files))
-                job = _rebuild(recorded.manifest, files, request.trust)
+                live = None if request.checkpoint else _live_evaluation(recorded)
+                job = live or _rebuild(recorded.manifest, files, request.trust)
             now = identity.describe(job, job.agent.provenance(job.env.name), {})
             swapped = tuple(_changed_files(recorded.manifest, now))
             again = _play_again(job, rows["episode"])
             with reading(folder, "run"):
-                finding = compare_rows(rows, again, job.metric, request.margin)
+                finding = compare_rows(rows, again, job.metric, request.margin, Labels.of(job.env))
             if request.video and finding.verdict == "identical" and not swapped:
                 _film(job, rows, folder / "videos")
     except UserError as error:
@@ -139,6 +141,18 @@ def _files(
     return files
 
 
+def _as_recorded_now(recorded: Result) -> pd.DataFrame:
+    """Return a run's rows with the zeros that format 1 left empty, for sums of no reports."""
+    rows, manifest = recorded.episodes, recorded.manifest
+    if 1 not in (manifest.format, manifest.first_format):
+        return rows
+    has_score = rows["outcome"] != "error"
+    for name, reduction in manifest.config.get("metrics", {}).items():
+        if reduction == "sum" and name in rows:
+            rows = rows.assign(**{name: rows[name].mask(rows[name].isna() & has_score, 0)})
+    return rows
+
+
 def _wanted(rows: pd.DataFrame, episode: int | None) -> pd.DataFrame:
     rows = rows if episode is None else rows[rows["episode"] == episode]
     if rows.empty:
@@ -154,6 +168,34 @@ def _film(job: Evaluation, rows: pd.DataFrame, folder: Path) -> None:
 
 
 # Playing a run again.
+
+
+def recorded_evaluation(
+    result: Result, trust: bool = False, checkpoint: Path | None = None
+) -> Evaluation:
+    """Return the settings that play a run's episodes again, and refuse other weights than its own.
+
+    `checkpoint` is where its checkpoint is now, if that has moved.
+    """
+    manifest, folder = result.manifest, result.folder or Path()
+    with reading(folder, "run"):
+        files = _find_files(manifest, folder) | ({"checkpoint": checkpoint} if checkpoint else {})
+        if files.keys() - manifest.files.keys():
+            raise UserError("the run read no checkpoint, so leave out agent.checkpoint")
+        for change in _swapped_files(manifest, files):
+            raise UserError(change)
+        live = None if checkpoint else _live_evaluation(result)
+        job = live or _rebuild(manifest, files, trust)
+    now = identity.describe(job, job.agent.provenance(job.env.name), {})
+    for change in _changed_files(manifest, now):
+        raise UserError(change)
+    return job
+
+
+def _live_evaluation(result: Result) -> Evaluation | None:
+    """Return the settings with which this process played a run, at that run's batch size."""
+    num_envs = result.manifest.num_envs or "auto"
+    return result.evaluation and dataclasses.replace(result.evaluation, num_envs=num_envs)
 
 
 def _find_files(manifest: Manifest, folder: Path) -> dict[str, Path]:
@@ -228,11 +270,16 @@ def _device_or_cpu(device: str | None) -> str:
 
 
 def compare_rows(
-    recorded: pd.DataFrame, again: pd.DataFrame, metric: str, margin: float
+    recorded: pd.DataFrame,
+    again: pd.DataFrame,
+    metric: str,
+    margin: float,
+    labels: Labels | None = None,
 ) -> Finding:
     """Judge the rows of a replay against the recorded ones, episode by episode.
 
     `margin` is a share of the recorded mean's size, or of its standard deviation if that is larger.
+    Where the `labels` show that episodes share tasks or routes, the interval is over those.
     """
     old, new = _comparable(recorded, again), _comparable(again, recorded)
     old, new = old.align(new[old.columns], axis=0)
@@ -250,13 +297,17 @@ def compare_rows(
 
     before = old[metric].astype(float)
     allowed = margin * max(abs(before.mean()), before.std(ddof=0))
-    shift = mean_interval((new[metric].astype(float) - before).dropna())
+    shifts = (new[metric].astype(float) - before).dropna()
+    clusters = clusters_of(old.loc[shifts.index].reset_index(), labels or Labels())
+    shift = (
+        clustered_interval(shifts.to_numpy(), clusters.ids) if clusters else mean_interval(shifts)
+    )
     evidence = (
         f"{metric} moved by {shift.value:+.4g} [{shift.low:+.4g}, {shift.high:+.4g}] "
         f"(paired {shift.method}, n={shift.n}); the margin is ±{allowed:.4g}"
     )
     verdict: Verdict = "cannot tell"
-    if shift.n >= FEWEST_TO_JUDGE and -allowed <= shift.low and shift.high <= allowed:
+    if len(shifts) >= FEWEST_TO_JUDGE and -allowed <= shift.low and shift.high <= allowed:
         verdict = "equivalent"
     elif shift.low > allowed or shift.high < -allowed:
         verdict = "different"
@@ -273,7 +324,14 @@ def _swapped_files(recorded: Manifest, files: Mapping[str, Path]) -> Iterator[st
     """Describe each of these files that exists, but is not the one that the run read."""
     for role, path in files.items():
         if path.is_file() and sha256(path) != recorded.files[role]["sha256"]:
-            yield f"{role} '{path}' is not the file that was evaluated"
+            change = f"{role} '{path}' is not the file that was evaluated"
+            if path.resolve().is_relative_to(PRETRAINED.resolve()):
+                version = recorded.versions.get("hrleval", "as it was then")
+                change += (
+                    f": hrleval now ships another; give the one of hrleval {version}, which made "
+                    f"the run, with agent.{role}=FILE"
+                )
+            yield change
 
 
 def _changed_files(recorded: Manifest, now: Manifest) -> Iterator[str]:

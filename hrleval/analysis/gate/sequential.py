@@ -26,14 +26,14 @@ class ErrorRates:
     """Whether every planned episode has been played."""
 
     @staticmethod
-    def at(episodes: int, is_last: bool, checks: int = 1) -> "ErrorRates":
-        """Return the rates for a look after so many episodes, in a gate of so many checks.
+    def at(stopped_after: int | None, checks: int = 1) -> "ErrorRates":
+        """Return the rates for an early look after so many episodes, or with `None` for the last.
 
-        Any one check can fail a gate, so they divide that rate between them. A gate passes only if
-        they all do, so that rate needs no dividing.
+        Any one of its `checks` can fail a gate, so they divide that rate between them. A gate
+        passes only if they all do, so that rate needs no dividing.
         """
-        rate = (1 - CONFIDENCE) * (0.5 if is_last else share_of_error(episodes))
-        return ErrorRates(rate, rate / checks, is_last)
+        rate = (1 - CONFIDENCE) * (share_of_error(stopped_after) if stopped_after else 0.5)
+        return ErrorRates(rate, rate / checks, is_last=not stopped_after)
 
     @property
     def fewest_to_fail(self) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from hrleval.errors import UserError
+from hrleval.evaluation.settings import Evaluation
 from hrleval.settings import NonNegative, Settings, settings
 from hrleval.trees import leaves
 
@@ -47,3 +48,13 @@ class GateSettings(Settings):
     def is_gate(self) -> bool:
         """Whether these settings can fail the command."""
         return bool(self.fail_if or self.require)
+
+    @property
+    def plays_in_looks(self) -> bool:
+        """Whether the jobs play a few episodes at a time, so that the gate can stop them."""
+        return self.is_gate and self.stop_early
+
+    def check_can_judge(self, evaluation: Evaluation) -> None:
+        """Refuse an evaluation that has a rule of its own for when to stop."""
+        if self.is_gate and evaluation.precision:
+            raise UserError("a gate decides by itself when to stop; leave out precision")

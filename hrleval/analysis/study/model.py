@@ -13,7 +13,7 @@ from hrleval.analysis.statistics import samples
 from hrleval.analysis.statistics.samples import EPISODE, TRAINING_RUN, SharedScores, mean_of_runs
 from hrleval.analysis.study.factors import Flat, grouped
 from hrleval.analysis.study.published import Reference
-from hrleval.analysis.study.runs import is_repeatable
+from hrleval.analysis.study.runs import ceiling_of, is_repeatable
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import counted
 from hrleval.evaluation.folder import Result
@@ -38,6 +38,11 @@ class Entry:
     def step(self) -> int:
         """The checkpoint's `train_step`, or -1 if it has none."""
         return int(self.settings.get("train_step", -1))
+
+    @property
+    def ceiling(self) -> int:
+        """The number of episodes that it was to play, had no gate stopped it early."""
+        return ceiling_of(self.sources) or int(self.result.summary["planned"])
 
     @cached_property
     def mean(self) -> float:
@@ -139,6 +144,12 @@ class Group:
     def is_complete(self) -> bool:
         """Whether every planned episode has a score."""
         return not self.errors and all(entry.result.summary["complete"] for entry in self.chosen)
+
+    @property
+    def stopped_after(self) -> int | None:
+        """The number of episodes after which a gate stopped it, if that was before the last."""
+        played = ((entry.result.summary["planned"], entry.ceiling) for entry in self.chosen)
+        return min((count for count, ceiling in played if count < ceiling), default=None)
 
     @property
     def is_repeatable(self) -> bool:

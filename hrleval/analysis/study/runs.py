@@ -23,7 +23,7 @@ _LIST_KEYS = ("seed", "episode_seeds")
 _MOST_NAMED = 20
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Sharded(Result):
     """An evaluation that several jobs shared."""
 
@@ -138,14 +138,28 @@ def join(results: Sequence[Result]) -> Result:
     )
 
 
+def _by_episode_list(results: Sequence[Result]) -> list[list[Result]]:
+    """The runs, gathered by the list from which they take their episodes."""
+    lists = grouped(results, lambda r: str([r.manifest.config.get(k) for k in _LIST_KEYS]))
+    return list(lists.values())
+
+
 def _unplayed(results: Sequence[Result]) -> int:
     """Of runs with the same list of episodes, the longest plan holds; other lists add to it."""
-    lists = grouped(results, lambda r: str([r.manifest.config.get(k) for k in _LIST_KEYS]))
     unplayed = 0
-    for alike in lists.values():
+    for alike in _by_episode_list(results):
         played = pd.concat(result.episodes["episode"] for result in alike).nunique()
         unplayed += max(0, max(map(_whole_plan, alike)) - played)
     return unplayed
+
+
+def ceiling_of(results: Sequence[Result]) -> int | None:
+    """The episodes that runs of one checkpoint planned together, if a gate stopped any early."""
+    if not any("ceiling" in result.summary for result in results):
+        return None
+    return sum(
+        max(result.manifest.planned for result in alike) for alike in _by_episode_list(results)
+    )
 
 
 def _whole_plan(result: Result) -> int:
