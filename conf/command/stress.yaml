@@ -14,6 +14,7 @@ stress:
   share: 0.5
   floor: random
   resolution: 0.1
+  joint: false
 episodes: null  # 50, or the whole of the environment's own list
 seed: 0
 max_steps: null

@@ -180,6 +180,7 @@ def test_an_agent_at_the_floor_has_nothing_to_break(stress):
     result, printed = stress(f"{WEAK} agent.value=-1")
     assert result["breaking_points"] == []
     assert "nothing to break" in printed
+    assert "in 1 batch." in printed
 
 
 def test_error_rows_are_no_scores_not_even_their_length(stress):

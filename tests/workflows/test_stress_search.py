@@ -5,7 +5,7 @@ import pytest
 
 from hrleval.errors import UserError
 from hrleval.workflows.stress import StrengthGrid
-from hrleval.workflows.stress.search import search
+from hrleval.workflows.stress.search import play_baselines, search_grids
 
 NOISE = StrengthGrid.of("std", "own", 0.0, 10.0, 0.1)
 SIZES = {"search": 12, "confirm": 50}
@@ -35,8 +35,13 @@ def ends(found):
     return values[found.low], values[found.end] if found.end else math.inf
 
 
+def search(grids, world, share, floor, clusters=None):
+    baselines = play_baselines(world, share, floor, clusters or dict.fromkeys(SIZES))
+    return search_grids(grids, world, baselines)
+
+
 def search_of(world, grid=NOISE, share=0.5, floor=None):
-    (found,) = search([grid], world, share, floor).searches
+    (found,) = search([grid], world, share, floor)
     return found
 
 
@@ -104,13 +109,6 @@ def test_an_agent_that_breaks_at_once_holds_only_at_nominal():
     assert ends(search_of(exact(lambda s: float(s == 0)))) == (0, 0.001)
 
 
-def test_an_agent_at_the_floor_is_not_searched():
-    rng = np.random.default_rng(0)
-    world = World(lambda trial, n: rng.normal(-500, 50, n))
-    assert search([NOISE], world, 0.5, None).searches == []
-    assert len(world.batches) == 1
-
-
 def test_the_first_break_is_found_although_the_score_recovers():
     low, high = ends(search_of(exact(lambda s: float(not (0.1 < s < 0.4 or s > 5)))))
     assert low <= 0.1 < high < 0.12
@@ -168,7 +166,7 @@ def test_the_task_is_the_unit_where_episodes_share_one():
             return 1 - slopes[tasks[trial.stage]] * (trial.value or 0)
 
         for unit, clusters in [("tasks", tasks), ("episodes", None)]:
-            low, high = ends(search([NOISE], World(score), 0.5, 0, clusters).searches[0])
+            low, high = ends(search([NOISE], World(score), 0.5, 0, clusters)[0])
             covered[unit].append(low <= 1 <= high)
     assert np.mean(covered["tasks"]) >= 0.9 > np.mean(covered["episodes"])
 

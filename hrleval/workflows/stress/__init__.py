@@ -24,6 +24,7 @@ Unit: TypeAlias = Literal["factor", "share", "steps", "own"]
 """What a strength is: a factor on nominal, a probability, a whole number, or anything else."""
 
 MOST_EPISODES = 100_000
+_MOST_JOINT = 100
 _EVALUATE_ONLY = ("precision", "shard", "video", "trajectories")
 
 _SPAN = 10_000
@@ -86,6 +87,20 @@ class StrengthGrid:
         """Return the strength at a level, which may lie between two whole ones."""
         return float(np.interp(level, range(len(self.values)), self.values))
 
+    def at_share(self, share: float) -> float:
+        """Return the strength that lies this share of the way to the limit, rounded for typing."""
+        neutral, limit = self.values[0], self.values[-1]
+        if share >= 1 - 1e-9:
+            return limit
+        match self.unit:
+            case "steps":
+                value: float = round(neutral + share * (limit - neutral))
+            case "factor":
+                value = float(f"{limit**share:.4g}")
+            case _:
+                value = float(f"{neutral + float(f'{share * (limit - neutral):.3g}'):.12g}")
+        return sorted([neutral, value, limit])[1]
+
     def coarse(self) -> set[int]:
         """Return a few levels from the first to the last, at even ratios, for a first scan."""
         logs = np.log([self.distance(value) for value in self.values[1:]])
@@ -109,8 +124,8 @@ class StressSettings(Settings):
     parameters: Annotated[
         tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
     ] = ()
-    """What to search, one at a time, as in `[mass,friction]` or `[a.std]`; by default every
-    strength that the perturbations name. Strengths that are left out stay on, as configured."""
+    """What to search, as in `[mass,friction]` or `[a.std]`; by default every strength that the
+    perturbations name. Strengths that are left out stay on, as configured."""
     limits: Annotated[dict[str, Limit], BeforeValidator(_by_name)] = Field(default_factory=dict)
     """How far to search, by parameter: one end, or both ends as in `[0.5,2]`."""
     share: Annotated[float, Field(gt=0, lt=1)] = 0.5
@@ -119,6 +134,12 @@ class StressSettings(Settings):
     """The score that counts as nothing; by default what random actions get on the same episodes."""
     resolution: Annotated[float, Field(ge=0.01, le=1)] = 0.1
     """The finest step between strengths: 0.1 is 10% further from nominal."""
+    joint: bool = False
+    """Search the parameters together instead of one at a time, for the worst score within their
+    limits and for the smallest joint change that breaks the agent."""
+    generations: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """How many generations the optimiser of a joint search gets for each of its two answers; by
+    default three more than there are parameters."""
 
     def check(self, job: Evaluation) -> None:
         """Raise a `UserError` unless this evaluation can be searched with these settings."""
@@ -144,12 +165,20 @@ class StressSettings(Settings):
                 "nothing to search; choose perturbation=action_noise, or "
                 "perturbation=dynamics stress.parameters=[mass,friction]"
             )
+        if self.joint and not 2 <= len(keys) <= _MOST_JOINT:
+            raise UserError(
+                f"stress.joint searches from 2 to {_MOST_JOINT} parameters together, but this job "
+                f"names {len(keys)}; choose them as in stress.parameters=[mass,friction]"
+            )
+        if self.generations and not self.joint:
+            raise UserError("stress.generations would be ignored; set stress.joint=true")
         grids = []
         for key in keys:
             strength = _strength(key, parts)
             limit = limits.get(key, _usual_limit(strength, configured.get(key)))
             grids += _grids(key, strength, limit, self.resolution)
-        return SearchPlan(grids, frozenset(configured), budgeted=keys.keys() <= limits.keys())
+        budgeted = keys.keys() <= limits.keys()
+        return SearchPlan(grids, frozenset(configured), budgeted, self.joint)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,16 +190,19 @@ class SearchPlan:
     """The strengths that the config names."""
     budgeted: bool
     """Whether the user chose every limit, which puts all parameters on one scale."""
+    joint: bool = False
+    """Whether the parameters are searched together."""
 
     @property
     def neutral(self) -> dict[str, float]:
         """The value at which each searched parameter changes nothing, by config key."""
         return {grid.key: grid.values[0] for grid in self.grids}
 
-    def resets(self, but: str) -> dict[str, float]:
-        """Return the settings that switch off every searched parameter `but` one."""
+    def settings_for(self, strengths: Mapping[str, float]) -> dict[str, float]:
+        """Return the settings that give these strengths, and switch off the others searched."""
         idle = {grid.key for grid in self.grids if grid.unit == "factor"} - self.configured
-        return {key: value for key, value in self.neutral.items() if key not in {*idle, but}}
+        off = {key: value for key, value in self.neutral.items() if key not in {*idle, *strengths}}
+        return off | dict(strengths)
 
     def with_searched_factors(self, key: str, part: PerturbationSettings) -> PerturbationSettings:
         """Return `part` with every searched factor in it, so that a wrong name is refused early."""

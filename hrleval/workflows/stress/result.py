@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -19,8 +19,8 @@ RESULT = "stress.json"
 METHOD = "a 95% interval from paired Student t tests"
 
 Status: TypeAlias = Literal["breaks", "unsure", "errors", "holds"]
-Replay: TypeAlias = Callable[[str, float, int], tuple[int, str]]
-"""From a key, a strength and a confirming episode's position, to its seed and its command."""
+Replay: TypeAlias = Callable[[Mapping[str, float], int], tuple[int, str]]
+"""From strengths by key and a confirming episode's position, to its seed and its command."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,61 @@ class BreakingPoint:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """How far a joint search took one parameter."""
+
+    unit: Unit
+    neutral: int | float
+    low: int | float
+    high: int | float
+
+
+@dataclass(frozen=True)
+class JointChange:
+    """A change of several parameters at once, and the score on the confirming episodes there."""
+
+    strengths: dict[str, int | float]
+    """Each parameter's value, by config key."""
+    shares: dict[str, float]
+    """The share of its limit that each parameter uses, which is negative for a change downwards."""
+    size: float
+    """The root of the sum of the squared shares."""
+    verdict: Verdict
+    score: Mean | None
+    kept: Mean | None
+    """The share of the lead over the floor."""
+    seed: int
+    """The seed of the episode that fell furthest below its threshold."""
+    command: str
+    """The command line that replays that episode."""
+
+
+@dataclass(frozen=True)
+class ScannedChange:
+    """A change that a joint search tried on its few episodes."""
+
+    strengths: dict[str, int | float]
+    size: float
+    kept: float | None
+    """The share of the lead over the floor, or `None` if errors left it without a score."""
+
+
+@dataclass(frozen=True)
+class JointResult:
+    """What a search over all parameters together found."""
+
+    limits: dict[str, Limits]
+    worst: JointChange
+    smallest: JointChange | None
+    """The smallest change found at which the agent is clearly broken."""
+    holds: JointChange | None
+    """The largest change in the direction of `smallest` up to which the agent clearly holds."""
+    scanned: list[ScannedChange]
+
+
+@dataclass(frozen=True)
 class StressResult:
-    """A stress test's result. With no lead over the floor, it has no breaking points."""
+    """A stress test's result. With no lead over the floor, nothing was searched."""
 
     metric: str
     share: float
@@ -104,6 +157,13 @@ class StressResult:
     """What counts as one independent sample: an episode, a task, a route or a visit to a task."""
     units: int | None = None
     """How many of those the confirming episodes cover, unless they are episodes."""
+    joint: JointResult | None = None
+    """The answers of `stress.joint=true`, which take the place of `breaking_points`."""
+
+    @property
+    def was_searched(self) -> bool:
+        """Whether the agent had a lead over the floor to lose."""
+        return bool(self.breaking_points or self.joint)
 
     def write(self, folder: Path) -> None:
         """Save this as the folder's `stress.json`."""
@@ -133,7 +193,7 @@ def breaking_point(search: ThresholdSearch, replay: Replay) -> BreakingPoint:
     failure = None
     if crossing is not None:
         level = broken_at or min(level for level in curve if level > crossing)
-        failure = Failure(values[level], *replay(grid.key, values[level], curve[level].worst))
+        failure = Failure(values[level], *replay({grid.key: values[level]}, curve[level].worst))
     points, recoveries = [], []
     for stage, results in search.curves.items():
         for level, tried in results.items():
@@ -165,11 +225,16 @@ def _strength(grid: StrengthGrid, level: float) -> int | float:
 
 
 def _point(stage: Stage, strength: float, tried: TrialResult, baseline: Baseline) -> Point:
+    return Point(stage, strength, tried.verdict, *score_and_share(tried, baseline))
+
+
+def score_and_share(tried: TrialResult, baseline: Baseline) -> tuple[Mean | None, Mean | None]:
+    """Return a trial's mean score, and the share of the lead over the floor that it kept."""
     if tried.verdict == "errors":
-        return Point(stage, strength, tried.verdict, None, None)
+        return None, None
     lead = baseline.lead.value
     kept = Mean(*(baseline.share + m / lead for m in tried.margin[:3])) if lead > 0 else None
-    return Point(stage, strength, tried.verdict, mean_of(tried.score), kept)
+    return mean_of(tried.score), kept
 
 
 def ranked(points: Sequence[BreakingPoint], budgeted: bool) -> list[BreakingPoint]:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from hrleval.agents.random import Random
@@ -30,7 +31,7 @@ from hrleval.trees import Array
 from hrleval.workflows.stress import SearchPlan, StressSettings
 from hrleval.workflows.stress.presentation import draw, title_of
 from hrleval.workflows.stress.result import StressResult, breaking_point, mean_of, ranked
-from hrleval.workflows.stress.search import Stage, Trial, search
+from hrleval.workflows.stress.search import Stage, Trial, play_baselines, search_grids
 
 CommandLine: TypeAlias = Callable[[Mapping[str, float], int], str]
 """Gives the command that replays an episode, from its strengths by key and its seed."""
@@ -109,7 +110,7 @@ def _run(
             result.write(folder)
             summary = _summary(result, journal.rows(), trials.batches) | rollouts.summary
             write_json(folder / SUMMARY, summary)
-            if result.breaking_points:
+            if result.was_searched:
                 draw(result, title_of(manifest), folder)
             status: Status = "incomplete" if summary["errors"] else "complete"
             dataclasses.replace(rollouts.recorded_in(manifest), status=status).write(folder)
@@ -129,11 +130,11 @@ class _TrialPlayer:
     ) -> None:
         self._progress = progress
         self._job, self._plan, self._rollouts, self._journal = job, plan, rollouts, journal
-        self.episodes = _stage_episodes(job)
+        self.episodes = _stage_episodes(job, plan.joint)
         self.batches = 0
         self._next_index = 0
         stored = journal.rows().to_dict("records")
-        self._stored = {row["episode"]: _signature(row["seed"], row) for row in stored}
+        self._stored = {row["episode"]: self._signature(row["seed"], row) for row in stored}
 
     def __call__(self, trials: Sequence[Trial]) -> list[Array]:
         self.batches += 1
@@ -157,18 +158,19 @@ class _TrialPlayer:
 
     def _episodes_of(self, trial: Trial) -> list[Episode]:
         """Return a trial's episodes, with its strength and with the next free indices."""
-        parameters = dict(self._plan.neutral)
+        parameters = self._plan.neutral | dict(trial.together)
         if trial.key is not None and trial.value is not None:
             parameters[trial.key] = trial.value
-        labels = {
+        labels: dict[str, Any] = {
             "batch": self.batches,
             "stage": trial.stage,
             "player": trial.player,
-            "parameter": trial.key,
-            "strength": trial.value,
         }
+        labels |= (
+            parameters if self._plan.joint else {"parameter": trial.key, "strength": trial.value}
+        )
         episodes = self.episodes[trial.stage]
-        first = self._free_index([_signature(episode.seed, labels) for episode in episodes])
+        first = self._free_index([self._signature(episode.seed, labels) for episode in episodes])
         self._next_index = first + len(episodes)
         return [
             dataclasses.replace(
@@ -194,22 +196,35 @@ class _TrialPlayer:
         column = rows.reindex(columns=[self._job.metric])[self._job.metric]
         return column.mask(rows["outcome"] == "error")
 
+    def _signature(self, seed: int, labels: Mapping[Any, Any]) -> str:
+        """Say which episode of which trial this is, alike for labels and for a row from a file."""
+        strength = labels.get("strength")
+        if self._plan.joint:
+            change = " ".join(f"{labels.get(key, math.nan):.9g}" for key in self._plan.neutral)
+        elif strength is None or math.isnan(strength):
+            change = ""
+        else:
+            change = f"{labels['parameter']}={strength:.9g}"
+        return f"{seed} {labels.get('stage')} {labels.get('player')} {change}"
 
-def _signature(seed: int, labels: Mapping[Any, Any]) -> str:
-    """Say which episode of which trial this is, alike for labels and for a row read from a file."""
-    strength = labels.get("strength")
-    is_nominal = strength is None or math.isnan(strength)
-    change = "" if is_nominal else f"{labels['parameter']}={strength:.9g}"
-    return f"{seed} {labels.get('stage')} {labels.get('player')} {change}"
 
+def _stage_episodes(job: Evaluation, joint: bool) -> dict[Stage, list[Episode]]:
+    """The evaluation's own episodes confirm; a quarter as many others serve the search.
 
-def _stage_episodes(job: Evaluation) -> dict[Stage, list[Episode]]:
-    """The evaluation's own episodes confirm; a quarter as many others serve the search."""
+    A joint search tries hundreds of changes, so its scan has only an eighth as many.
+    """
     fresh = list(job.episode_list())
     taken = {episode.seed for episode in fresh}
     seeds = (e.seed for e in seeded_episodes(job.seed, "validation") if e.seed not in taken)
-    few = fresh[: max(_FEWEST_TO_SEARCH, len(fresh) // 4)]
-    return {"search": [dataclasses.replace(e, seed=next(seeds)) for e in few], "confirm": fresh}
+
+    def others(count: int) -> list[Episode]:
+        # A list of tasks or routes is often sorted, so a joint search draws from all along it.
+        places = np.arange(count) * len(fresh) // count if joint else range(count)
+        return [dataclasses.replace(fresh[place], seed=next(seeds)) for place in places]
+
+    searching = others(min(len(fresh), max(_FEWEST_TO_SEARCH, len(fresh) // 4)))
+    stages: dict[Stage, list[Episode]] = {"search": searching, "confirm": fresh}
+    return stages | {"scan": others(math.ceil(len(fresh) / 8))} if joint else stages
 
 
 def _with_parts(job: Evaluation, parts: Mapping[str, PerturbationSettings]) -> Evaluation:
@@ -249,14 +264,21 @@ def _search(
     clusters = {stage: _clusters(job, episodes) for stage, episodes in trials.episodes.items()}
     ids = {stage: each.ids.to_numpy() if each else None for stage, each in clusters.items()}
     floor = None if stress.floor == "random" else stress.floor
-    findings = search(plan.grids, trials, stress.share, floor, ids)
+    baselines = play_baselines(trials, stress.share, floor, ids)
 
-    def replay(key: str, strength: float, position: int) -> tuple[int, str]:
+    def replay(strengths: Mapping[str, float], position: int) -> tuple[int, str]:
         seed = confirming[position].seed
-        return seed, command_line(plan.resets(key) | {key: strength}, seed)
+        return seed, command_line(plan.settings_for(strengths), seed)
 
-    baseline, shared = findings.baseline, clusters["confirm"]
-    points = [breaking_point(each, replay) for each in findings.searches]
+    baseline, shared = baselines["confirm"], clusters["confirm"]
+    points, joint = [], None
+    if baseline.lead.low > 0 and stress.joint:
+        from hrleval.workflows.stress.joint import JointSpace, search_jointly  # cma loads slowly.
+
+        joint = search_jointly(JointSpace(plan.grids), trials, baselines, stress, job.seed, replay)
+    elif baseline.lead.low > 0:
+        searches = search_grids(plan.grids, trials, baselines)
+        points = [breaking_point(each, replay) for each in searches]
     return StressResult(
         metric=job.metric,
         share=stress.share,
@@ -268,6 +290,7 @@ def _search(
         breaking_points=ranked(points, plan.budgeted),
         unit=shared.unit if shared else "episode",
         units=shared.ids.nunique() if shared else None,
+        joint=joint,
     )
 
 
@@ -292,6 +315,16 @@ def _summary(result: StressResult, rows: pd.DataFrame, batches: int) -> dict[str
     for point in result.breaking_points:
         name = f"{point.parameter}.{point.direction}"
         summary |= {name: point.strength, f"{name}_ci": [point.low, point.high]}
+    if result.joint:
+        for name, change in {
+            "worst": result.joint.worst,
+            "smallest": result.joint.smallest,
+        }.items():
+            if change and change.score:
+                summary |= {f"{name}.{key}": value for key, value in change.strengths.items()}
+                summary[f"{name}.size"] = change.size
+                summary[f"{name}.score"] = change.score.value
+                summary[f"{name}.score_ci"] = [change.score.low, change.score.high]
     return summary
 
 

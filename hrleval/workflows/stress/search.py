@@ -21,7 +21,8 @@ from hrleval.evaluation.intervals import Estimate, clustered_interval, mean_inte
 from hrleval.trees import Array
 from hrleval.workflows.stress import StrengthGrid
 
-Stage: TypeAlias = Literal["search", "confirm"]
+Stage: TypeAlias = Literal["scan", "search", "confirm"]
+"""Each stage has its own episodes. Only a joint search has a `scan`, which has the fewest."""
 Verdict: TypeAlias = Literal["holds", "unsure", "broken", "errors"]
 
 STAGES: tuple[Stage, ...] = ("search", "confirm")
@@ -42,6 +43,8 @@ class Trial(NamedTuple):
     key: str | None = None
     value: float | None = None
     player: Literal["agent", "random"] = "agent"
+    together: tuple[tuple[str, float], ...] = ()
+    """In a joint search, the key and value of every parameter, in place of `key` and `value`."""
 
 
 Play: TypeAlias = Callable[[Sequence[Trial]], Sequence[Array]]
@@ -141,32 +144,11 @@ class ThresholdSearch:
         return _first_zero({level: tried.margin.value for level, tried in judged})
 
 
-@dataclass(frozen=True)
-class Findings:
-    """The end of a search. There are no searches if the agent is not clearly above the floor."""
-
-    baseline: Baseline
-    """That of the confirming episodes."""
-    searches: list[ThresholdSearch]
-
-
-def search(
-    grids: Sequence[StrengthGrid],
-    play: Play,
-    share: float,
-    floor: float | None,
-    clusters: Mapping[Stage, Array | None] | None = None,
-) -> Findings:
-    """Search all grids at once. With no `floor`, random actions on the same episodes give it.
-
-    `clusters` holds, by stage, the task or route of each episode, which is then the unit of every
-    interval.
-    """
-    baselines = _baselines(play, share, floor, clusters or {})
-    fresh = baselines["confirm"]
-    if not fresh.lead.low > 0:
-        return Findings(fresh, [])
-    nominal = {stage: baseline.judge(baseline.nominal) for stage, baseline in baselines.items()}
+def search_grids(
+    grids: Sequence[StrengthGrid], play: Play, baselines: Mapping[Stage, Baseline]
+) -> list[ThresholdSearch]:
+    """Search all grids at once, so that their trials share each batch."""
+    nominal = {stage: baselines[stage].judge(baselines[stage].nominal) for stage in STAGES}
     searches = [
         ThresholdSearch(grid, baselines, {stage: {0: nominal[stage]} for stage in STAGES})
         for grid in grids
@@ -189,16 +171,20 @@ def search(
     try_levels("confirm", _guess)
     while try_levels("confirm", _tighten):
         pass
-    return Findings(fresh, searches)
+    return searches
 
 
-def _baselines(
+def play_baselines(
     play: Play, share: float, floor: float | None, clusters: Mapping[Stage, Array | None]
 ) -> dict[Stage, Baseline]:
-    """Play both stages unperturbed, with the agent and, if it gives the floor, at random."""
-    trials = [Trial(stage) for stage in STAGES]
+    """Play each stage unperturbed. With no `floor`, random actions on the same episodes give it.
+
+    `clusters` names the stages. It holds the task or route of each of their episodes, which is then
+    the unit of every interval, or `None` where episodes share none.
+    """
+    trials = [Trial(stage) for stage in clusters]
     if floor is None:
-        trials += [Trial(stage, player="random") for stage in STAGES]
+        trials += [Trial(stage, player="random") for stage in clusters]
     scores = dict(zip(trials, play(trials), strict=True))
     for trial, values in scores.items():
         if (missing := np.isnan(values)).mean() > MOST_UNSCORED:
@@ -214,9 +200,9 @@ def _baselines(
             floors = scores[Trial(stage, player="random")]
         else:
             floors = np.full(len(nominal), floor)
-        return Baseline(nominal, floors, share, clusters.get(stage))
+        return Baseline(nominal, floors, share, clusters[stage])
 
-    return {stage: baseline(stage) for stage in STAGES}
+    return {stage: baseline(stage) for stage in clusters}
 
 
 def _zoom(searched: ThresholdSearch) -> set[int]:
