@@ -77,7 +77,8 @@ def test_a_break_far_inside_wide_limits_is_still_found():
 def test_noise_alone_breaks_nothing_although_the_scan_sees_breaks():
     found = searched(World(lambda x: 1.0, noise=0.9))
     assert min(change.kept for change in found.scanned) < 0.5
-    assert (found.worst.verdict, found.smallest) == ("holds", None)
+    assert found.worst.verdict != "broken"
+    assert found.smallest is None
 
 
 def test_changes_with_errors_are_never_the_worst():

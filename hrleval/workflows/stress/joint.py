@@ -88,10 +88,9 @@ class JointSpace:
         alone = [row for ends in (self.low, self.high) for row in np.diag(ends)]
         ends = np.stack([self.low, self.high], axis=1)
         if 2 ** len(ends) <= _MOST_CORNERS:
-            corners = list(itertools.product(*ends))
+            corners = np.array(list(itertools.product(*ends)))
         else:
-            corners = [generator.choice(pair, _MOST_CORNERS) for pair in ends]
-            corners = list(zip(*corners, strict=True))
+            corners = np.stack([generator.choice(pair, _MOST_CORNERS) for pair in ends], axis=1)
         positions = np.unique([*alone, *corners], axis=0)
         return positions[positions.any(axis=1)]
 

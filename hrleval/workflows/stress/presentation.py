@@ -129,6 +129,8 @@ def _changes(joint: JointResult) -> dict[str, JointChange]:
 
 def _joint_finding(joint: JointResult) -> str:
     kept = joint.worst.kept
+    if joint.smallest and joint.worst.verdict != "broken":
+        return "The smallest break scored lower than the change that the search took for the worst."
     said = {
         "broken": "The worst change found breaks the agent",
         "holds": "No change found within these limits breaks the agent",
@@ -289,8 +291,7 @@ def _joint_figure(result: StressResult, joint: JointResult, title: str) -> Figur
     height = max(3.4, 0.35 * len(joint.limits))
     figure, [(bars, _), (cloud, _)] = grid(dict.fromkeys(titles), height)
     changes = _changes(joint)
-    scored = [change for change in joint.scanned if change.kept is not None]
-    sizes, kept = [change.size for change in scored], [change.kept for change in scored]
+    sizes, kept = np.array([(change.size, change.kept) for change in joint.scanned], float).T
     cloud.plot(sizes, kept, ".", color=GREY, markersize=3, label="tried on a few episodes")
     cloud.axhline(result.share, color=RED, linewidth=1, linestyle="--", label="threshold")
     for place, (name, change) in enumerate(changes.items()):
