@@ -20,7 +20,7 @@ quick: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --quiet $(QUICK_TESTS)
 
 docs: $(VENV)/.dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

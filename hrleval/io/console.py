@@ -19,7 +19,11 @@ class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not (_LOGGER.propagate and logging.getLogger().handlers):
             kind = "note" if record.levelno < logging.WARNING else record.levelname.lower()
-            tqdm.write(f"{kind}: {record.getMessage()}", sys.stderr)
+            line = f"{kind}: {record.getMessage()}"
+            if sys.stderr.isatty():
+                tqdm.write(line, sys.stderr)
+            else:  # tqdm would draw every open bar into the log file again.
+                print(line, file=sys.stderr)
 
 
 _LOGGER.addHandler(_ConsoleHandler())

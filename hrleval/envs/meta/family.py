@@ -33,22 +33,25 @@ Tasks: TypeAlias = Annotated[
 
 @settings
 class Family(TaskFamily, ABC):
-    """Each split is drawn apart, so that the size of one does not change the other."""
+    """A family of tasks with a training and a test split.
+
+    Each split has a random stream of its own, so the size of one does not change the other.
+    """
 
     size: ClassVar[int] = 1
     """The numbers in a task."""
     noun: ClassVar[str]
-    """What they are."""
+    """What a task is called in tables, such as `goal` or `speed`."""
     step_limit: ClassVar[int] = 200
 
     split: Split = "test"
     """Which tasks are evaluated. Training always takes `train_tasks`."""
     train_tasks: Tasks = 45
-    """How many to draw, or a list of the tasks themselves."""
+    """How many training tasks to draw, or a list of the tasks themselves."""
     test_tasks: Tasks = 50
-    """Likewise. The original has 5, too few to say how an agent does on the family."""
+    """How many test tasks to draw, or a list of them. The original has only 5."""
     task_seed: Index = 0
-    """Which are drawn."""
+    """Chooses which tasks are drawn."""
     repeats: Count = 1
     """Visits to each task. With one, an interval over episodes is also one over tasks."""
     rounds: Annotated[int, Field(gt=0, le=100)] = 1
@@ -63,11 +66,11 @@ class Family(TaskFamily, ABC):
 
     @abstractmethod
     def draw(self, random: np.random.Generator, count: int) -> Array:
-        """New tasks, (count, size)."""
+        """Return `count` new tasks, (count, size)."""
 
     @cached_property
     def tasks(self) -> Array:
-        """Those of the chosen split, (count, size)."""
+        """The tasks of the chosen split, (count, size)."""
         given = self.train_tasks if self.split == "train" else self.test_tasks
         if not isinstance(given, int):
             return np.array([self.checked(task) for task in given])
@@ -99,6 +102,7 @@ class Family(TaskFamily, ABC):
         return " ".join([self.noun, *(f"{number:.4f}" for number in task)])
 
     def checked(self, task: Any) -> Array:
+        """Return one task's numbers, (size,), or raise a `UserError` if they are not a task."""
         numbers = np.array(task, float).ravel()
         if len(numbers) != self.size or not np.isfinite(numbers).all():
             wanted = "one number" if self.size == 1 else f"{self.size} numbers"
@@ -106,7 +110,7 @@ class Family(TaskFamily, ABC):
         return numbers
 
     def task_of(self, episode: Episode) -> Array:
-        """The task in its options or, for a plain `reset`, one of the split chosen by its seed."""
+        """Return the task in an episode's options, or else one that its seed chooses."""
         for name in episode.options.keys() - {TASK}:
             raise unknown("reset option", name, [TASK])
         if TASK in episode.options:
