@@ -74,6 +74,16 @@ def test_a_break_far_inside_wide_limits_is_still_found():
     assert 0.01 / 2**0.5 <= found.smallest.size < 0.009
 
 
+def test_unlucky_episodes_do_not_lead_the_search_for_the_smallest_break_astray():
+    class Unlucky(World):
+        def scores(self, position, stage="confirm"):
+            falls = np.any(position) and stage == "scan" and self._generator.random() < 0.1
+            return super().scores(position, stage) * (not falls)
+
+    sizes = [searched(Unlucky(lambda x: 1 - x[0], seed), seed).smallest.size for seed in range(5)]
+    assert 0.5 < min(sizes) <= np.median(sizes) < 0.7  # The boundary is at 0.5.
+
+
 def test_noise_alone_breaks_nothing_although_the_scan_sees_breaks():
     found = searched(World(lambda x: 1.0, noise=0.9))
     assert min(change.kept for change in found.scanned) < 0.5

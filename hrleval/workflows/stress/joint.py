@@ -47,6 +47,8 @@ _SHRINK = 0.85
 """Directions are compared at this share of the smallest size that is known to break the agent."""
 _TOWARDS_NOMINAL = 1.5 ** -np.arange(1.0, 9)
 _MOST_DESCENTS = 3
+_LEAD_IN = 8
+"""A line is searched from this many times short of where its break is expected."""
 
 
 class JointSpace:
@@ -109,7 +111,7 @@ class JointSpace:
 
 
 class Scanned(NamedTuple):
-    """A position, with its mean margin on the scan's episodes. Errors make the margin infinite."""
+    """A position, with its mean score less the threshold. Errors make that margin infinite."""
 
     margin: float
     position: Array
@@ -173,6 +175,8 @@ class _JointSearch:
         self._generator = np.random.default_rng(seed)
         self._extremes = space.extremes(self._generator)
         self._known: dict[tuple[Any, ...], Scanned] = {}
+        self._least: Array | None = None
+        """The smallest change that broke the agent on the search's episodes too."""
 
     @property
     def scanned(self) -> list[Scanned]:
@@ -188,52 +192,76 @@ class _JointSearch:
             proposals = optimiser.ask()
             optimiser.tell(proposals, _ranks(self._scan(map(space.clip, proposals))))
         finalists = sorted(self.scanned, key=_worst_first)[:_FINALISTS]
-        position = self._lowest([finalist.position for finalist in finalists])
+        position = min(self._recheck(finalists), key=_worst_first).position
         [scores] = self._scores("confirm", [position])
         return Confirmed(position, self._baselines["confirm"].judge(scores))
 
     def smallest(self, worst: Confirmed) -> tuple[Confirmed | None, Confirmed | None]:
         """Return the smallest change that clearly breaks, and one short of it that holds."""
-        direction = self._weakest_direction()
-        found = None if direction is None else self._along(direction / np.abs(direction).max())
-        if found:
+        self._recheck_breaks(self.scanned, _FINALISTS)
+        found = None
+        if self._least is not None:
+            direction = self._shrink()
+            found = self._along(direction / np.abs(direction).max(), size_of(direction))
+        size = size_of(worst.position)
+        if worst.result.verdict != "broken" or not size:
+            return found or (None, None)
+        if found and size_of(found[0].position) <= size:
             return found
-        if worst.result.verdict != "broken" or not worst.position.any():
-            return None, None
-        # The few episodes of the scan chose a direction that does no harm on others.
-        return self._along(worst.position) or (worst, None)
+        # The search's few episodes chose a direction that does less harm on others.
+        return self._along(worst.position, size) or (worst, None)
 
-    def _weakest_direction(self) -> Array | None:
-        """Return the direction in which the least change breaks the agent, if any change does.
+    def _shrink(self) -> Array:
+        """Look for ever smaller changes that break the agent, and return the smallest.
 
         Each generation compares directions at one size, just short of the smallest that is known
         to break. Scores there are neither nominal nor at the floor, so they tell directions apart.
         """
-        if not self._broken():
-            return None
+        assert self._least is not None
         for _ in range(_MOST_DESCENTS):
-            steps = self._scan(np.outer(_TOWARDS_NOMINAL, self._broken()[0]))
-            if not steps[-1].margin < 0:
+            steps = self._scan(np.outer(_TOWARDS_NOMINAL, self._least))
+            self._recheck_breaks(steps, _FINALISTS)
+            if size_of(self._least) > size_of(steps[-1].position):
                 break
-        starts = self._scan(map(self._just_short, [*self._extremes, self._broken()[0]]))
-        start = min(starts, key=_worst_first).position
-        start = start if start.any() else self._broken()[0]
-        optimiser = self._optimiser(start / size_of(start), 0.2)
+        start = min(self._scan_directions([*self._extremes, self._least]), key=_worst_first)
+        direction = start.position if start.position.any() else self._least
+        optimiser = self._optimiser(direction / size_of(direction), 0.2)
         for _ in range(self._generations):
             proposals = optimiser.ask()
-            optimiser.tell(proposals, _ranks(self._scan(map(self._just_short, proposals))))
-        finalists = [optimiser.result.xfavorite, *self._broken()[: _FINALISTS - 1]]
-        size = size_of(self._broken()[0])
-        positions = [self._at_size(finalist, size) for finalist in finalists]
-        return self._lowest([position for position in positions if position.any()])
+            optimiser.tell(proposals, _ranks(self._scan_directions(proposals)))
+        return self._least
 
-    def _along(self, end: Array) -> tuple[Confirmed, Confirmed] | None:
+    def _scan_directions(self, directions: Sequence[Array]) -> list[Scanned]:
+        assert self._least is not None
+        size = _SHRINK * size_of(self._least)
+        scanned = self._scan(self._at_size(direction, size) for direction in directions)
+        self._recheck_breaks([min(scanned, key=_worst_first)], 1)
+        return scanned
+
+    def _recheck_breaks(self, scanned: Sequence[Scanned], most: int) -> None:
+        """Play the smallest of these breaks again, since one unlucky episode can feign a break."""
+        known = math.inf if self._least is None else size_of(self._least)
+        smaller = [s for s in scanned if s.margin < 0 and 0 < size_of(s.position) < known]
+        if smaller:
+            self._recheck(sorted(smaller, key=lambda each: size_of(each.position))[:most])
+
+    def _recheck(self, scanned: Sequence[Scanned]) -> list[Scanned]:
+        """Score these positions on the search's episodes, and note the smallest that breaks."""
+        positions = [each.position for each in scanned]
+        again = list(map(Scanned, self._margins("search", positions), positions))
+        breaks = [each.position for each in again if each.margin < 0 and each.position.any()]
+        known = [] if self._least is None else [self._least]
+        self._least = min([*known, *breaks], key=size_of, default=None)
+        return again
+
+    def _along(self, end: Array, expected: float) -> tuple[Confirmed, Confirmed] | None:
         """Search the line from nominal to `end`, as a single parameter is searched.
 
         If it breaks the agent, return its first position that clearly does and its last that
-        clearly does not.
+        clearly does not. The search begins a little short of the `expected` size of the break.
         """
-        grid = StrengthGrid.of("size", "own", 0.0, size_of(end), self._resolution)
+        sizes = StrengthGrid.of("size", "own", 0.0, size_of(end), self._resolution).values
+        grid = StrengthGrid("size", "own", (0.0, *(s for s in sizes if s >= expected / _LEAD_IN)))
 
         def at(size: float | None) -> Array:
             return self._space.rounded(self._at_size(end, size or 0))
@@ -272,19 +300,6 @@ class _JointSearch:
         for (name, position), margin in zip(new.items(), margins, strict=True):
             self._known[name] = Scanned(margin, position)
         return [self._known[tuple(position)] for position in rounded]
-
-    def _lowest(self, finalists: Sequence[Array]) -> Array:
-        """Return the finalist that scores lowest on the search's episodes."""
-        margins = self._margins("search", finalists)
-        return min(map(Scanned, margins, finalists), key=_worst_first).position
-
-    def _broken(self) -> list[Array]:
-        """Return the changes that broke the agent in the scan, the smallest first."""
-        found = [each.position for each in self.scanned if each.margin < 0 and each.position.any()]
-        return sorted(found, key=size_of)
-
-    def _just_short(self, direction: Array) -> Array:
-        return self._at_size(direction, _SHRINK * size_of(self._broken()[0]))
 
     def _at_size(self, direction: Array, size: float) -> Array:
         """Return the position of this size in a direction, as far as the limits allow."""

@@ -222,7 +222,8 @@ def _stage_episodes(job: Evaluation, joint: bool) -> dict[Stage, list[Episode]]:
         places = np.arange(count) * len(fresh) // count if joint else range(count)
         return [dataclasses.replace(fresh[place], seed=next(seeds)) for place in places]
 
-    searching = others(min(len(fresh), max(_FEWEST_TO_SEARCH, len(fresh) // 4)))
+    fewest = _FEWEST_TO_SEARCH // 2 if joint else _FEWEST_TO_SEARCH
+    searching = others(min(len(fresh), max(fewest, len(fresh) // 4)))
     stages: dict[Stage, list[Episode]] = {"search": searching, "confirm": fresh}
     return stages | {"scan": others(math.ceil(len(fresh) / 8))} if joint else stages
 
