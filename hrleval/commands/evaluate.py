@@ -77,8 +77,8 @@ class Evaluate(Evaluation, Command):
         if launch.in_sweep or self.report != ReportSettings():
             from hrleval.commands.report import report_on
 
-            failed_jobs = [outcome for outcome in outcomes if outcome.error is not None]
-            results = report_on(folders, failed_jobs, self.report, launch.output)
+            failures = [(o.launch.label, o.error) for o in outcomes if o.error is not None]
+            results = report_on(folders, failures, self.report, launch.output)
         else:
             results = [Result.load(folders[0])]
             print_run(results[0])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from hrleval.analysis.study.settings import ReportSettings
-from hrleval.commands import Command, GateFailedError, Launch, Outcome
+from hrleval.commands import Command, GateFailedError, Launch
 from hrleval.errors import UserError
 from hrleval.io.files import require_room
 from hrleval.settings import settings
@@ -65,22 +65,24 @@ class Report(Command):
 
 def report_on(
     folders: Sequence[Path],
-    failed_jobs: Sequence[Outcome],
+    failures: Sequence[tuple[str, str]],
     settings: ReportSettings,
     output: Path,
     files: Sequence[Path] = (),
 ) -> "list[Result]":
-    """Report on these run folders and DI-drive's `files`, apply any gate, and return the runs."""
+    """Report on these run folders and DI-drive's `files`, apply any gate, and return the runs.
+
+    `failures` are the label and cause of each job that failed.
+    """
     if not settings.is_gate:
-        return _write(folders, failed_jobs, settings, output, files)
+        return _write(folders, failures, settings, output, files)
     from hrleval.analysis.gate import summary
     from hrleval.workflows.gate import judge_folders
 
-    # A job whose logger failed has its rows, so the gate can do without it.
-    lost = [f"the job {o.launch.label} failed: {o.error}" for o in failed_jobs if not o.folder]
+    lost = [f"the job {label} failed: {cause}" for label, cause in failures]
     decision = judge_folders(folders, settings, lost, files)
     path = summary.save_summary(decision, output)  # First, so that a failing report leaves it.
-    results = _write(folders, failed_jobs, settings, output, files)
+    results = _write(folders, failures, settings, output, files)
     summary.print_decision(decision)
     print(f"Summary: {path}")
     if decision.status == "failed":
@@ -92,7 +94,7 @@ def report_on(
 
 def _write(
     folders: Sequence[Path],
-    failed_jobs: Sequence[Outcome],
+    failures: Sequence[tuple[str, str]],
     settings: ReportSettings,
     output: Path,
     files: Sequence[Path],
@@ -100,7 +102,6 @@ def _write(
     """Write the report, and publish it to W&B if that is asked for."""
     from hrleval.analysis.report.writing import write_report
 
-    failures = [(job.launch.label, str(job.error)) for job in failed_jobs]
     report = write_report(folders, failures, settings, output, files)
     if settings.wandb:
         from hrleval.loggers.wandb.reports import publish_report
