@@ -1,13 +1,15 @@
 """What all figures share: the style, a grid of panels, a colour for each contender, and saving."""
 
 import io
-import itertools
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,6 +22,15 @@ T = TypeVar("T")
 
 MAX_PANELS = 9
 MAX_LINES = 8
+MAX_BARS = 15
+
+Width: TypeAlias = Literal["auto", "column", "page"] | float
+"""How wide a paper's figures are: by name, in inches, or each as its panels need."""
+COLUMN_WIDTH, PAGE_WIDTH = 3.25, 6.75
+"""In inches, as at ICML. Other two-column styles are a little wider, which only enlarges text."""
+_MAX_HEIGHT = 8.0
+_PAPER_SCALE = 0.62
+"""The height of a panel in a paper, as a share of its height on a screen."""
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A $ in a label is a $.
@@ -45,10 +56,74 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "hrleval",
     "pdf.fonttype": 42,  # Conferences refuse Type 3 fonts.
 }
+_PAPER_STYLE: dict[Any, Any] = {
+    "font.family": ["STIXGeneral", "DejaVu Sans"],  # A Times that comes with Matplotlib.
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.titlepad": 3,
+    "axes.labelpad": 2,
+    "axes.linewidth": 0.6,
+    "axes.edgecolor": "black",
+    "grid.color": "#e4e4e4",
+    "grid.linewidth": 0.5,
+    "legend.handlelength": 2.8,
+    "legend.borderaxespad": 0,
+    "legend.columnspacing": 1.2,
+    "svg.fonttype": "path",  # A browser does not have that font.
+    **{f"{axis}tick.{part}": "black" for axis in "xy" for part in ("color", "labelcolor")},
+    **{f"{axis}tick.major.{part}": 2 for axis in "xy" for part in ("size", "pad")},
+    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+}
+_paper_width: ContextVar[Width | None] = ContextVar("paper_width", default=None)
+"""Set while figures are drawn for a paper. Like Matplotlib's own style, it reaches every panel."""
+
 # Okabe and Ito's colours, which colour-blind readers tell apart; markers do so in print.
 BLUE, RED, GREY = "#0072b2", "#d55e00", "#8c8c8c"
 _COLOURS = (BLUE, RED, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#30363f", GREY)
 _MARKERS = "os^DvPX<>"
+# The first four differ in lightness as well as in hue; beyond them, dashes and markers must do.
+_PRINT_COLOURS = ("#004488", "#ddaa33", "#bb5566", "#000000", "#44aa99", "#882255", "#66b2e0", GREY)
+_DASHES = (
+    "-",
+    "--",
+    "-.",
+    ":",
+    (0, (6, 1)),
+    (0, (3, 1, 1, 1, 1, 1)),
+    (0, (2, 2)),
+    (0, (6, 1, 2, 1)),
+)
+
+
+@contextmanager
+def styled(paper_width: Width | None = None) -> Iterator[None]:
+    """Draw figures for a screen or, if a width is given, at their size in a paper."""
+    token = _paper_width.set(paper_width)
+    try:
+        with matplotlib.rc_context(STYLE if paper_width is None else STYLE | _PAPER_STYLE):
+            yield
+    finally:
+        _paper_width.reset(token)
+
+
+def is_for_paper() -> bool:
+    """Whether figures are being drawn for a paper."""
+    return _paper_width.get() is not None
+
+
+def inches(width: Width) -> float:
+    """A width in inches. `auto` allows that of a page."""
+    if isinstance(width, str):
+        return COLUMN_WIDTH if width == "column" else PAGE_WIDTH
+    return width
+
+
+def fit(figure: Figure) -> None:
+    """In a paper, give a figure the width at which it is printed, whatever its panel asked for."""
+    if (width := _paper_width.get()) is not None:
+        if width == "auto" and figure.get_figwidth() <= COLUMN_WIDTH:
+            width = "column"
+        figure.set_size_inches(inches(width), min(figure.get_figheight(), _MAX_HEIGHT))
 
 
 @dataclass(frozen=True)
@@ -76,25 +151,31 @@ def rendered(figure: Figure, *kinds: str) -> dict[str, bytes]:
 
 
 class Palette:
-    """Gives each name the same colour and marker in every figure."""
+    """Gives each name the same look in every figure."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        looks = zip(dict.fromkeys(names), itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
-        self._looks = {name: (colour, marker) for name, colour, marker in looks}
+        colours = _PRINT_COLOURS if is_for_paper() else _COLOURS
+        self._looks: dict[str, dict[str, Any]] = {}
+        for i, name in enumerate(dict.fromkeys(names)):
+            look = {"color": colours[i % len(colours)], "marker": _MARKERS[i % len(_MARKERS)]}
+            self._looks[name] = look | {"markersize": 4}
+            if is_for_paper():
+                self._looks[name] |= {"markersize": 3, "linestyle": _DASHES[i % len(_DASHES)]}
 
     def colour(self, name: str) -> str:
         """The colour of a name."""
-        return self._looks[name][0]
+        return self._looks[name]["color"]
 
     def line(self, name: str) -> dict[str, Any]:
-        """Keywords for `Axes.plot` that give a name its colour and marker."""
-        return {"color": self.colour(name), "marker": self._looks[name][1], "markersize": 4}
+        """Keywords for `Axes.plot`: a name's colour and marker, and in a paper its `linestyle`."""
+        return dict(self._looks[name])
 
     def legend(self, figure: Figure, names: Iterable[str]) -> None:
         """Put a legend of these names under the figure."""
         shown = list(dict.fromkeys(names))
         handles = [Line2D([], [], **self.line(name)) for name in shown]
         labels = [short(name) for name in shown]
+        fit(figure)
         across = int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, labels))))
         figure.legend(handles, labels, loc="outside lower center", ncols=max(across, 1))
 
@@ -104,15 +185,32 @@ def grid(
 ) -> tuple[Figure, list[tuple[Axes, T]]]:
     """Make a figure with titled axes for each of the first few items, and pair them up."""
     shown = list(panels.items())[:MAX_PANELS]
-    columns = 2 if len(shown) == 4 else min(len(shown), across)
+    if (paper_width := _paper_width.get()) is None:
+        columns = 2 if len(shown) == 4 and across < 4 else min(len(shown), across)
+        width, letters = 6.5 if columns == 1 else 10.0, 90 // max(columns, 2)
+    else:
+        width, columns = _paper_columns(paper_width, len(shown), across)
+        height, letters = height * _PAPER_SCALE, int(15 * width / columns)
     rows = math.ceil(len(shown) / columns)
-    figure = Figure((6.5 if columns == 1 else 10, height * rows + 0.3), layout="constrained")
+    figure = Figure((width, height * rows + (0.2 if paper_width else 0.3)), layout="constrained")
     placed = []
     for i, (title, item) in enumerate(shown):
         axes = figure.add_subplot(rows, columns, i + 1)
-        axes.set_title(textwrap.fill(short(title, 100), 90 // max(columns, 2)))
+        axes.set_title(textwrap.fill(short(title, 100), letters))
         placed.append((axes, item))
     return figure, placed
+
+
+def _paper_columns(width: Width, panels: int, across: int) -> tuple[float, int]:
+    """A figure's inches, and how many panels stand side by side. `across` is that on a screen."""
+    if width == "auto":
+        width = "column" if panels == 1 else "page"
+    most = max(int(inches(width) / 1.6), 1)  # A narrower panel has no room for its labels.
+    if across < 3:
+        most = min(max(most // 2, 1), across)
+    elif panels == 3 and most == 2:
+        most = 1
+    return inches(width), math.ceil(panels / math.ceil(panels / most))
 
 
 def cut_note(panels: Mapping[str, Any], lines: int = 0, most: int = MAX_LINES) -> str:
@@ -122,14 +220,30 @@ def cut_note(panels: Mapping[str, Any], lines: int = 0, most: int = MAX_LINES) -
         cuts.append(f"the first {MAX_PANELS} of {len(panels)} panels")
     if lines > most:
         cuts.append(f"the best {most} of {lines} contenders")
-    return f" Drawn: {' and '.join(cuts)}; report.filter chooses others." if cuts else ""
+    advice = "" if is_for_paper() else "; report.filter chooses others"
+    return f" Drawn: {' and '.join(cuts)}{advice}." if cuts else ""
+
+
+def interval_bar(axes: Axes, y: int, estimate: Estimate, look: Mapping[str, Any]) -> None:
+    """Draw an estimate in row `y`: its interval as a bar, and its value as the look's marker."""
+    bar: dict[str, Any] = {"alpha": 0.35, "linewidth": 2 * look["markersize"]}
+    axes.plot(estimate[1:3], [y, y], color=look["color"], solid_capstyle="butt", **bar)
+    axes.plot(estimate.value, y, **{**look, "markersize": 1.5 * look["markersize"]})
+
+
+def name_bars(axes: Axes, names: Sequence[str]) -> None:
+    """Label the rows of `interval_bar`, from the top down."""
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(False, axis="y")
 
 
 def band(axes: Axes, x: Sequence[float], y: Sequence[Estimate], **line: Any) -> None:
     """Draw a line through estimates, with their intervals as a band."""
     values, lows, highs, *_ = zip(*y, strict=True)
     axes.fill_between(x, lows, highs, color=line["color"], alpha=0.16, linewidth=0)
-    axes.plot(x, values, linewidth=1.6, markevery=len(x) // 21 + 1, **line)
+    thickness, markers = (1.1, 11) if is_for_paper() else (1.6, 21)
+    axes.plot(x, values, linewidth=thickness, markevery=len(x) // markers + 1, **line)
 
 
 class Line(NamedTuple):
@@ -151,7 +265,7 @@ def line_chart(
     data: Table, caption: str, plots: Mapping[str, Plot], y_label: str, palette: Palette
 ) -> Chart:
     """A chart with a pair of axes for each titled plot. It takes its title from `data`."""
-    figure, placed = grid(plots, height=3.3 if len(plots) < 3 else 2.7)
+    figure, placed = grid(plots, height=3.3 if len(plots) < 3 and not is_for_paper() else 2.7)
     drawn = []
     for axes, plot in placed:
         for line in plot.lines[:MAX_LINES]:

@@ -7,17 +7,16 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import matplotlib
-
-from hrleval.analysis.canvas import STYLE, Chart, Palette
+from hrleval.analysis.canvas import Chart, Palette, styled
 from hrleval.analysis.panel import Panel, PanelContext
 from hrleval.analysis.report import exports, page
 from hrleval.analysis.report.exports import Exported
 from hrleval.analysis.report.panels import BUILT_IN
+from hrleval.analysis.report.protocol import protocol
 from hrleval.analysis.statistics.comparisons import Verdicts, compare
 from hrleval.analysis.study.arrangement import arrange
 from hrleval.analysis.study.model import Study
-from hrleval.analysis.study.selection import with_outside_data
+from hrleval.analysis.study.selection import with_display_names, with_outside_data
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import Table, shortfall
 from hrleval.analysis.terminal import cautions_on
@@ -33,6 +32,8 @@ class BuiltReport:
     study: Study
     verdicts: Verdicts
     results: Sequence[Result]
+    protocol: str
+    """A paragraph on how the scores were got and compared."""
     comparisons: Exported
     """The verdicts as a table."""
     settings: Exported
@@ -82,31 +83,37 @@ def report_of(
     study: Study, results: Sequence[Result] = (), notes: Sequence[str] = ()
 ) -> BuiltReport:
     """The report on a study. It has no `results` if all of its scores are from elsewhere."""
+    study = with_display_names(study)
     verdicts = compare(study)
     report = BuiltReport(
         title=study.settings.title or page.title_of(study),
         study=study,
         verdicts=verdicts,
         results=results,
+        protocol=protocol(study, verdicts),
         comparisons=exports.export("comparisons", page.comparisons_table(study, verdicts)),
         settings=exports.export("settings", page.settings_table(results)),
     )
-    palette = Palette(group.contender for ranked in study.rankings.values() for group in ranked)
-    _draw_panels(PanelContext(study, verdicts, palette, results), report)
+    with styled(study.settings.width if study.settings.style == "paper" else None):
+        palette = Palette(group.contender for own in study.rankings.values() for group in own)
+        _draw_panels(PanelContext(study, verdicts, palette, results), report)
+    if unused := study.wording.unused:
+        study.notes.append(
+            f"report.names has names for nothing in this report: {', '.join(unused)}."
+        )
     report.warnings = list(dict.fromkeys([*notes, *study.notes]))  # Panels add to the study's.
     report.flaws = [*_incomplete(results), *cautions_on(results, study.metric)]
     return report
 
 
 def _draw_panels(context: PanelContext, report: BuiltReport) -> None:
-    with matplotlib.rc_context(STYLE):
-        for panel in BUILT_IN:
-            _draw_panel(panel, context, report)
-        for key, panel in context.study.settings.panels.items():
-            try:
-                _draw_panel(panel, context, report, key)
-            except Exception as error:  # A mistake in one panel must not cost the whole report.
-                report.failed_panels.append(f"The panel '{key}' failed: {_cause(error)}")
+    for panel in BUILT_IN:
+        _draw_panel(panel, context, report)
+    for key, panel in context.study.settings.panels.items():
+        try:
+            _draw_panel(panel, context, report, key)
+        except Exception as error:  # A mistake in one panel must not cost the whole report.
+            report.failed_panels.append(f"The panel '{key}' failed: {_cause(error)}")
 
 
 def _draw_panel(
@@ -123,10 +130,21 @@ def _draw_panel(
         report.names.append(file_name)
         if exhibit is None or (isinstance(exhibit, Table) and not exhibit.rows):
             continue
+        if isinstance(exhibit, Chart):
+            _reword_axes(exhibit, context.study)
         exported = exports.export(file_name, exhibit)
         report.sections.setdefault(panel.section, []).append(exported)
         if isinstance(exhibit, Table) and any(fnmatchcase(name, own) for own in panel.printed):
             report.printed[file_name] = exhibit
+
+
+def _reword_axes(chart: Chart, study: Study) -> None:
+    """Say the metric in words, and let `report.names` replace the label of any axis."""
+    for axes in chart.figure.axes:
+        for label in (axes.xaxis.label, axes.yaxis.label):
+            text = label.get_text()
+            own = study.wording.setting(text, {}) if text == study.metric else text
+            label.set_text(study.wording.given(text) or own)
 
 
 def _file_name(name: str, users_key: str) -> str:

@@ -11,18 +11,15 @@ from typing import Any
 
 import pandas as pd
 
-from hrleval.analysis.canvas import Chart, rendered
-from hrleval.analysis.tables import Table, cell_parts, cell_text
+from hrleval.analysis.canvas import Chart, fit, rendered
+from hrleval.analysis.report.latex import to_latex
+from hrleval.analysis.tables import Table, cell_text
 from hrleval.evaluation.intervals import Estimate
 from hrleval.io.files import as_cell, write_whole
 
-_LATEX = str.maketrans(
-    {char: f"\\{char}" for char in "&%$#_{}"}
-    | {"[": "{[}", "]": "{]}", "*": "{*}"}  # After \\ or \midrule these would be arguments.
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-)
 _SUFFIXES = ("", " low", " high", " n", " method")
+PAPER = "paper"
+"""The folder of the files that a paper inputs."""
 USERS_PREFIX = "panel_"
 """Starts the name of each file of a user's panel."""
 
@@ -71,6 +68,9 @@ def to_markdown(table: Table) -> str:
     rule = ["---:" if name in table.numeric_columns else "---" for name in table.columns]
     heading = [_markdown(name) for name in table.columns]
     rows = [[_markdown(row.get(name)) for name in table.columns] for row in table.rows]
+    for i, name in table.bold:
+        column = table.columns.index(name)
+        rows[i][column] = f"**{rows[i][column]}**"
     lines = [f"| {' | '.join(cells)} |" for cells in (heading, rule, *rows)]
     return "\n".join([*lines, "", _markdown(table.note)]).strip() + "\n"
 
@@ -79,29 +79,6 @@ def _markdown(cell: Any) -> str:
     if isinstance(cell, Estimate):
         return cell_text(cell)
     return re.sub(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell_text(cell))
-
-
-def to_latex(table: Table) -> str:
-    """A `tabular` for the booktabs package, to `\\input` into a `table`."""
-    alignment = "".join("r" if name in table.numeric_columns else "l" for name in table.columns)
-    cells: list[list[Any]] = [
-        table.columns,
-        *([row.get(name) for name in table.columns] for row in table.rows),
-    ]
-    heading, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in cells)
-    lines = [
-        cell_text(f"% {table.title}. {table.note}").rstrip(),
-        rf"\begin{{tabular}}{{{alignment}}}",
-        *(r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _latex(cell: Any) -> str:
-    value, interval = (part.translate(_LATEX) for part in cell_parts(cell))
-    text = rf"{value} {{\scriptsize {interval}}}" if interval else value
-    return re.sub(r"(?<!e)-", "$-$", text) if isinstance(cell, Estimate | float) else text
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {"csv": to_csv, "md": to_markdown, "tex": to_latex}
@@ -126,6 +103,7 @@ def export(name: str, exhibit: Table | Chart) -> Exported:
     if isinstance(exhibit, Table):
         files = {kind: write(exhibit).encode() for kind, write in FORMATS.items()}
     else:
+        fit(exhibit.figure)
         files = rendered(exhibit.figure, "svg", "pdf") | {"csv": to_csv(exhibit.data).encode()}
     return Exported(name, exhibit, files)
 
@@ -140,6 +118,9 @@ def save(exported: Sequence[Exported], names: Iterable[str], folder: Path) -> No
             for part in ("tables", "figures"):
                 for earlier in (folder / part).glob(f"{pattern}.{kind}"):
                     earlier.unlink()
+    for name in ("protocol", "preview", "table_results", "figure_*"):
+        for earlier in (folder / PAPER).glob(f"{name}.tex"):
+            earlier.unlink()
     for one in exported:
         (folder / one.folder).mkdir(parents=True, exist_ok=True)
         for kind, content in one.files.items():

@@ -73,19 +73,18 @@ def _recorded(entry: Entry) -> Iterator[tuple[Path, dict[str, Any]]]:
 
 def comparisons_table(study: Study, verdicts: Verdicts) -> Table:
     """A row for each verdict."""
+    keys = ["contender", "condition", "against"]
     rows = [
-        {
-            "contender": one.a.contender,
-            "condition": one.a.condition,
-            "against": one.b.contender if one.a.condition == one.b.condition else one.b.condition,
+        dict(zip(keys, one.names, strict=True))
+        | {
             "verdict": one.verdict,
             f"{study.metric} difference": one.difference.estimate,
             "interval": one.basis,
             "remarks": "; ".join(one.remarks),
         }
-        for one in verdicts.comparisons
+        for one in verdicts.every
     ]
-    return Table("Comparisons", rows, ["contender", "condition", "against"], verdicts.note)
+    return Table("Comparisons", rows, keys, verdicts.note)
 
 
 def settings_table(results: Sequence[Result]) -> Table:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hrleval.analysis.report import exports, page
+from hrleval.analysis.canvas import Chart
+from hrleval.analysis.gate.baseline import select_runs
+from hrleval.analysis.report import exports, latex, page
 from hrleval.analysis.report.building import BuiltReport, build_report
+from hrleval.analysis.report.panels.results import RESULTS
 from hrleval.analysis.study.didrive import load_result_files
 from hrleval.analysis.study.model import Study
-from hrleval.analysis.study.runs import folders_of, join_shards, load_runs
-from hrleval.analysis.study.selection import filtered
+from hrleval.analysis.study.runs import folders_of, load_runs
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import cell_text, counted
 from hrleval.analysis.terminal import print_claim, print_first_rows, print_results, print_text
@@ -52,7 +54,7 @@ def write_report(
     _print_notes(unread := unread + skipped)
     if not (loaded or imported):
         raise UserError("found no evaluation that can be read")
-    results, missing = join_shards(filtered(loaded + imported, settings.filter))
+    results, settings, missing = select_runs(loaded + imported, settings)
     if len(results) <= _MAX_ROWS:  # First, so that a mistake in the settings does not cost it.
         print_results(results, settings.metric)
 
@@ -61,6 +63,8 @@ def write_report(
     print_findings(report)
     report.flaws += unread
     print(f"\nReport: {save_report(report, output)}")
+    if settings.style == "paper":
+        print(f"For the paper: {output / EXPORTS / exports.PAPER}")
     kept = {folder for result in results for folder in folders_of(result)}
     return WrittenReport(report, loaded, [result for result in loaded if result.folder in kept])
 
@@ -70,6 +74,9 @@ def save_report(report: BuiltReport, output: Path) -> Path:
     refuse_links(output, EXPORTS)
     exports.save(list(report.exhibits.values()), ["comparisons", *report.names], output / EXPORTS)
     study, verdicts = report.study, report.verdicts
+    write_whole(output / EXPORTS / "protocol.txt", report.protocol + "\n")
+    if study.settings.style == "paper":
+        _save_for_paper(report, output)
     videos, recorded = page.worst_videos(study)
     html = page.render(
         title=report.title,
@@ -77,7 +84,8 @@ def save_report(report: BuiltReport, output: Path) -> Path:
         notes=report.notes,
         metric=study.metric,
         verdicts=verdicts,
-        leading=verdicts.comparisons[:_MAX_VERDICTS],
+        protocol=report.protocol,
+        leading=verdicts.every[:_MAX_VERDICTS],
         nothing_compared=_nothing_compared(study),
         comparisons=report.comparisons,
         sections=report.sections,
@@ -88,6 +96,22 @@ def save_report(report: BuiltReport, output: Path) -> Path:
     )
     write_whole(output / PAGE, html)
     return output / PAGE
+
+
+def _save_for_paper(report: BuiltReport, output: Path) -> None:
+    """Write the files that a paper inputs. Their paths are from the folder that holds `report/`."""
+    width, folder = report.study.settings.width, f"{EXPORTS}/{exports.PAPER}"
+    files = {"protocol": latex.paragraph(report.protocol)}
+    for one in report.exhibits.values():
+        if isinstance(one.exhibit, Chart):
+            path = f"{EXPORTS}/{one.folder}/{one.name}.pdf"
+            files[f"figure_{one.name}"] = latex.figure_float(one.exhibit, one.name, path)
+        elif one.name == RESULTS:
+            files[f"table_{one.name}"] = latex.table_float(one.exhibit, one.name, width)
+    files["preview"] = latex.preview(report.title, [f"{folder}/{name}" for name in files], width)
+    (output / folder).mkdir(exist_ok=True)
+    for name, text in files.items():
+        write_whole(output / folder / f"{name}.tex", text)
 
 
 def print_findings(report: BuiltReport) -> None:
@@ -108,12 +132,12 @@ def print_findings(report: BuiltReport) -> None:
         )
         if not is_redundant:
             print_first_rows(table.folded() if name in _FOLDED else table, _MAX_ROWS, "The report")
-    if leading := verdicts.comparisons[:_MAX_VERDICTS]:
+    if leading := verdicts.every[:_MAX_VERDICTS]:
         print()
         print_text(f"Verdicts, with the difference in mean {study.metric}", "bold")
         for comparison in leading:
             print_claim(comparison.claim, comparison.evidence, _COLOURS.get(comparison.verdict, ""))
-        more = _left_out(len(verdicts.comparisons) - len(leading), "verdict")
+        more = _left_out(len(verdicts.every) - len(leading), "verdict")
         print_text(more + verdicts.note, "dim")
     elif jobs > 1:
         print_text(_nothing_compared(study), "dim")

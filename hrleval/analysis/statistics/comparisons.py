@@ -3,28 +3,28 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from hrleval.analysis.statistics import samples
+from hrleval.analysis.statistics.fairness import caveats
 from hrleval.analysis.statistics.robustness import own_pairs, unperturbed_first
 from hrleval.analysis.statistics.samples import EPISODE, TRAINING_RUN, Difference
+from hrleval.analysis.statistics.suite import Suite, agents_of, suites
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.model import Group, Study, paired_scores
 from hrleval.analysis.tables import cell_text, counted
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.intervals import CONFIDENCE
-from hrleval.trees import leaves
+from hrleval.evaluation.looks import share_of_error
 
 T = TypeVar("T")
 Verdict: TypeAlias = Literal["better", "worse", "cannot tell"]
 
 ALL_PAIRS_UP_TO = 5
 _HOPELESS = 1_000_000
-_SAME_BUDGET = 1.1
-"""Training budgets within this ratio count as equal, since learners round them to a rollout."""
 
 
 @dataclass(frozen=True)
@@ -55,79 +55,171 @@ class Comparison:
         return f"{a.contender} is {self.verdict} than {b.contender} {where}"
 
     @property
+    def names(self) -> tuple[str, str, str]:
+        """The contender, its condition, and what it is compared with."""
+        a, b = self.a, self.b
+        return a.contender, a.condition, b.contender if a.condition == b.condition else b.condition
+
+    @property
     def remarks(self) -> list[str]:
         """What it would take to tell, and reasons for care."""
-        a, b, remarks = self.a, self.b, []
+        remarks = []
         if self.hangs_on_errors:
             remarks.append("the lead does not hold once errors count against it")
         elif self.verdict == "cannot tell":
-            remarks.append(self._outlook())
-        if a.errors or b.errors:
-            remarks.append(f"episodes that ended in an error: {a.errors:,} against {b.errors:,}")
-        elif not (a.is_complete and b.is_complete):
-            remarks.append("rests on incomplete runs")
-        if not (a.is_repeatable and b.is_repeatable):
-            remarks.append("episodes are not repeatable")
-        if a.contender != b.contender:
-            remarks += _unequal_training(a, b)
-            if _in_agent_units(a.settings):
-                remarks.append("noise is in each agent's own units, so they faced different noise")
-        if a.settings.get("physics") != b.settings.get("physics"):
-            remarks.append("their physics back ends differ, so episodes share only their start")
-        return remarks
-
-    def _outlook(self) -> str:
-        estimate, more = self.difference
-        if not more:
-            if math.isfinite(estimate.low):
-                return "the means are equal"
-            return "too few scores to test" if estimate.n < 2 else "they tied every time"
-        if max(more.values()) > _HOPELESS:
-            return "the means are all but equal"
-        rounded = (counted(int(float(f"{n:.2g}")), f"more {unit}") for unit, n in more.items())
-        return f"if real, it would take about {' and '.join(rounded)}"
+            remarks.append(_outlook(self.difference))
+        return remarks + caveats([(self.a, self.b)])
 
     @property
     def evidence(self) -> str:
         """The difference with its interval, how it was computed, and the remarks."""
-        estimate = self.difference.estimate
-        size = f"+{cell_text(estimate)}" if estimate.value > 0 else cell_text(estimate)
-        return "; ".join([f"{size} ({self.basis})", *self.remarks])
+        return _evidence(self)
+
+
+@dataclass(frozen=True)
+class SuiteComparison:
+    """How one contender did against another across the tasks of a suite."""
+
+    suite: Suite
+    a: str
+    b: str
+    difference: Difference
+    """The mean normalised score of `a` less that of `b`."""
+    verdict: Verdict
+    iqm_disagrees: bool = False
+    """Whether the verdict was withheld because the IQM favours the other side."""
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """The contender, its condition, and what it is compared with."""
+        where = f"across {len(self.suite.tasks)} tasks"
+        return (
+            self.a,
+            f"{where} at {self.suite.condition}" if self.suite.condition else where,
+            self.b,
+        )
+
+    @property
+    def claim(self) -> str:
+        """The verdict as a sentence."""
+        a, where, b = self.names
+        if self.verdict == "cannot tell":
+            return f"Cannot tell {a} from {b} {where}"
+        return f"{a} is {self.verdict} than {b} {where}"
+
+    @property
+    def basis(self) -> str:
+        """What the difference is of, and the interval's method and n."""
+        sides = (self.suite.groups[name] for name in (self.a, self.b))
+        ours, theirs = (len({run for group in side for run in agents_of(group)}) for side in sides)
+        return f"mean normalised score, {self.difference.estimate.method}, {ours} and {theirs} runs"
+
+    @property
+    def remarks(self) -> list[str]:
+        """On how many tasks `a` leads, what it would take to tell, and reasons for care."""
+        suite = self.suite
+        pairs = list(zip(suite.played[self.a], suite.played[self.b], strict=True))
+        leads = np.subtract(suite.task_means(self.a), suite.task_means(self.b))
+        remarks = [f"ahead on {np.sum(leads > 0)} of {len(leads)} tasks"]
+        if self.iqm_disagrees:
+            remarks.append(
+                "the IQM favours the other side, so the lead rests on a few runs or tasks"
+            )
+        elif self.verdict == "cannot tell":
+            remarks.append(_outlook(self.difference, " on each task"))
+        if shrunk := int(np.sum(suite.spans > 1)):
+            remarks.append(f"{counted(shrunk, 'task')} scaled down to a span of 1")
+        return remarks + caveats(pairs)
+
+    @property
+    def evidence(self) -> str:
+        """The difference with its interval, how it was computed, and the remarks."""
+        return _evidence(self)
+
+
+def _evidence(one: Comparison | SuiteComparison) -> str:
+    estimate = one.difference.estimate
+    size = f"+{cell_text(estimate)}" if estimate.value > 0 else cell_text(estimate)
+    return "; ".join([f"{size} ({one.basis})", *one.remarks])
+
+
+def _outlook(difference: Difference, where: str = "") -> str:
+    """Why there is no verdict, or what it would take to get one."""
+    estimate, more = difference
+    if not more:
+        if math.isfinite(estimate.low):
+            return "the means are equal"
+        return "too few scores to test" if estimate.n < 2 else "they tied every time"
+    if max(more.values()) > _HOPELESS:
+        return "the means are all but equal"
+    rounded = (counted(int(float(f"{n:.2g}")), f"more {unit}") for unit, n in more.items())
+    return f"if real, it would take about {' and '.join(rounded)}{where}"
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    """All of a study's comparisons."""
+    """All of a study's comparisons.
+
+    They share a 5% chance of any false verdict. Where there are verdicts across tasks, those have
+    half of it, so that many single tasks do not blunt the verdict that sums them up.
+    """
 
     comparisons: Sequence[Comparison]
+    """Those within one environment."""
     family: int
-    """How many comparisons could have been shown; each interval is widened for them all."""
+    """How many of those could have been shown; each interval is widened for them all."""
+    across_tasks: Sequence[SuiteComparison] = ()
+    family_across_tasks: int = 0
+    suites: Sequence[Suite] = ()
+    """The scores across tasks, also of contenders that were not compared."""
+
+    @property
+    def every(self) -> list[Comparison | SuiteComparison]:
+        """All verdicts in the order in which they are shown, with those across tasks first."""
+        return [*self.across_tasks, *self.comparisons]
 
     @property
     def confidence(self) -> float:
-        """The level of each interval, after Bonferroni's correction."""
-        return 1 - (1 - CONFIDENCE) / max(self.family, 1)
+        """The level of each interval within an environment, after Bonferroni's correction."""
+        return self._corrected(self.family)
+
+    @property
+    def confidence_across_tasks(self) -> float:
+        """The level of each interval across tasks."""
+        return self._corrected(self.family_across_tasks)
+
+    def _corrected(self, family: int) -> float:
+        return 1 - (1 - CONFIDENCE) / max(family, 1) / (2 if self.family_across_tasks else 1)
 
     @property
     def note(self) -> str:
         """What a reader needs to know about the intervals."""
         rivals = (one for one in self.comparisons if one.a.contender != one.b.contender)
         if any({one.a.unit, one.b.unit} != {TRAINING_RUN} for one in rivals):
-            return f"{self._level()} One training run speaks for its checkpoint, not its method."
-        return self._level()
+            return f"{self.levels} One training run speaks for its checkpoint, not its method."
+        return self.levels
 
-    def _level(self) -> str:
-        if self.family == 1:
+    @property
+    def levels(self) -> str:
+        """A sentence on the level of the intervals."""
+        if (total := self.family + self.family_across_tasks) == 1:
             return "The interval is 95%."
-        level = f"{100 * self.confidence:.{1 + len(str(self.family))}f}".rstrip("0").rstrip(".")
+        levels = _percent(self.confidence, total)
+        if self.family_across_tasks:
+            levels = f"{_percent(self.confidence_across_tasks, total)} across tasks and {levels}"
+            levels += " on single tasks"
         return (
-            f"Intervals are {level}% (Bonferroni, {self.family:,} comparisons),"
+            f"Intervals are {levels} (Bonferroni, {total:,} comparisons),"
             " to hold the chance of any false verdict to 5%."
         )
 
 
+def _percent(confidence: float, family: int) -> str:
+    return f"{100 * confidence:.{1 + len(str(family))}f}".rstrip("0").rstrip(".") + "%"
+
+
 def compare(study: Study) -> Verdicts:
-    """Contenders against each other, then each against itself without the perturbation."""
+    """Contenders against each other, across tasks and on each; then each against itself."""
     baseline = baseline_of(study)
     pairs: list[tuple[Group, Group]] = []
     family = 0
@@ -137,9 +229,34 @@ def compare(study: Study) -> Verdicts:
         shown, possible = pairs_of(testable, base)
         pairs, family = pairs + shown, family + possible
     own = own_pairs(study)
-    family += len(own)
-    confidence = Verdicts((), family).confidence
-    return Verdicts([_comparison(study, a, b, confidence) for a, b in pairs + own], family)
+
+    found = suites(study)
+    rivals = [(suite, *_rivals(suite, baseline)) for suite in found]
+    levels = Verdicts((), family + len(own), (), sum(possible for *_, possible in rivals), found)
+    across_tasks = [
+        _suite_comparison(suite, a, b, levels.confidence_across_tasks)
+        for suite, names, _ in rivals
+        for a, b in names
+    ]
+    comparisons = [_comparison(study, a, b, levels.confidence) for a, b in pairs + own]
+    return replace(levels, comparisons=comparisons, across_tasks=across_tasks)
+
+
+def _rivals(suite: Suite, baseline: str | None) -> tuple[list[tuple[str, str]], int]:
+    """The pairs of contenders to compare across tasks, and how many to correct for."""
+    testable = [name for name in suite.ranking if suite.is_testable(name)]
+    return pairs_of(testable, baseline if baseline in testable else None)
+
+
+def _suite_comparison(suite: Suite, a: str, b: str, confidence: float) -> SuiteComparison:
+    """The test is of the mean, but no contender is called better than one with a higher IQM."""
+    confidence = _allowing_for_stops([*suite.groups[a], *suite.groups[b]], confidence)
+    difference = suite.difference(a, b, confidence)
+    verdict = verdict_on(difference, sign=1)
+    lead = suite.ranking[a] - suite.ranking[b]
+    if verdict != "cannot tell" and lead * difference.estimate.value < 0:
+        return SuiteComparison(suite, a, b, difference, "cannot tell", iqm_disagrees=True)
+    return SuiteComparison(suite, a, b, difference, verdict)
 
 
 def ranks(study: Study, verdicts: Verdicts) -> dict[str, dict[Group, int]]:
@@ -169,7 +286,7 @@ def ranks(study: Study, verdicts: Verdicts) -> dict[str, dict[Group, int]]:
 def pairs_of(ranked: Sequence[T], baseline: T | None) -> tuple[list[tuple[T, T]], int]:
     """The pairs to show, and how many to correct for: a leader was picked from all of them."""
     if baseline is not None:
-        return [(other, baseline) for other in ranked if other is not baseline], len(ranked) - 1
+        return [(other, baseline) for other in ranked if other != baseline], len(ranked) - 1
     possible = math.comb(len(ranked), 2)
     if len(ranked) <= ALL_PAIRS_UP_TO:
         return list(itertools.combinations(ranked, 2)), possible
@@ -199,6 +316,7 @@ def baseline_of(study: Study) -> str | None:
 
 def _comparison(study: Study, a: Group, b: Group, confidence: float) -> Comparison:
     """The difference is of real scores only, but a winner must also win with its errors counted."""
+    confidence = _allowing_for_stops([a, b], confidence)
     difference, basis = difference_of(a, b, confidence)
     verdict = verdict_on(difference, study.sign)
     if verdict != "cannot tell" and (a if verdict == "better" else b).errors:
@@ -206,6 +324,12 @@ def _comparison(study: Study, a: Group, b: Group, confidence: float) -> Comparis
         if verdict_on(with_errors, study.sign) != verdict:
             return Comparison(a, b, difference, basis, "cannot tell", hangs_on_errors=True)
     return Comparison(a, b, difference, basis, verdict)
+
+
+def _allowing_for_stops(groups: Sequence[Group], confidence: float) -> float:
+    """A higher level if a gate stopped the runs early, since any of its looks could be the last."""
+    stops = [count for group in groups if (count := group.stopped_after)]
+    return 1 - (1 - confidence) * share_of_error(min(stops)) if stops else confidence
 
 
 def verdict_on(difference: Difference, sign: int) -> Verdict:
@@ -240,55 +364,3 @@ def _unpaired(a: Group, b: Group, confidence: float) -> tuple[Difference, str]:
     ours, theirs = a.sample.to_numpy(), b.sample.to_numpy()
     n = f"unpaired, {counted(len(ours), a.unit)} and {counted(len(theirs), b.unit)}"
     return samples.unpaired_difference(ours, theirs, (a.unit, b.unit), confidence), n
-
-
-def _unequal_training(a: Group, b: Group) -> list[str]:
-    """The ways in which, by their checkpoints' own record, the two were not trained alike."""
-    remarks = [
-        f"{group.contender} was selected on routes of this test"
-        for group in (a, b)
-        if any(entry.result.manifest.selected_on_test for entry in group.chosen)
-    ]
-    ours, theirs = _budget(a), _budget(b)
-    if ours and theirs and max(ours, theirs) > _SAME_BUDGET * min(ours, theirs):
-        remarks.append(f"unequal training budgets: {ours:,} against {theirs:,} steps")
-    for name, described in {"training rewards": _reward, "learners": _learner}.items():
-        one, other = described(_training(a)), described(_training(b))
-        if one and other and one != other:
-            remarks.append(f"different {name}: {one} against {other}")
-    return remarks
-
-
-def _budget(group: Group) -> int:
-    """The median over the group's runs of their last `train_step`, or 0 if they do not say."""
-    runs = factors.grouped(group.entries, lambda entry: entry.settings.get("train_seed")).values()
-    steps = [max(entry.step for entry in run) for run in runs]
-    return int(np.median(steps)) if steps and min(steps) > 0 else 0
-
-
-def _training(group: Group) -> factors.Flat:
-    """The recorded settings of training on the task. A skill is learnt apart from the task."""
-    recorded = group.chosen[0].result.manifest.training if group.chosen else {}
-    return {key: value for key, value in leaves(recorded) if factors.root(key) != "skill"}
-
-
-def _reward(training: factors.Flat) -> str:
-    """The shaping terms, which are the numbers named `..._reward` or `..._penalty`."""
-    terms = [
-        f"{key.rpartition('.')[2]}={factors.value_text(value)}"
-        for key, value in sorted(training.items())
-        if key.endswith(("_reward", "_penalty")) and factors.is_number(value) and value
-    ]
-    return " ".join(terms) or ("the task's own" if training else "")
-
-
-def _learner(training: factors.Flat) -> str:
-    """The setting named `learner`, or else the only learner that has settings."""
-    named = {str(value) for key, value in training.items() if key.rpartition(".")[2] == "learner"}
-    named = named or {"ppo", "sac"} & {part for key in training for part in key.split(".")}
-    return named.pop() if len(named) == 1 else ""
-
-
-def _in_agent_units(run: factors.Flat) -> bool:
-    active = {factors.part_of(key) for key, value in factors.strengths(run).items() if value}
-    return any(run.get(f"{part}.units") == "agent" for part in active)

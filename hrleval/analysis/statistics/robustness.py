@@ -123,7 +123,7 @@ def _lines(study: Study, key: str, groups: Iterable[Group]) -> list[list[Group]]
 
 def _what_stays(study: Study, key: str, run: factors.Flat) -> str:
     idle = [other for other, strength in factors.strengths(run).items() if not strength]
-    return factors.label(run, [k for k in study.condition_keys if k not in (key, *idle)])
+    return study.wording.condition(run, [k for k in study.condition_keys if k not in (key, *idle)])
 
 
 def _curve(study: Study, key: str, setting: str, points: dict[float, Group], base: Group) -> Curve:

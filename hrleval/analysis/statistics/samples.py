@@ -103,12 +103,14 @@ class Difference(NamedTuple):
     """How many more of each unit would give a verdict, if the observed difference is the truth."""
 
 
-class _Noise(NamedTuple):
+class Noise(NamedTuple):
     """One source of error: its share of the difference's variance, from `n` units."""
 
     variance: float
     n: int
     unit: str
+    pooled_freedom: float | None = None
+    """The degrees of freedom of a sum of several sources."""
 
     @property
     def freedom(self) -> float:
@@ -116,7 +118,18 @@ class _Noise(NamedTuple):
 
         Tasks tend to favour one side or the other outright, which is far from a normal sample.
         """
+        if self.pooled_freedom is not None:
+            return self.pooled_freedom
         return self.n - 1 if self.unit in (EPISODE, TRAINING_RUN) else max((self.n - 1) / 2, 1)
+
+
+def pooled(noises: Sequence[Noise]) -> Noise:
+    """Independent errors as one, with Satterthwaite's degrees of freedom and the smallest n."""
+    variance, fewest = sum(noise.variance for noise in noises), min(noises, key=lambda one: one.n)
+    if not variance > 0:
+        return Noise(variance, fewest.n, fewest.unit)
+    freedom = 1 / sum((noise.variance / variance) ** 2 / noise.freedom for noise in noises)
+    return Noise(variance, fewest.n, fewest.unit, freedom)
 
 
 def paired_difference(
@@ -131,19 +144,19 @@ def paired_difference(
     by_episode = a.mean(axis=0) - b.mean(axis=0)
     sides = [side for side in (a, b) if len(side) > 1]
     # What is peculiar to one run in one episode is already in the spread of the runs' means.
-    shared = _variance(by_episode) - sum(_residual(side) / len(side) for side in sides)
-    noises = [_noise(side.mean(axis=1), TRAINING_RUN) for side in sides]
-    noises.append(_Noise(max(shared, 0) / episodes, episodes, unit))
+    shared = variance_of(by_episode) - sum(residual_of(side) / len(side) for side in sides)
+    noises = [noise_of(side.mean(axis=1), TRAINING_RUN) for side in sides]
+    noises.append(Noise(max(shared, 0) / episodes, episodes, unit))
     method = "two-way t" if sides else "paired t"
-    return _t_difference(float(by_episode.mean()), noises, confidence, method)
+    return t_difference(float(by_episode.mean()), noises, confidence, method)
 
 
 def unpaired_difference(
     a: Array, b: Array, units: tuple[str, str], confidence: float = CONFIDENCE
 ) -> Difference:
     """Welch's interval, for two samples that share no episodes."""
-    noises = [_noise(a, units[0]), _noise(b, units[1])]
-    return _t_difference(float(a.mean() - b.mean()), noises, confidence, "Welch t")
+    noises = [noise_of(a, units[0]), noise_of(b, units[1])]
+    return t_difference(float(a.mean() - b.mean()), noises, confidence, "Welch t")
 
 
 def paired_rate_difference(a: Array, b: Array, confidence: float = CONFIDENCE) -> Difference:
@@ -154,30 +167,34 @@ def paired_rate_difference(a: Array, b: Array, confidence: float = CONFIDENCE) -
     half = float(special.ndtri((1 + confidence) / 2)) * error
     value, centre = float(np.mean(a - b)), float(gained - lost)
     estimate = Estimate(value, max(centre - half, -1), min(centre + half, 1), n, "Bonett-Price")
-    return Difference(estimate, _more(value, [_Noise(error**2, n, EPISODE)], confidence))
+    return Difference(estimate, _more(value, [Noise(error**2, n, EPISODE)], confidence))
 
 
-def _t_difference(
-    value: float, noises: Sequence[_Noise], confidence: float, method: str
+def t_difference(
+    value: float, noises: Sequence[Noise], confidence: float, method: str
 ) -> Difference:
     """Student's interval for a sum of errors, with Satterthwaite's degrees of freedom."""
     variance = sum(noise.variance for noise in noises)
     half, n, more = math.nan, min(noise.n for noise in noises), {}
     if variance > 0:
-        freedom = variance**2 / sum(noise.variance**2 / noise.freedom for noise in noises)
+        freedom = pooled(noises).freedom
         half = float(special.stdtrit(freedom, (1 + confidence) / 2)) * variance**0.5
-        n, more = max(noises).n, _more(value, noises, confidence)
+        n, more = max(noises, key=_size).n, _more(value, noises, confidence)
     elif variance == 0 and value:
         # With no spread to go by, a difference counts only once the sign test says that it does.
         enough = math.ceil(1 - math.log2(1 - confidence))
         if max(noise.n for noise in noises) >= enough:
             half = 0.0
         else:
-            more = {min(noises).unit: enough - n}
+            more = {min(noises, key=_size).unit: enough - n}
     return Difference(Estimate(value, value - half, value + half, n, method), more)
 
 
-def _more(value: float, noises: Sequence[_Noise], confidence: float) -> dict[str, int]:
+def _size(noise: Noise) -> tuple[float, int]:
+    return noise.variance, noise.n
+
+
+def _more(value: float, noises: Sequence[Noise], confidence: float) -> dict[str, int]:
     """Every source of error that matters shrinks alike: more runs do not stand in for episodes."""
     variance = sum(noise.variance for noise in noises)
     if abs(value) <= 1e-6 * variance**0.5:
@@ -192,16 +209,18 @@ def _more(value: float, noises: Sequence[_Noise], confidence: float) -> dict[str
     }
 
 
-def _noise(sample: Array, unit: str) -> _Noise:
-    return _Noise(_variance(sample) / len(sample), len(sample), unit)
+def noise_of(sample: Array, unit: str) -> Noise:
+    """The error of the mean of a sample (n,)."""
+    return Noise(variance_of(sample) / len(sample), len(sample), unit)
 
 
-def _variance(sample: Array) -> float:
+def variance_of(sample: Array) -> float:
+    """The variance of a sample (n,), which is exactly 0 if its values are equal."""
     return float((sample - sample[0]).var(ddof=1)) if len(sample) > 1 else math.nan
 
 
-def _residual(scores: Array) -> float:
-    """The mean square that neither the run nor the episode explains."""
+def residual_of(scores: Array) -> float:
+    """The mean square of scores (runs, episodes) that neither run nor episode explains."""
     rest = scores - scores.mean(axis=0) - scores.mean(axis=1, keepdims=True) + scores.mean()
     return float(np.square(rest).sum()) / ((scores.shape[0] - 1) * (scores.shape[1] - 1))
 

@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from hrleval.analysis.statistics.samples import mean_of_runs
-from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.study.model import Entry, Group, Study, by_seed
 from hrleval.analysis.tables import Table, interval_note, number_text
@@ -88,7 +87,7 @@ def breakdowns(study: Study) -> list[Breakdown]:
     played = [group for group in study.groups if any(_labels(e) for e in group.chosen)]
     # Runs that differ only in their suites fill one table.
     keys = [key for key in study.condition_keys if key != "env.suite"]
-    pools = grouped(played, lambda g: (factors.label(g.settings, keys), g.contender))
+    pools = grouped(played, lambda g: (study.wording.condition(g.settings, keys), g.contender))
     episodes = {names: _episodes(groups) for names, groups in pools.items()}
     entries = [entry for group in played for entry in group.chosen]
     columns = _columns(study, entries)

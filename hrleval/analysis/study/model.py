@@ -15,6 +15,7 @@ from hrleval.analysis.study.factors import Flat, grouped
 from hrleval.analysis.study.published import Reference
 from hrleval.analysis.study.runs import ceiling_of, is_repeatable
 from hrleval.analysis.study.settings import ReportSettings
+from hrleval.analysis.study.wording import Wording
 from hrleval.analysis.tables import counted
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.intervals import Estimate, cluster_scores
@@ -171,6 +172,8 @@ class Study:
     references: Mapping[str, Reference] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What a reader must know before trusting the numbers."""
+    wording: Wording = field(default_factory=Wording)
+    """Gives display names, and says settings in words."""
 
     @property
     def sign(self) -> int:

@@ -1,4 +1,4 @@
-"""What the user adds to a study or takes from it: `report.filter`, `scores` and `references`."""
+"""What the user adds to a study or takes from it: a filter, scores, references and names."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from hrleval.analysis.statistics.comparisons import baseline_of
 from hrleval.analysis.statistics.robustness import distance
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import grouped, value_text
 from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.study.published import read_references, read_scores
 from hrleval.analysis.study.reference_scores import benchmark_references
+from hrleval.analysis.study.wording import Wording
 from hrleval.errors import UserError, unknown
 from hrleval.evaluation.folder import Result
 from hrleval.trees import leaves
@@ -50,6 +52,48 @@ def with_outside_data(study: Study) -> Study:
         published = _published_groups(study, settings.scores)
         study = dataclasses.replace(study, groups=[*study.groups, *published])
     return study
+
+
+def with_display_names(study: Study) -> Study:
+    """The study with its contenders, environments and conditions called as its report is to."""
+    settings = study.settings
+    wording = Wording(settings.names, in_words=settings.style == "paper")
+    contenders = _distinct({g.contender: wording.name(g.contender) for g in study.groups})
+    envs = _distinct({env: wording.name(env) for env in study.envs})
+    runs = {group: group.settings | {"env": envs[group.settings["env"]]} for group in study.groups}
+    conditions = {}
+    for condition, [group, *_] in grouped(study.groups, lambda group: group.condition).items():
+        if condition == factors.label(group.settings, study.condition_keys):
+            conditions[condition] = wording.condition(runs[group], study.condition_keys)
+        else:  # The runs vary no condition, or the scores are from elsewhere.
+            conditions[condition] = wording.name(condition)
+    _distinct(conditions)
+    groups = [
+        dataclasses.replace(
+            g,
+            contender=contenders[g.contender],
+            condition=conditions[g.condition],
+            settings=runs[g],
+        )
+        for g in study.groups
+    ]
+    if (baseline := baseline_of(study)) is not None:
+        settings = dataclasses.replace(settings, baseline=contenders[baseline])
+    references = {envs[env]: own for env, own in study.references.items() if env in envs}
+    return dataclasses.replace(
+        study, settings=settings, groups=groups, references=references, wording=wording
+    )
+
+
+def _distinct(names: dict[str, str]) -> dict[str, str]:
+    """Refuse display names that would make two things one."""
+    for name, alike in grouped(names, names.__getitem__).items():
+        if len(alike) > 1:
+            raise UserError(
+                f"'{alike[0]}' and '{alike[1]}' would both be called '{name}'; give them different"
+                " names in report.names"
+            )
+    return names
 
 
 def _faced(study: Study, group: Group) -> factors.Flat:

@@ -10,10 +10,23 @@ from hrleval.analysis.gate.settings import GateSettings
 from hrleval.analysis.panel import Panel
 from hrleval.errors import missing_extra
 from hrleval.settings import Target, settings
+from hrleval.trees import leaves
 
 
 def _listed(keys: Any) -> Any:
     return [keys] if isinstance(keys, str) else keys
+
+
+def _flat_names(names: Any) -> Any:
+    """A key with a dot in it, such as `old.zip`, arrives as nested dictionaries."""
+    if not isinstance(names, dict):
+        return names
+    flat = {
+        key: str(name) if isinstance(name, int | float) else name for key, name in leaves(names)
+    }
+    if blank := [key for key, name in flat.items() if not (key and str(name).strip())]:
+        raise ValueError(f"the key or the name of '{blank[0]}' is empty")
+    return flat
 
 
 @settings
@@ -40,10 +53,20 @@ class ReportSettings(GateSettings):
     """A CSV of scores from elsewhere, such as a paper's table, to rank beside the runs."""
     panels: dict[str, Annotated[InstanceOf[Panel], Target]] = Field(default_factory=dict)
     """Your own tables and figures, by name: `report.panels.effort._target_=my_panel.Effort`."""
+    style: Literal["screen", "paper"] = "screen"
+    """With `paper`, figures have their printed size and survive greyscale, and `report/paper/` has
+    them, the table of results and the protocol as LaTeX."""
+    width: Literal["auto", "column", "page"] | Annotated[float, Field(ge=2, le=12)] = "auto"
+    """With `report.style=paper`, the width of figures and of the table: one `column` of two, the
+    `page`, a number of inches, or with `auto` whichever of the first two each needs."""
+    names: Annotated[dict[str, str], BeforeValidator(_flat_names)] = Field(default_factory=dict)
+    """Display names for contenders, environments, settings and axes: `report.names.ppo=PPO`."""
     wandb: bool = False
     """Also build a W&B Report, and print its link."""
 
     def __post_init__(self) -> None:
+        if self.width != "auto" and self.style != "paper":
+            raise ValueError("report.width is for report.style=paper")
         super().__post_init__()
         if self.wandb and importlib.util.find_spec("wandb_workspaces") is None:
             raise missing_extra("report.wandb=true", "wandb-reports")

@@ -6,6 +6,7 @@ import dataclasses
 import io
 import itertools
 import os
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, suppress
@@ -218,9 +219,33 @@ def log_result(run: wandb.Run, folder: Path) -> None:
     run.log(logged)
 
 
+def upload_figures(link: Link, figures: Mapping[str, tuple[bytes, str]]) -> None:
+    """Make a run that holds nothing but a report's figures, each as a PNG and its caption by key.
+
+    A W&B Report shows only the pictures that some run has logged.
+    """
+    wandb = module()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, explained():
+        images = {}
+        for i, (key, (png, caption)) in enumerate(figures.items()):
+            (path := Path(scratch, f"{i}.png")).write_bytes(png)
+            images[key] = wandb.Image(str(path), caption=caption)
+        with wandb.init(
+            dir=scratch,
+            mode="online",
+            id=link.id,
+            reinit="create_new",
+            entity=link.entity,
+            project=link.project,
+            job_type="report",
+            name=link.name,
+            settings=_run_settings(),
+        ) as run:
+            run.log(images)
+
+
 def _start(folder: Path, link: Link, online: bool) -> wandb.Run:
     wandb, manifest = module(), Manifest.read(folder)
-    known = wandb.Settings.model_fields
     return wandb.init(
         dir=folder,
         mode="online" if online else "offline",
@@ -234,18 +259,24 @@ def _start(folder: Path, link: Link, online: bool) -> wandb.Run:
         job_type=manifest.command,
         name=link.name or manifest.config.get("name") or folder.resolve().name,
         config=layout.flat_config(manifest),
-        settings=wandb.Settings(
-            init_timeout=2 * PATIENCE_SECONDS,
-            finish_timeout=UPLOAD_SECONDS,
-            finish_timeout_raises=True,
-            allow_media_symlink=True,
-            # The manifest describes the machine and the code; nothing else of them is collected.
-            console="off",
-            disable_git=True,
-            save_code=False,
-            symlink=False,
-            **{name: value for name, value in _NO_MACHINE_DATA.items() if name in known},
-        ),
+        settings=_run_settings(),
+    )
+
+
+def _run_settings() -> wandb.Settings:
+    wandb = module()
+    known = wandb.Settings.model_fields
+    return wandb.Settings(
+        init_timeout=2 * PATIENCE_SECONDS,
+        finish_timeout=UPLOAD_SECONDS,
+        finish_timeout_raises=True,
+        allow_media_symlink=True,
+        # The manifest describes the machine and the code; nothing else of them is collected.
+        console="off",
+        disable_git=True,
+        save_code=False,
+        symlink=False,
+        **{name: value for name, value in _NO_MACHINE_DATA.items() if name in known},
     )
 
 

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hrleval.analysis.canvas import rendered
 from hrleval.analysis.report.building import BuiltReport
-from hrleval.analysis.report.exports import to_markdown
+from hrleval.analysis.report.exports import Exported, to_markdown
+from hrleval.analysis.report.panels.across_tasks import AcrossTasks
+from hrleval.analysis.report.panels.results import RESULTS
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import value_text
 from hrleval.analysis.tables import Table, mean_of
@@ -42,18 +45,26 @@ def publish_report(report: BuiltReport, shown: Sequence[Result]) -> str:
     runs, keys = factors.factors_of([job.manifest for job in shown])
     keys += [key for key in factors.TRAINING if factors.varies_within(runs, key, keys)]
     differing = [key for key in keys if key != factors.HASH]
-    sentences = [f"{one.claim}: {one.evidence}." for one in report.verdicts.comparisons]
+    sentences = [f"{one.claim}: {one.evidence}." for one in report.verdicts.every]
     if sentences:
         sentences.append(report.verdicts.note)
-    return publish(shown, report.title, differing, sentences)
+    found = list(report.sections.get(AcrossTasks.section, []))
+    found += [one for name, one in report.exhibits.items() if name == RESULTS]
+    return publish(shown, report.title, differing, sentences, found, report.protocol)
 
 
 def publish(
-    results: Sequence[Result], title: str, differing: Sequence[str], verdicts: Sequence[str]
+    results: Sequence[Result],
+    title: str,
+    differing: Sequence[str],
+    verdicts: Sequence[str],
+    exhibits: Sequence[Exported] = (),
+    protocol: str = "",
 ) -> str:
     """Upload the runs that the server lacks, save a report on them all, and return its link.
 
     `differing` are dotted keys of the config. Runs that were cut short are only in the verdicts.
+    `exhibits` are the page's tables and figures that follow the verdicts.
     """
     wr = _workspaces()
     finished = {
@@ -78,12 +89,16 @@ def publish(
     with client.explained():
         builder = _Builder(runs, keys)
         has_videos = any(map(layout.videos, finished))
+        blocks = [wr.H1("Verdicts"), *map(wr.P, verdicts)] if verdicts else []
+        blocks += builder.exhibits(exhibits, f"figures: {title}"[:_MAX_TITLE])
+        blocks += builder.blocks(has_videos)
+        blocks += [wr.H1("Protocol"), wr.P(protocol)] if protocol else []
         report = wr.Report(
             entity=builder.entity,
             project=builder.project,
             title=title[:_MAX_TITLE],
             width="fluid",
-            blocks=builder.blocks(verdicts, has_videos),
+            blocks=blocks,
         ).save()
     # The link holds the title as it is, but only the id at its end matters.
     report.title = re.sub(r"\W+", "-", report.title, flags=re.ASCII).strip("-")
@@ -125,10 +140,28 @@ class _Builder:
         self._wr, self._runs, self._keys = _workspaces(), runs, keys
         self.entity, self.project = self._home(runs[0])
 
-    def blocks(self, verdicts: Sequence[str], has_videos: bool) -> list[Any]:
+    def exhibits(self, exhibits: Sequence[Exported], run_name: str) -> list[Any]:
+        """The page's own tables and figures. The figures are uploaded as a run of this name."""
+        wr, link = self._wr, Link(entity=self.entity, project=self.project, name=run_name)
+        blocks, figures = [], {}
+        for one in exhibits:
+            blocks.append(wr.H2(one.exhibit.title))
+            if isinstance(one.exhibit, Table):
+                blocks.append(wr.MarkdownBlock(to_markdown(one.exhibit)))
+                continue
+            key = f"figures/{one.name}"
+            figures[key] = rendered(one.exhibit.figure, "png")["png"], one.exhibit.caption
+            runset = wr.Runset(name="figures", filters=f"Metric('ID') in {[link.id]}")
+            panel = wr.MediaBrowser(media_keys=[key], layout=wr.Layout(w=_WIDTH, h=_HEIGHT))
+            blocks.append(wr.PanelGrid(runsets=[runset], panels=[panel], hide_run_sets=True))
+        if figures:
+            client.upload_figures(link, figures)
+        return [wr.H1("Summary"), *blocks] if blocks else []
+
+    def blocks(self, has_videos: bool) -> list[Any]:
+        """The blocks on single runs."""
         wr = self._wr
-        blocks = [wr.H1("Verdicts"), *map(wr.P, verdicts)] if verdicts else []
-        blocks += [wr.H1("Scores"), wr.MarkdownBlock(self._table()), self._by_agent(self._bars())]
+        blocks = [wr.H1("Scores"), wr.MarkdownBlock(self._table()), self._by_agent(self._bars())]
         if lines := [grid for key in self._keys if (grid := self._lines(key))]:
             blocks += [wr.H1("Robustness"), *lines]
         details = [

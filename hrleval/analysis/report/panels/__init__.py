@@ -2,14 +2,18 @@
 
 from hrleval.analysis.panel import Panel
 from hrleval.analysis.report.panels.ablations import Ablations
+from hrleval.analysis.report.panels.across_tasks import AcrossTasks
 from hrleval.analysis.report.panels.checkpoints import Episodes, Learning, Transfer
 from hrleval.analysis.report.panels.groups import ByGroup
 from hrleval.analysis.report.panels.hierarchy import Decisions
 from hrleval.analysis.report.panels.navigation import Navigation
 from hrleval.analysis.report.panels.ranking import Ranking
+from hrleval.analysis.report.panels.results import Results
 from hrleval.analysis.report.panels.robustness import Robustness
 
 BUILT_IN: tuple[Panel, ...] = (
+    AcrossTasks(),
+    Results(),
     Ranking(),
     Robustness(),
     Episodes(),

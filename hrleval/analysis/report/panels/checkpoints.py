@@ -24,6 +24,7 @@ from hrleval.analysis.statistics.samples import interquartile_mean, worst_mean
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.study.model import Entry, Group, Study
+from hrleval.analysis.study.wording import span_of
 from hrleval.analysis.tables import Table, clusters_counted, interval_note, mean_of, rates_of
 from hrleval.settings import settings
 from hrleval.trees import Array
@@ -76,10 +77,10 @@ def _distributions(study: Study, palette: Palette) -> Chart | None:
     figure, placed = grid(panels, height=2.3)
     for axes, groups in placed:
         for group in groups[:MAX_LINES]:
-            colour, (shares, edges) = palette.colour(group.contender), histograms[group]
-            axes.stairs(
-                shares, edges, fill=True, facecolor=(colour, 0.25), edgecolor=colour, linewidth=1.2
-            )
+            look, (shares, edges) = palette.line(group.contender), histograms[group]
+            outline = {"edgecolor": look["color"], "linestyle": look.get("linestyle", "-")}
+            fill = look["color"], 0.25
+            axes.stairs(shares, edges, fill=True, facecolor=fill, linewidth=1.2, **outline)
         axes.set(xlabel=study.metric, ylabel="episodes")
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5]))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -90,7 +91,7 @@ def _distributions(study: Study, palette: Palette) -> Chart | None:
         names = {"contender": group.contender, "condition": group.condition}
         for i in np.flatnonzero(shares):
             rows.append(names | {"from": edges[i], "to": edges[i + 1], "share": shares[i]})
-    caption = "The episodes behind the ranking, with a method's training runs pooled."
+    caption = "The share of episodes with each score, with a method's training runs pooled."
     caption += cut_note(panels, max(map(len, panels.values())))
     return Chart(f"Distribution of {study.metric}", caption, figure, Table("Distributions", rows))
 
@@ -150,19 +151,19 @@ def _described(study: Study, entry: Entry) -> dict[str, Any]:
 
 def _learning_curves(study: Study, palette: Palette) -> Chart | None:
     plots: dict[str, Plot] = {}
-    rows, counts = [], set()
+    rows, counts, steps = [], set(), study.wording.setting("train_step", {})
     for condition, ranked in study.rankings.items():
         for group in ranked:
             if curve := learning_curve(group):
-                plot = plots.setdefault(condition, Plot("train_step", []))
+                plot = plots.setdefault(condition, Plot(steps, []))
                 plot.lines.append(Line(group.contender, list(curve), list(curve.values())))
                 names = {"contender": group.contender, "condition": condition}
                 rows += [names | {"train_step": x, study.metric: y} for x, y in curve.items()]
                 counts |= {point.n for point in curve.values()}
     if not rows:
         return None
-    runs = " to ".join(map(str, sorted({min(counts), max(counts)})))
-    caption = f"Means with 95% two-way t bands over training runs (n = {runs}); one run has none."
+    caption = f"Means with 95% two-way t bands over training runs (n = {span_of(counts)})"
+    caption += "; one run has none." if min(counts) == 1 else "."
     chart = line_chart(Table("Learning curves", rows), caption, plots, study.metric, palette)
     for axes in chart.figure.axes:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

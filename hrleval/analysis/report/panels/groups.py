@@ -86,7 +86,7 @@ def _draw(
     places, (values, lows, highs) = list(points), np.reshape(list(points.values()), (-1, 3)).T
     bars = axes.vlines if upright else axes.hlines
     bars(places, lows, highs, color=look["color"], alpha=0.3, linewidth=1.5 if upright else 5)
-    axes.plot(*((places, values) if upright else (values, places)), linestyle="", **look)
+    axes.plot(*((places, values) if upright else (values, places)), **{**look, "linestyle": ""})
 
 
 def _label(axes: Axes, breakdown: Breakdown, values: Sequence[str], upright: bool) -> None:

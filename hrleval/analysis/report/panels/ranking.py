@@ -1,17 +1,24 @@
-"""The ranking of each condition's contenders, and their scores across tasks."""
+"""The ranking of each condition's contenders, and the scores that normalise each task."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from matplotlib.axes import Axes
 
-from hrleval.analysis.canvas import Chart, Line, Palette, Plot, cut_note, grid, line_chart, short
+from hrleval.analysis.canvas import (
+    MAX_BARS,
+    Chart,
+    Palette,
+    cut_note,
+    grid,
+    interval_bar,
+    name_bars,
+    short,
+)
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
-from hrleval.analysis.statistics.comparisons import baseline_of, pairs_of, ranks
+from hrleval.analysis.statistics.comparisons import ranks
 from hrleval.analysis.statistics.robustness import unperturbed_first
 from hrleval.analysis.statistics.samples import TRAINING_RUN
-from hrleval.analysis.statistics.suite import Suite, references_of, suites
+from hrleval.analysis.statistics.suite import Suite, references_of
 from hrleval.analysis.study.factors import grouped, value_text
 from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.study.reference_scores import BENCHMARKS
@@ -20,7 +27,6 @@ from hrleval.evaluation.intervals import Estimate
 from hrleval.io.files import sha256
 from hrleval.settings import settings
 
-_MAX_BARS = 15
 _CHOICES = {
     "last": "Each training run counts once, by its last checkpoint.",
     "best": "Each training run counts once, by its best checkpoint: chosen on half of the"
@@ -33,22 +39,19 @@ Ranks = Mapping[str, Mapping[Group, int]]
 
 @settings
 class Ranking(Panel):
-    """Who is best under each condition, and over all environments."""
+    """Who is best under each condition."""
 
     section = "Ranking"
-    printed = ("ranking", "references", "across_tasks")
+    printed = ("ranking", "references")
 
     def draw(self, context: PanelContext) -> Exhibits:
         study, palette = context.study, context.palette
-        placed, tasks = ranks(study, context.verdicts), suites(study)
+        placed, tasks = ranks(study, context.verdicts), context.verdicts.suites
         table = _ranking(study, placed)
         return {
             "ranking_chart": _ranking_chart(study, placed, palette, table),
             "ranking": table,
-            "across_tasks": _across_tasks(study, tasks),
             "references": _references(study, tasks),
-            "profiles": _profiles(palette, tasks),
-            "improvement": _improvement(study, tasks),
         }
 
 
@@ -116,17 +119,22 @@ def _ranking_chart(
         return None
     most = max(map(len, panels.values()))
     brief = all(len(group.contender) < 14 for group in study.groups)
-    figure, placed = grid(panels, 0.85 + 0.26 * min(most, _MAX_BARS), across=3 if brief else 2)
+    figure, placed = grid(panels, 0.85 + 0.26 * min(most, MAX_BARS), across=3 if brief else 2)
     _share_x(placed)
     for axes, ranked in placed:
-        shown = ranked[:_MAX_BARS]
+        shown = ranked[:MAX_BARS]
         for y, group in enumerate(shown):
-            _interval(axes, y, group, palette)
-        axes.set_yticks(range(len(shown)), [_bar_label(group) for group in shown])
-        axes.set(ylim=(len(shown) - 0.4, -0.6), xlabel=study.metric)
-        axes.grid(False, axis="y")
-    caption = "Means with 95% intervals. Where a method has several training runs, a tick is one."
-    return Chart(f"Mean {study.metric}", caption + cut_note(panels, most, _MAX_BARS), figure, table)
+            look = palette.line(group.contender)
+            interval_bar(axes, y, group.estimate, look)
+            if len(group.runs) > 1:
+                ticks = {"color": look["color"], "markersize": 2 * look["markersize"]}
+                axes.plot(group.sample, [y] * len(group.runs), "|", **ticks)
+        name_bars(axes, [_bar_label(group) for group in shown])
+        axes.set_xlabel(study.metric)
+    caption = "Bars are 95% intervals."
+    if any(len(group.runs) > 1 for group in study.groups):
+        caption += " Each tick is one training run."
+    return Chart(f"Mean {study.metric}", caption + cut_note(panels, most, MAX_BARS), figure, table)
 
 
 def _bar_label(group: Group) -> str:
@@ -134,41 +142,11 @@ def _bar_label(group: Group) -> str:
     return short(group.contender) + errors
 
 
-def _interval(axes: Axes, y: int, group: Group, palette: Palette) -> None:
-    colour, (value, low, high, *_) = palette.colour(group.contender), group.estimate
-    axes.plot([low, high], [y, y], color=colour, alpha=0.3, linewidth=8, solid_capstyle="butt")
-    if len(group.runs) > 1:
-        axes.plot(group.sample, [y] * len(group.runs), "|", color=colour, markersize=8)
-    look: dict[str, Any] = palette.line(group.contender) | {"markersize": 6}
-    axes.plot(value, y, **look)
-
-
 def _share_x(placed: Sequence[tuple[Axes, Sequence[Group]]]) -> None:
     """Panels of one environment get one scale."""
     for (first, _), *others in grouped(placed, lambda p: p[1][0].settings["env"]).values():
         for axes, _ in others:
             axes.sharex(first)
-
-
-def _across_tasks(study: Study, tasks: Sequence[Suite]) -> Table:
-    rows = []
-    for suite in tasks:
-        for name, scores in suite.scores.items():
-            iqm = scores.interquartile_mean()
-            basis = f"{iqm.method}, {iqm.n} runs on {len(suite.tasks)} tasks"
-            if not math.isfinite(iqm.low):
-                basis = "none: some task has only one training run"
-            scored = {"contender": name, "IQM": iqm, "mean": scores.mean(), "95% interval": basis}
-            rows.append(_condition(suite) | scored)
-    note = "Normalised by the reference scores."
-    if not study.references:
-        note = (
-            "Normalised so that each task's worst run here is 0 and its best 1; report.references"
-            " fixes the scale."
-        )
-    if any(group.errors for group in study.groups):
-        note += " An error counts as the worst score seen on its task."
-    return Table("Across tasks", rows, _keys(rows, "condition", "contender"), note)
 
 
 def _references(study: Study, tasks: Sequence[Suite]) -> Table:
@@ -186,46 +164,3 @@ def _references(study: Study, tasks: Sequence[Suite]) -> Table:
     return Table(
         "Reference scores", rows, ["env"], f"Low counts as 0 and high as 1. From {source}."
     )
-
-
-def _profiles(palette: Palette, tasks: Sequence[Suite]) -> Chart | None:
-    if not tasks:
-        return None
-    plots, rows = {}, []
-    for suite in tasks:
-        thresholds = suite.thresholds.tolist()
-        plot = plots[suite.condition or f"{len(suite.tasks)} tasks"] = Plot("normalised score", [])
-        for name, scores in suite.scores.items():
-            shares = scores.profile(suite.thresholds)
-            plot.lines.append(Line(name, thresholds, shares))
-            rows += [
-                {"contender": name, "condition": suite.condition, "threshold": at, "share": share}
-                for at, share in zip(thresholds, shares, strict=True)
-            ]
-    caption = "Bands are 95% stratified bootstrap intervals, point by point; n is in the table."
-    data = Table("Performance profiles", rows)
-    return line_chart(data, caption, plots, "share of runs above", palette)
-
-
-def _improvement(study: Study, tasks: Sequence[Suite]) -> Table:
-    baseline, rows = baseline_of(study), []
-    for suite in tasks:
-        pairs, _ = pairs_of(list(suite.scores), baseline if baseline in suite.scores else None)
-        for a, b in pairs:
-            chance = suite.scores[a].improvement_over(suite.scores[b])
-            pair = {"contender": a, "against": b, "probability": chance, "runs": chance.n}
-            rows.append(_condition(suite) | pair)
-    note = (
-        "The chance that a training run beats one of the other's on a random task. 95% stratified"
-        " bootstrap intervals, each on its own."
-    )
-    keys = _keys(rows, "condition", "contender", "against")
-    return Table("Probability of improvement", rows, keys, note)
-
-
-def _condition(suite: Suite) -> dict[str, Any]:
-    return {"condition": suite.condition} if suite.condition else {}
-
-
-def _keys(rows: Sequence[dict[str, Any]], *names: str) -> list[str]:
-    return [name for name in names if any(name in row for row in rows)]

@@ -17,6 +17,7 @@ from hrleval.analysis.canvas import (
     Plot,
     cut_note,
     grid,
+    is_for_paper,
     line_chart,
     name_cells,
 )
@@ -51,11 +52,13 @@ class Robustness(Panel):
 def _curves_chart(study: Study, palette: Palette, found: Sequence[Curve]) -> Chart | None:
     if not found:
         return None
-    plots = {}
+    plots, varied = {}, {curve.key for curve in found}
     for (key, setting), own in grouped(found, lambda curve: (curve.key, curve.setting)).items():
         own.sort(key=lambda curve: -fmean(study.merit(group)[0] for group in curve.groups))
-        title = ", ".join(filter(None, [setting, factors.short_key(key, study.condition_keys)]))
-        plots[title] = Plot(key, [_line(curve) for curve in own])
+        run = next(group.settings for group in own[0].groups if key in group.settings)
+        strength = factors.short_key(key, study.condition_keys) if len(varied) > 1 else ""
+        title = ", ".join(filter(None, [setting, strength]))
+        plots[title] = Plot(study.wording.setting(key, run), [_line(curve) for curve in own])
     rows = [
         {
             "contender": group.contender,
@@ -70,7 +73,7 @@ def _curves_chart(study: Study, palette: Palette, found: Sequence[Curve]) -> Cha
         for x, group, share in zip(curve.strengths, curve.groups, curve.retained, strict=True)
     ]
     data = Table(f"Mean {study.metric} against strength", rows)
-    return line_chart(data, "Bands are the ranking's 95% intervals.", plots, study.metric, palette)
+    return line_chart(data, "Bands are 95% intervals.", plots, study.metric, palette)
 
 
 def _line(curve: Curve) -> Line:
@@ -126,23 +129,34 @@ def _two_factors(study: Study) -> Chart | None:
     levels = {key: _levels(groups, key) for key in pair}
     x, y = sorted(pair, key=lambda key: -len(levels[key]))
     rest = [key for key in keys if key not in (x, y)]
-    panels = grouped(groups, lambda g: factors.label(g.settings, rest) or g.settings["method"])
+    panels = grouped(groups, lambda group: _panel_title(study, group, rest))
     wide = len(levels[x]) > 4
     figure, placed = grid(panels, 1 + 0.45 * len(levels[y]), across=1 if wide else 2)
-    figure.set_figwidth(max(figure.get_figwidth(), 1 + 1.05 * len(levels[x])))
+    figure.set_figwidth(
+        max(figure.get_figwidth(), 1 + (0.7 if is_for_paper() else 1.05) * len(levels[x]))
+    )
     for axes, own in placed:
         same_env = [g.estimate.value for g in groups if g.settings["env"] == own[0].settings["env"]]
         cells = {(levels[y].index(g.settings[y]), levels[x].index(g.settings[x])): g for g in own}
         _scores(axes, cells, Normalize(min(same_env), max(same_env)), study.sign)
         name_cells(axes, *([value_text(level) for level in levels[key]] for key in (x, y)))
-        axes.set(xlabel=x, ylabel=y)
+        x_label, y_label = (study.wording.setting(key, own[0].settings) for key in (x, y))
+        axes.set(xlabel=x_label, ylabel=y_label)
     rows = [
         {"panel": name, x: g.settings[x], y: g.settings[y], study.metric: g.estimate}
         for name, own in panels.items()
         for g in own
     ]
-    caption = f"Mean {study.metric} with the ranking's 95% intervals; darker is better."
+    caption = f"Mean {study.metric} with 95% intervals; darker is better."
     return Chart("Two factors", caption + cut_note(panels), figure, Table("Two factors", rows))
+
+
+def _panel_title(study: Study, group: Group, keys: Sequence[str]) -> str:
+    who = factors.label(group.settings, [key for key in keys if key in study.contender_keys])
+    faced = study.wording.condition(group.settings, [k for k in keys if k in study.condition_keys])
+    return f"{study.wording.name(who)} {faced}".strip() or study.wording.name(
+        group.settings["method"]
+    )
 
 
 def _varying_both(groups: Sequence[Group], keys: Sequence[str]) -> list[Group]:
