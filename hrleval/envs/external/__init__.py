@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, cast
@@ -15,13 +16,16 @@ from hrleval.envs.external import retired
 from hrleval.envs.external.atari import Atari
 from hrleval.envs.external.factory import EnvFactory, Function, find_spec, source_hash
 from hrleval.envs.external.sharing import Isolation
+from hrleval.envs.external.vectors import refuse_training_wrappers
 from hrleval.envs.external.wrappers import TrainingWrappers
 from hrleval.envs.physics.instance import instance_of
 from hrleval.envs.suites import SuiteSettings
+from hrleval.envs.suites.settings import Names
 from hrleval.errors import UserError, unknown
 from hrleval.io.console import note, warn
 from hrleval.io.trust import reaching_outside
 from hrleval.protocols import (
+    Case,
     EnvBatch,
     EnvContext,
     EnvSettings,
@@ -35,7 +39,7 @@ from hrleval.protocols.tuning import (
     slots_for_mujoco,
     tuning_of,
 )
-from hrleval.settings import describe_invalid, from_config, settings
+from hrleval.settings import Slots, describe_invalid, from_config, settings
 
 if TYPE_CHECKING:
     from hrleval.envs.external.trial import Profile
@@ -44,6 +48,7 @@ if TYPE_CHECKING:
 MAX_WORKERS = 1024
 
 _CLASSIC_SLOTS = 1024
+_FEWEST_BATCH_EPISODES = 50
 _OWN_PREFIX = "hrleval/"
 _SUCCESS_KEYS = ("is_success", "success")
 
@@ -77,7 +82,10 @@ class Gym(BatchTuning, SuiteSettings):
     By default it is the one that the checkpoint was trained on.
     """
     make: Annotated[str | Callable[..., Any], PlainValidator(Function.of)] | None = None
-    """In place of `id`, a function that makes a new environment, or its name: `module:function`."""
+    """In place of `id`, a function that makes a new environment, or its name: `module:function`.
+
+    It may also return a batch: a Gymnasium `VectorEnv`, an EnvPool, or one of Isaac Lab or rsl_rl.
+    """
     kwargs: Annotated[dict[str, Any], AfterValidator(_plain)] = Field(default_factory=dict)
     """Keywords for `gymnasium.make`, or for the function."""
     dynamics: dict[str, float] | None = None
@@ -99,6 +107,12 @@ class Gym(BatchTuning, SuiteSettings):
 
     It is set to `task` when the environment has such wrappers, or ones that learn statistics.
     """
+    goal_key: str | None = None
+    """An entry of the `info` of `reset` that the agent is shown as `goal`, beside `observation`."""
+    observe: Names | None = None
+    """The entries of a `Dict` observation that the agent gets; several are joined in this order."""
+    sub_envs: Slots | None = None
+    """The size of an environment that is already a batch. It is filled in when the job starts."""
 
     def __post_init__(self) -> None:
         if self.id and self.make:
@@ -116,6 +130,8 @@ class Gym(BatchTuning, SuiteSettings):
     def preferred_slots(self) -> int:
         if self._native:
             return self._native.preferred_slots
+        if self.sub_envs:
+            return self.sub_envs
         if self._profile.isolation:
             return available_cores() if self.workers == "auto" else max(self.workers, 1)
         return self._profile.preferred_slots
@@ -136,6 +152,17 @@ class Gym(BatchTuning, SuiteSettings):
     def runs_foreign_code(self) -> bool:
         return self._native is None
 
+    @property
+    def seeds_episodes(self) -> bool:
+        return not self.sub_envs or self._profile.repeats
+
+    def cases(self) -> Sequence[Case]:
+        """For a batch, these are whole waves, so that each sub-environment counts the same."""
+        if not self.sub_envs:
+            return super().cases()
+        wave = [Case({}, {"sub_env": index}) for index in range(self.sub_envs)]
+        return wave * math.ceil(_FEWEST_BATCH_EPISODES / self.sub_envs)
+
     def identity(self) -> dict[str, Any]:
         """Count a user's own environment by its code too, so that an edit is never mixed in."""
         identity = {key: value for key, value in super().identity().items() if key != "workers"}
@@ -145,7 +172,21 @@ class Gym(BatchTuning, SuiteSettings):
         return identity | ({"code": source_hash(module)} if module else {})
 
     def for_agent(self, provenance: Provenance) -> Self:
-        return self._as_trained(provenance)._with_wrappers_settled(provenance)
+        env = self._as_trained(provenance)
+        if env._native or env._is_plain:
+            return env
+        if env._profile.vector:
+            return env._as_batch(env._profile.vector.size, provenance)
+        return env._with_wrappers_settled(provenance)
+
+    def check_max_steps(self, max_steps: int) -> None:
+        limit = None if self._native or self._is_plain else self._profile.fixed_limit
+        if limit and max_steps > limit:
+            raise UserError(
+                f"max_steps={max_steps} cannot lengthen the episodes of {self.name}: a TimeLimit "
+                f"of {limit} steps lies under a wrapper that may depend on it. Leave out "
+                "max_steps, or raise that limit, as with gymnasium.make(ID, max_episode_steps=N)"
+            )
 
     def build(self, context: EnvContext) -> EnvBatch:
         batch = (self._native and self._native.build(context)) or self._general_batch(context)
@@ -171,8 +212,6 @@ class Gym(BatchTuning, SuiteSettings):
 
     def _with_wrappers_settled(self, provenance: Provenance) -> Self:
         """Decide what becomes of training wrappers here, so that the manifest records it."""
-        if self._native or not self._may_have_training_wrappers:
-            return self
         found = self._profile.wrappers
         if found.refusals and provenance.reads_observations:
             raise UserError(found.refusals[0])
@@ -183,18 +222,40 @@ class Gym(BatchTuning, SuiteSettings):
             note(f"scoring the task's own reward, as it is before {names}{way_back}")
         if found.learning and provenance.reads_observations:
             note(f"freezing the statistics of {', '.join(found.learning.values())}")
-        settled = dataclasses.replace(self, reward="task")
+        return self._settled(reward="task")
+
+    def _as_batch(self, size: int, provenance: Provenance) -> Self:
+        """Refuse what a batch cannot do, and record its size."""
+        for name in ("suite", "goal_key", "atari"):
+            if getattr(self, name):
+                raise UserError(
+                    f"env.{name} needs a single environment, and {self.name} is a batch"
+                )
+        scores_wrapped = self.reward == "wrapped"
+        refuse_training_wrappers(
+            self._profile.wrappers, scores_wrapped, provenance.reads_observations
+        )
+        return self._settled(sub_envs=size)
+
+    def _settled(self, **changes: Any) -> Self:
+        """Return a changed copy that needs no trial of its own."""
+        settled = dataclasses.replace(self, **changes)
         vars(settled).update(_profile=self._profile, _untouched_source=self._untouched_source)
         return settled
 
     def _general_batch(self, context: EnvContext) -> EnvBatch:
         """Build a batch of Gymnasium's own instances, in this process or in workers."""
         from hrleval.envs.external.batch import GymBatch
+        from hrleval.envs.external.vector_batch import VectorBatch
         from hrleval.envs.external.workers import CannotStart
 
         profile, factory = self._profile, self._factory_for(context)
         metrics: dict[str, Reduction] = {"success": "max" if self.success_when == "any" else "last"}
         slots = context.num_slots
+        if self.sub_envs not in (None, profile.vector and profile.vector.size):
+            raise UserError(f"{self.name} is no batch of {self.sub_envs}; leave out env.sub_envs")
+        if profile.vector:
+            return VectorBatch(profile.vector, profile, factory, slots, metrics)
         workers = profile.workers_for(context) if self.workers == "auto" else self.workers
         if factory.isolation == Isolation.SLOT and self.workers == 0:
             return GymBatch(factory, profile, 1, 0, metrics)
@@ -243,11 +304,12 @@ class Gym(BatchTuning, SuiteSettings):
         )
 
     def _factory(self) -> EnvFactory:
+        wrapping = self.atari, self.goal_key, self.observe
         if isinstance(self.make, Function):
-            return EnvFactory(self.make.function, self.kwargs, atari=self.atari)
+            return EnvFactory(self.make.function, self.kwargs, "", *wrapping)
         if not self.id:
             raise UserError("env.id must be set, such as env.id=Hopper-v5")
-        return EnvFactory(find_spec(self.id), self.kwargs, self.id.rpartition(":")[0], self.atari)
+        return EnvFactory(find_spec(self.id), self.kwargs, self.id.rpartition(":")[0], *wrapping)
 
     @cached_property
     def _untouched_source(self) -> "Snapshot | None":
@@ -269,18 +331,18 @@ class Gym(BatchTuning, SuiteSettings):
         return profile
 
     @property
-    def _may_have_training_wrappers(self) -> bool:
-        """Whether a trial is needed to tell. Gymnasium's own ids and Atari's have none."""
+    def _is_plain(self) -> bool:
+        """Whether it is known without a trial to be one environment with no wrappers to correct."""
         source = self._factory().source
-        if callable(source):
-            return True
-        is_plain = str(source.entry_point).startswith(("gymnasium.", "ale_py.", "hrleval."))
-        return bool(source.additional_wrappers) or not is_plain
+        if callable(source) or source.additional_wrappers:
+            return False
+        return str(source.entry_point).startswith(("gymnasium.", "ale_py.", "hrleval."))
 
     @property
     def _native(self) -> _Native | None:
         """The batch of hrleval's own that plays this id with these settings, if there is one."""
-        if not (self.id and self.native) or self.expected_columns or self.atari:
+        is_wrapped = self.atari or self.goal_key or self.observe
+        if not (self.id and self.native) or self.expected_columns or is_wrapped or self.sub_envs:
             return None
         env_id, kwargs = self.id, self.kwargs
         if env_id.startswith(_OWN_PREFIX):
@@ -303,6 +365,8 @@ class Gym(BatchTuning, SuiteSettings):
 
 
 def _tell_of_trial(profile: "Profile") -> None:
+    if profile.vector:
+        return
     if profile.isolation:
         each = "episode" if profile.isolation == Isolation.EPISODE else "instance"
         note(f"{profile.name} {profile.shares}, so each {each} gets a process to itself")

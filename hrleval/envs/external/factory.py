@@ -6,7 +6,7 @@ import importlib.util
 import re
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +17,11 @@ from gymnasium import Space, spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from hrleval.envs.external.atari import Atari, AtariPreprocessing, own_step_limit
+from hrleval.envs.external.mujoco_envs import mend_packages
+from hrleval.envs.external.observations import WithGoal, with_selection
 from hrleval.envs.external.retired import RETIRED
 from hrleval.envs.external.sharing import Isolation
+from hrleval.envs.external.vectors import is_batch
 from hrleval.envs.external.wrappers import Env, TrainingWrappers, lift_time_limits
 from hrleval.envs.locomotion import mujoco_py
 from hrleval.errors import UserError, missing_extra
@@ -36,6 +39,9 @@ class _Package(NamedTuple):
     requirement: str
 
 
+OGBENCH_DATASET = r"-(navigate|stitch|explore|play|noisy)(?=-)"
+"""The part of an OGBench dataset's name that its environment's id lacks."""
+
 _PACKAGES = (
     _Package(
         "Fetch|Hand(Reach|Manipulate)|AdroitHand|(Point|Ant)Maze_|FrankaKitchen",
@@ -52,12 +58,17 @@ _PACKAGES = (
         "highway_env",
         "highway-env",
     ),
+    _Package(
+        "(visual-)?((point|ant|humanoid)maze|antsoccer|cube|scene|puzzle|powderworld)-",
+        "ogbench",
+        "ogbench",
+    ),
     _Package("Meta-World/", "metaworld", "metaworld"),
     _Package("gym_pusht/", "gym_pusht", "gym-pusht"),
     _Package("gym_aloha/", "gym_aloha", "gym-aloha"),
 )
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-NEAR_ENOUGH = 0.8
+_NEAR_ENOUGH = 0.8
 """How like a known name another must be to count as a misspelling of it, from 0 to 1."""
 
 
@@ -70,6 +81,10 @@ class EnvFactory:
     module: str = ""
     """A module to import first."""
     atari: Atari | None = None
+    goal_key: str | None = None
+    """The entry of the `info` of `reset` that is added to every observation."""
+    observe: Sequence[str] | None = None
+    """The entries of a `Dict` observation that the agent gets."""
     render: bool = False
     info: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For each entry of `Step.info`, the keys of `info` that may hold it, by preference."""
@@ -101,35 +116,46 @@ class EnvFactory:
 
         Closing `undo` takes back the changes that were made to its wrappers.
         """
-        if self.module:
-            import_from_here(self.module)
+        self.load()
+        mend_packages()
         if isinstance(self.source, EnvSpec):
             drawn = {"render_mode": "rgb_array"} if self.render else {}
             keywords: dict[str, Any] = {"disable_env_checker": True, **self.kwargs, **drawn}
             env = gymnasium.make(self.source, **keywords)
         else:
             env = self.source(**self.kwargs, **({"slot": slot} if self.numbered else {}))
-            _check_is_one_env(env)
-            if self.render:
-                env.unwrapped.render_mode = "rgb_array"
+        _check_is_one_env(env)
+        if self.render and not isinstance(self.source, EnvSpec):
+            env.unwrapped.render_mode = "rgb_array"
         if self.atari:
             env = AtariPreprocessing(env, self.atari)
+        if self.goal_key:
+            env = WithGoal(env, self.goal_key)
+        if self.observe:
+            env = with_selection(env, self.observe)
         self.wrappers.correct(env, undo)
         return env, lift_time_limits(env, undo) or own_step_limit(env)
 
 
+class FoundBatch(UserError):
+    """What was made is a batch. The trial takes it from here; to anything else it is a mistake."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__("the environment is a batch, so it runs in no workers; drop env.workers")
+        self.env = env
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserError, self.args
+
+
 def _check_is_one_env(env: Any) -> None:
     """Refuse what a user's function may return in place of one environment, with the way out."""
-    libraries = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
-    is_env = isinstance(env, gymnasium.Env)
-    if "envpool" in libraries or (not is_env and hasattr(env, "num_envs")):
-        advice = (
-            "that is a batch, whose episodes cannot be seeded one by one. Return a single "
-            "environment, as gymnasium.make(ID) does, or set env.id; hrleval makes the batch"
-        )
-    elif is_env:
+    if is_batch(env):
+        raise FoundBatch(env)
+    if isinstance(env, gymnasium.Env):
         return
-    elif "dm_env" in libraries:
+    libraries = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    if "dm_env" in libraries:
         advice = "return shimmy.DmControlCompatibilityV0(env), after pip install shimmy"
     elif "gym" in libraries:
         advice = (
@@ -143,7 +169,7 @@ def _check_is_one_env(env: Any) -> None:
     raise UserError(f"the function gave a {type(env).__name__}, not one gymnasium.Env; {advice}")
 
 
-def check_spaces(env: Env) -> None:
+def check_spaces(env: Any) -> None:
     """Refuse spaces that cannot be batched, and name a wrapper that does work on them."""
     if not isinstance(env.action_space, _ARRAY_SPACES):
         raise UserError(
@@ -154,7 +180,7 @@ def check_spaces(env: Env) -> None:
     space = env.observation_space
     if _is_supported(space):
         return
-    if type(env.unwrapped).__module__.startswith("minigrid."):
+    if type(getattr(env, "unwrapped", env)).__module__.startswith("minigrid."):
         wrapper = "minigrid.wrappers.ImgObsWrapper(env), or FlatObsWrapper to keep the mission"
     elif _can_flatten(space):
         wrapper = "gymnasium.wrappers.FlattenObservation(env)"
@@ -270,10 +296,12 @@ def _import_package_of(name: str) -> None:
 
 def _unknown_id(name: str, module: str) -> UserError:
     """Offer another version of the id, or else a near spelling; all ids are too many to list."""
+    if re.sub(f"{OGBENCH_DATASET}|-oraclerep", "", name) in gymnasium.registry:
+        return UserError(f"{name} is one of OGBench's datasets; add env=ogbench")
     stem = re.sub(r"-v\d+$", "", name).casefold()
     known = {env_id.casefold(): spec for env_id, spec in gymnasium.registry.items()}
     versions = [spec for key, spec in known.items() if re.sub(r"-v\d+$", "", key) == stem]
-    near = difflib.get_close_matches(name.casefold(), known, n=1, cutoff=NEAR_ENOUGH)
+    near = difflib.get_close_matches(name.casefold(), known, n=1, cutoff=_NEAR_ENOUGH)
     if versions or near:
         spec = max(versions, key=lambda spec: spec.version or 0) if versions else known[near[0]]
         hint = f"did you mean '{spec.id}'?"

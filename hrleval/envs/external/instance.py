@@ -3,27 +3,33 @@
 import contextlib
 import copy
 import dataclasses
-import difflib
 import inspect
 import os
-import sys
 import time
-import traceback
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from hrleval.envs.external.factory import NEAR_ENOUGH, EnvFactory
+from hrleval.envs.external.factory import EnvFactory
+from hrleval.envs.external.mujoco_envs import (
+    DmControlCamera,
+    following_camera,
+    gymnasium_renderer,
+    is_dm_control,
+    mend_packages,
+    model_and_data,
+)
+from hrleval.envs.external.options import reset_with_options
 from hrleval.envs.external.parameters import Parameters
 from hrleval.envs.external.sharing import seed_own_generators
 from hrleval.envs.external.workers import Fault
 from hrleval.envs.external.wrappers import Env
-from hrleval.errors import UserError
+from hrleval.errors import UserError, raised_at
 from hrleval.trees import Array, Tree
 
 if TYPE_CHECKING:
@@ -36,6 +42,8 @@ FAILURES = (Exception, SystemExit)
 """What an environment may raise. Its `sys.exit` ends an episode, and never the job."""
 
 _PARAMETER_TRIAL_STEPS, _PARAMETER_TRIAL_SECONDS = 1000, 0.5
+_IMMOVABLE_DAMPING = 1e6
+"""A joint with more is locked in effect, as those of the base of a Fetch robot are."""
 
 
 class Start(NamedTuple):
@@ -70,7 +78,7 @@ class EnvInstance:
             self._changed = bool(start.scale or start.values)
         reset = self._parameters.around(self.env.reset) if self._changed else self.env.reset
         if start.options:
-            observation, info = _reset_with_options(reset, start)
+            observation, info = reset_with_options(reset, start.seed, start.options)
         else:
             observation, info = reset(seed=start.seed, options=None)
         if info:
@@ -182,7 +190,7 @@ class EnvInstance:
 
 
 class MujocoInstance(EnvInstance):
-    """An instance with a MuJoCo `model` and `data`, such as every `MujocoEnv`.
+    """An instance with a MuJoCo model, such as every `MujocoEnv`, and dm_control's through Shimmy.
 
     Parameters such as `mass.torso` go to the model, and all others to attributes. MuJoCo is
     imported in the methods, so that the workers of other environments never load it.
@@ -194,21 +202,33 @@ class MujocoInstance(EnvInstance):
         silence_mujoco_log()
         super().__init__(env, *details)
         self._base: Any = env.unwrapped
-        self._changed_model: Any = None
+        self._find_model()
+        self._model_changes: tuple[dict[str, float], dict[str, float]] = ({}, {})
+        """The factors and the values that this episode gives to the model."""
+        self._written: dict[str, Array] = {}
+        """The fields of the model that were changed, as they were left."""
         self._pushed: int | None = None
+        self._camera: DmControlCamera | None = None
 
     @cached_property
     def _dynamics(self) -> "Dynamics":
         from hrleval.envs.physics.dynamics import Dynamics
 
-        return Dynamics(self._base.model)
+        self._nominal = copy.copy(self._model)
+        return Dynamics(self._nominal)
 
     def reset(self, start: Start) -> Tree:
         self._release()
+        self._close_camera()  # It holds a copy of the terrain, which a reset may change.
         observation = super().reset(start)
-        if self._changed_model not in (None, self._base.model):
-            raise UserError("the model cannot be changed, as each reset loads it anew")
-        self._warnings = self._base.data.warning.number
+        model = self._model
+        self._find_model()
+        if self._model is not model:  # The reset compiled a new one.
+            vars(self).pop("_dynamics", None)
+            self._written, self._pushed = {}, None
+        if any(self._model_changes):
+            self._change_after_reset()
+        self._warnings = self._data.warning.number
         return observation
 
     def step(self, action: Any) -> tuple[Any, ...]:
@@ -223,9 +243,9 @@ class MujocoInstance(EnvInstance):
 
     def change(self, scale: Mapping[str, float], values: Mapping[str, float]) -> None:
         (model_scale, scale), (model_values, values) = _split(scale), _split(values)
-        if model_scale or model_values or self._changed_model:
-            self._changed_model = self._base.model
-            self._dynamics.apply_to_model(self._base.model, model_scale, model_values)
+        self._model_changes = model_scale, model_values
+        if model_scale or model_values or self._written:
+            self._change_model()
         super().change(scale, values)
 
     def check_names(self, scale: Sequence[str], values: Sequence[str]) -> None:
@@ -246,10 +266,25 @@ class MujocoInstance(EnvInstance):
         from hrleval.envs.physics.cpu import pushed_body
 
         self._release()
-        self._pushed = pushed_body(self._base.model, body)
-        self._base.data.xfrc_applied[self._pushed, :3] = force
+        self._pushed = pushed_body(self._model, body)
+        damping = self._model.dof_damping[self._model.dof_bodyid == self._pushed]
+        if body is None and damping.min() > _IMMOVABLE_DAMPING:
+            raise UserError(
+                f"pushing the root, '{self._model.body(self._pushed).name}', would change nothing, "
+                "as it is held in place; name another body with perturbation.body"
+            )
+        self._data.xfrc_applied[self._pushed, :3] = force
+
+    def render(self) -> Array:
+        if is_dm_control(self._base):
+            mend_packages()  # The user's function may have been the first to import MuJoCo.
+            self._camera = self._camera or DmControlCamera(self._base)
+            return self._camera.picture()
+        with following_camera(self._base, self.factory.kwargs):
+            return super().render()
 
     def close(self) -> None:
+        self._close_camera()
         if viewer := self._take_over_opengl():
             viewer.con.free()  # Freed later, it would delete the buffers of another instance.
         super().close()
@@ -261,13 +296,55 @@ class MujocoInstance(EnvInstance):
             opengl.open_context(1, 1).free()  # Says what to install, if anything is missing.
         return {"MUJOCO_GL": opengl.backend().replace("cgl", "glfw")}  # Gymnasium has no cgl.
 
+    def _find_model(self) -> None:
+        found = model_and_data(self._base)
+        assert found is not None
+        self._model, self._data = found
+
+    def _change_model(self) -> None:
+        self._apply(self._dynamics)
+        fields = self._dynamics.fields(0, {}, {})
+        self._written = {name: attrgetter(name)(self._model).copy() for name in fields}
+
+    def _apply(self, dynamics: "Dynamics") -> None:
+        # In deriving its constants, MuJoCo would undo the weld by which Fetch moves its gripper.
+        constraints = self._model.eq_data.copy()
+        dynamics.apply_to_model(self._model, *self._model_changes)
+        self._model.eq_data[:] = constraints
+
+    def _change_after_reset(self) -> None:
+        """Change the model again if the reset has replaced it, or has written over the changes.
+
+        What the reset wrote counts as nominal for this episode, so that a scale applies to it.
+        """
+        import mujoco
+
+        from hrleval.envs.physics.dynamics import Dynamics
+
+        live = {name: attrgetter(name)(self._model) for name in self._written}
+        if not live:
+            self._change_model()
+        elif all(np.array_equal(live[name], self._written[name]) for name in live):
+            return
+        else:
+            for name, field in live.items():
+                nominal = attrgetter(name)(self._nominal)
+                np.copyto(field, nominal, where=field == self._written[name])
+            self._apply(Dynamics(self._model))
+        mujoco.mj_forward(self._model, self._data)
+
+    def _close_camera(self) -> None:
+        if self._camera:
+            self._camera.close()
+            self._camera = None
+
     def _release(self) -> None:
         if self._pushed is not None:
-            self._base.data.xfrc_applied[self._pushed, :3] = 0
+            self._data.xfrc_applied[self._pushed, :3] = 0
 
     def _take_over_opengl(self) -> Any:
         """Make this instance's viewer current, and return it; Gymnasium expects only one."""
-        viewer = getattr(getattr(self._base, "mujoco_renderer", None), "viewer", None)
+        viewer = getattr(gymnasium_renderer(self._base), "viewer", None)
         if viewer:
             viewer.make_context_current()
         return viewer
@@ -277,70 +354,9 @@ def new_instance(factory: EnvFactory, slot: int = 0) -> EnvInstance:
     """Make an instance for a slot."""
     undo = contextlib.ExitStack()
     env, max_steps = factory.make(undo, slot)
-    return (MujocoInstance if _is_mujoco(env) else EnvInstance)(env, max_steps, factory, undo)
-
-
-class _WatchedOptions(dict[str, Any]):
-    """Reset options that record which keys were asked for. Iterating asks for all of them."""
-
-    def __init__(self, options: Mapping[str, Any], asked: set[str]) -> None:
-        super().__init__(options)
-        self._asked = asked
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("copy", "items", "keys", "values", "popitem", "setdefault"):
-            self._asked.update(super().keys())
-        return super().__getattribute__(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (self.copy(),)
-
-    def __contains__(self, key: Any) -> bool:
-        self._asked.add(key)
-        return super().__contains__(key)
-
-    def __getitem__(self, key: str) -> Any:
-        self._asked.add(key)
-        return super().__getitem__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self._asked.add(key)
-        return super().get(key, default)
-
-    def pop(self, key: str, *default: Any) -> Any:
-        self._asked.add(key)
-        return super().pop(key, *default)
-
-
-def _reset_with_options(reset: Callable[..., Any], start: Start) -> Any:
-    """Reset, and refuse options that did nothing: all of them, or one that looks misspelt."""
-    asked: set[str] = set()
-    options = _WatchedOptions(start.options, asked)
-    result, kept = reset(seed=start.seed, options=options), weakref.ref(options)
-    del options
-    if kept() is not None:  # The environment may still read them in a step.
-        return result
-    unread = sorted(start.options.keys() - asked)
-    missing = sorted(map(str, asked - start.options.keys()))
-    for name in unread:
-        for near in difflib.get_close_matches(name.lower(), missing, n=1, cutoff=NEAR_ENOUGH):
-            raise UserError(f"the environment's reset ignores '{name}'; did you mean '{near}'?")
-    if len(unread) == len(start.options):
-        raise UserError(
-            f"the environment's reset ignores the options {', '.join(unread)}, so they would "
-            f"change nothing; it looks for {', '.join(missing) or 'no options'}"
-        )
-    return result
-
-
-def _is_mujoco(env: Env) -> bool:
-    if not (mujoco := sys.modules.get("mujoco")):
-        return False
-    model, data = (getattr(env.unwrapped, name, None) for name in ("model", "data"))
-    return isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)
+    _ = env.observation_space  # Asking for it makes OGBench's arms compile their model.
+    kind = MujocoInstance if model_and_data(env.unwrapped) else EnvInstance
+    return kind(env, max_steps, factory, undo)
 
 
 def _is_physical(name: str) -> bool:
@@ -371,7 +387,7 @@ def describe(error: BaseException, lead: str = "") -> str:
     """Return one line with the exception, and the place that raised it."""
     if isinstance(error, Fault):
         return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
+    place = raised_at(error)
     message = f"{type(error).__name__}: {' '.join(str(error).split())}"
     if isinstance(error, SystemExit):
         message = f"the environment called sys.exit({error.code!r})"

@@ -16,7 +16,7 @@ from gymnasium import Space, spaces
 
 from hrleval.envs.external import sharing
 from hrleval.envs.external.atari import frames_per_step
-from hrleval.envs.external.factory import EnvFactory, check_spaces
+from hrleval.envs.external.factory import EnvFactory, FoundBatch, check_spaces
 from hrleval.envs.external.instance import (
     FAILURES,
     TRIAL_SEEDS,
@@ -26,11 +26,15 @@ from hrleval.envs.external.instance import (
     new_instance,
     refusing,
 )
+from hrleval.envs.external.mujoco_envs import steps_per_second
+from hrleval.envs.external.observations import Selection
 from hrleval.envs.external.sharing import Isolation
+from hrleval.envs.external.vectors import Vector, vector_of
 from hrleval.envs.external.workers import ActiveSlot, Local, Worker, WorkerDied, call
 from hrleval.envs.external.wrappers import (
     Env,
     TrainingWrappers,
+    armed_time_limit,
     find_training_wrappers,
     is_users_wrapper,
     layers,
@@ -94,6 +98,10 @@ class Profile:
     shares: str = ""
     """Why it needs that isolation, as the end of a sentence that starts with its name."""
     wrappers: TrainingWrappers = field(default_factory=TrainingWrappers)
+    fixed_limit: int | None = None
+    """A `TimeLimit` that `max_steps` cannot lift, because a wrapper above it may depend on it."""
+    vector: Vector | None = None
+    """The environment itself, if it is a batch. That is made only once, and gets no trial."""
 
     @property
     def preferred_slots(self) -> int:
@@ -145,6 +153,8 @@ def take_profile(factory: EnvFactory, in_worker: bool, trial: bool = True) -> Pr
             profile, making = _timed(lambda: call(host, "describe"))
         except WorkerDied as death:
             raise UserError(f"cannot make the environment: {death}") from None
+        except FoundBatch as found:
+            return _profile_of_batch(found.env, factory)
         if not trial:
             return profile
         host.watchdog.timeout = _PATIENCE_SECONDS + _PATIENCE_MAKES * making
@@ -153,6 +163,23 @@ def take_profile(factory: EnvFactory, in_worker: bool, trial: bool = True) -> Pr
             profile = call(host, "examine_wrappers")
             return call(host, "play")
         return dataclasses.replace(profile, remembers=True)
+
+
+def _profile_of_batch(env: Any, factory: EnvFactory) -> Profile:
+    with refusing("cannot use the batch"):
+        vector = vector_of(env, factory.kwargs)
+        check_spaces(vector)
+        space = vector.observation_space
+        return Profile(
+            vector.name,
+            Selection(space, factory.observe).space if factory.observe else space,
+            vector.action_space,
+            max_steps=None,
+            fps=vector.fps or _DEFAULT_FPS,
+            repeats=vector.seeds_episodes(),
+            wrappers=vector.training_wrappers(),
+            vector=vector,
+        )
 
 
 @dataclass
@@ -191,6 +218,7 @@ class _Trial:
         self._steps = min(limit or TRIAL_STEPS, TRIAL_STEPS)
         name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
         self._profile = Profile(name, env.observation_space, env.action_space, limit, _fps(env))
+        self._profile.fixed_limit = armed_time_limit(env)
         return self._profile
 
     def examine_wrappers(self) -> Profile:
@@ -407,4 +435,4 @@ def _signal(space: Space[Any], observation: Tree) -> bytes:
 def _fps(env: Env) -> float:
     if hasattr(env.unwrapped, "ale"):
         return _ATARI_FPS / frames_per_step(env)
-    return float(env.metadata.get("render_fps") or _DEFAULT_FPS)
+    return float(steps_per_second(env.unwrapped) or env.metadata.get("render_fps") or _DEFAULT_FPS)

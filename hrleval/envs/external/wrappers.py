@@ -92,6 +92,13 @@ def lift_time_limits(env: Env, undo: ExitStack) -> int | None:
     return min(limits, default=None)
 
 
+def armed_time_limit(env: Env) -> int | None:
+    """Return the shortest limit that `lift_time_limits` had to leave in force, if there is one."""
+    timed = (layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit))
+    limits = (getattr(layer, _TIME_LIMIT) for layer in timed)
+    return min((limit for limit in limits if limit < sys.maxsize), default=None)
+
+
 def find_training_wrappers(env: Env, seed: int) -> TrainingWrappers:
     """Sort the wrappers of `env`: Gymnasium's by their class, and all others by what they do."""
     found = TrainingWrappers()

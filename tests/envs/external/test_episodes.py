@@ -298,3 +298,20 @@ def test_cheap_steps_get_workers_only_in_a_job_that_repays_their_start(episodes,
 def test_an_entry_that_is_no_number_is_refused_by_name(value):
     with pytest.raises(UserError, match=r"info\['goal'\] is .*takes numbers"):
         rows(toy(infos=[{"goal": value}]), [0], metrics={"goal": "last"})
+
+
+def test_a_longer_limit_is_refused_where_a_wrapper_keeps_the_time_limit_in_force():
+    env = Gym(make=lambda: wrappers.FrameStackObservation(wrappers.TimeLimit(Walk(99), 20), 2))
+    assert rows(env, [0], max_steps=15)["length"].tolist() == [15]
+    with pytest.raises(UserError, match=r"max_steps=30 cannot lengthen.* TimeLimit of 20 steps"):
+        rows(env, [0], max_steps=30)
+
+
+def test_an_option_that_reset_passes_over_is_refused_if_misspelt_and_else_named(capsys):
+    def play(**options):
+        return rows(Gym(id="CartPole-v1", native=False, suite=options, workers=0), [0])
+
+    with pytest.raises(UserError, match="ignores 'hihg'; did you mean 'high'"):
+        play(low=[-0.01], hihg=0.01)
+    assert play(low=[-0.01], remark=["narrow"])["remark"].tolist() == ["narrow"]
+    assert "ignores the option 'remark'" in capsys.readouterr().err

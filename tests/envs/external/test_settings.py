@@ -44,7 +44,6 @@ def test_a_module_in_the_current_folder_runs_in_workers(cli, tmp_path, monkeypat
         ({"make": dict}, "gave a dict, not one gymnasium.Env"),
         ({"id": "Treasure-v1"}, "^unknown environment 'Treasure-v1'; .*MODULE:Treasure-v1$"),
         ({"id": "CartPole-v7"}, "did you mean 'CartPole-v1'"),
-        ({"make": lambda: gymnasium.make_vec("CartPole-v1", 2)}, "that is a batch.*env.id"),
         ({"make": lambda: Walk}, "not a function or class that makes it"),
         ({"make": sys.exit}, r"cannot make the environment: .*sys\.exit"),
     ],

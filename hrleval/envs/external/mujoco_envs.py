@@ -1,0 +1,117 @@
+"""Where the packages that are built on MuJoCo keep their model, and how each is best filmed.
+
+Gymnasium, Gymnasium-Robotics and OGBench give an environment a `model` and `data`. dm_control,
+through Shimmy, gives it `physics`. Nothing here imports MuJoCo before the environment has.
+"""
+
+import enum
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+from typing import Any
+
+from hrleval.envs.physics import opengl
+from hrleval.trees import Array
+
+_HEIGHT, _WIDTH = 480, 640
+_FREE_CAMERA = -1
+
+
+def model_and_data(env: Any) -> tuple[Any, Any] | None:
+    """Return the `MjModel` and `MjData` that an unwrapped environment uses now, if it has any."""
+    if not (mujoco := sys.modules.get("mujoco")):
+        return None
+    if is_dm_control(env):
+        return env.physics.model.ptr, env.physics.data.ptr
+    with suppress(AttributeError):
+        if isinstance(env.model, mujoco.MjModel) and isinstance(env.data, mujoco.MjData):
+            return env.model, env.data
+    return None
+
+
+def steps_per_second(env: Any) -> float | None:
+    """Return the control rate of dm_control and OGBench's arms. Shimmy's `render_fps` is not it."""
+    has_rate = is_dm_control(env) or type(env).__module__.startswith("ogbench.manipspace.")
+    return 1 / env.control_timestep() if has_rate else None
+
+
+def gymnasium_renderer(env: Any) -> Any:
+    """Return the `MujocoRenderer` of an environment, or of the robot that a maze holds."""
+    holders = (getattr(holder, "__dict__", {}) for holder in (env, *vars(env).values()))
+    return next((held["mujoco_renderer"] for held in holders if "mujoco_renderer" in held), None)
+
+
+@contextmanager
+def following_camera(env: Any, keywords: Mapping[str, Any]) -> Iterator[None]:
+    """Have a `MujocoEnv` film through its camera `track` for a while, unless a view was chosen.
+
+    Gymnasium defaults to a camera that stands still, and a robot soon leaves its picture. The
+    change is undone, because the environment may draw its observations with the same renderer.
+    """
+    renderer = vars(env).get("mujoco_renderer")
+    is_chosen = keywords.keys() & {"camera_id", "default_camera_config"}
+    if not renderer or renderer.camera_id != _FREE_CAMERA or is_chosen:
+        yield
+        return
+    mujoco = sys.modules["mujoco"]
+    renderer.camera_id = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+    try:
+        yield
+    finally:
+        renderer.camera_id = _FREE_CAMERA
+
+
+class DmControlCamera:
+    """Films one episode of dm_control, whose own drawing needs a window unless `MUJOCO_GL` is set.
+
+    It takes `camera_id`, `height` and `width` from Shimmy's `render_kwargs`. By default it looks
+    through the model's first camera, which follows the robot wherever that can move far.
+    """
+
+    def __init__(self, env: Any) -> None:
+        model, self._data = env.physics.model.ptr, env.physics.data.ptr
+        chosen, most = getattr(env, "render_kwargs", {}), model.vis.global_
+        self._camera = chosen.get("camera_id", 0 if model.ncam else _FREE_CAMERA)
+        height = chosen.get("height", min(most.offheight, _HEIGHT))
+        width = chosen.get("width", min(most.offwidth, _WIDTH))
+        self._renderer = sys.modules["mujoco"].Renderer(model, height, width)
+
+    def picture(self) -> Array:
+        """Return a picture (height, width, 3) of the episode as it is now."""
+        self._renderer.update_scene(self._data, self._camera)
+        return self._renderer.render()
+
+    def close(self) -> None:
+        """Free the OpenGL context."""
+        self._renderer.close()
+
+
+def mend_packages() -> None:
+    """Work around what keeps loaded packages from running with our MuJoCo, or with no display."""
+    if utilities := sys.modules.get("gymnasium_robotics.utils.mujoco_utils"):
+        _mend_joint_types(vars(utilities))
+    # `mujoco.Renderer`, which OGBench and `DmControlCamera` draw with, would ask for a window.
+    contexts = sys.modules.get("mujoco.rendering.classic.gl_context")
+    if contexts and opengl.is_headless() and not os.environ.get("MUJOCO_GL"):
+        vars(contexts)["GLContext"] = opengl.open_context
+
+
+def _mend_joint_types(module: dict[str, Any]) -> None:
+    """Give a module of Gymnasium-Robotics joint types that are equal to NumPy's integers.
+
+    MuJoCo's own have not been since its version 3.12. That fails an assertion in the constructor of
+    every Fetch, Shadow hand and kitchen environment, up to Gymnasium-Robotics 1.4.2 at least.
+    """
+    mujoco = sys.modules["mujoco"]
+    if module.get("mujoco") is mujoco:
+        values = {name: int(member) for name, member in mujoco.mjtJoint.__members__.items()}
+        joint_types = enum.IntEnum("mjtJoint", values)  # type: ignore[misc]
+        module["mujoco"] = SimpleNamespace(**vars(mujoco) | {"mjtJoint": joint_types})
+
+
+def is_dm_control(env: Any) -> bool:
+    """Whether an unwrapped environment is one of dm_control's."""
+    engine = sys.modules.get("dm_control.mujoco.engine")
+    return engine is not None and isinstance(getattr(env, "physics", None), engine.Physics)
