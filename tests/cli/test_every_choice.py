@@ -14,6 +14,7 @@ NEEDS = {
     "agent=external": "agent.policy._target_=tests.cli.test_every_choice.lean env.id=CartPole-v1",
     "agent=multipolar": "env.id=Acrobot-v1",
     "env=gym": "env.id=CartPole-v1",
+    "env=ogbench": "env.id=pointmaze-medium-navigate-v0",
     "perturbation=dynamics": "perturbation.scale.mass=2",
     "perturbation=option_forbid": "perturbation.options=[1]",
     "perturbation=option_force": "perturbation.options=[1]",

@@ -96,7 +96,8 @@ def test_a_policy_that_knows_the_maze_succeeds_from_the_command_line(ogbench, cl
     )
     code, _, error = cli(
         "agent.policy._target_=maze_solver.act agent.batched=false episodes=5 "
-        "env=ogbench env.id=pointmaze-medium-navigate-v0 env.workers=0 logger=none hydra.run.dir=run"
+        "env=ogbench env.id=pointmaze-medium-navigate-v0 env.workers=0 "
+        "logger=none hydra.run.dir=run"
     )
     assert code == 0, error
     found = pd.read_csv(tmp_path / "run/episodes.csv")
