@@ -27,7 +27,7 @@ from hrleval.analysis.tables import (
     rates_of,
     shortfall,
 )
-from hrleval.evaluation.endings import TIME_LIMIT, commonest_endings, ending_flags
+from hrleval.evaluation.endings import ending_flags, telling_endings
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.summary import Labels, clusters_of, estimate, scored
 
@@ -133,10 +133,9 @@ def _shared(runs: Sequence[Flat]) -> str:
 def _print_endings(
     results: Sequence[Result], settings: Sequence[dict[str, Any]], keys: list[str]
 ) -> None:
-    """Print the share of each ending, unless all episodes simply ran to their time limit."""
+    """Print the share of each ending, where there is something to tell."""
     played = [scored(result.episodes) for result in results]
-    names = commonest_endings(played)
-    if names in ([], [TIME_LIMIT]):
+    if not (names := telling_endings(played)):
         return
     rows = []
     for result, own, setting in zip(results, played, settings, strict=True):

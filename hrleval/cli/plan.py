@@ -20,7 +20,7 @@ from hrleval.settings import choices as choices_of
 
 MAX_JOBS = 100_000
 
-_WITHOUT_PARTS = ("report", "reproduce", "list")
+_WITHOUT_PARTS = ("report", "reproduce", "diagnose", "list")
 _GYM_KEYS = {"env.id", "env.make", "env.kwargs"}
 """Settings that only `env=gym` has, and which therefore choose it."""
 

@@ -70,12 +70,13 @@ def ending_counts(rows: pd.DataFrame) -> dict[str, int]:
     return {str(name): int(count) for name, count in counts.items()}
 
 
-def commonest_endings(tables: Iterable[pd.DataFrame]) -> list[str]:
-    """Return the few endings that get a column of their own, over several tables of rows."""
+def telling_endings(tables: Iterable[pd.DataFrame]) -> list[str]:
+    """Return the commonest endings in several tables of rows, or none if they would say nothing."""
     counts: Counter[str] = Counter()
     for rows in tables:
         counts.update(ending_counts(rows))
-    return [name for name, _ in counts.most_common(_MOST_NAMED)]
+    names = [name for name, _ in counts.most_common(_MOST_NAMED)]
+    return [] if names in ([TIME_LIMIT], [UNEXPLAINED]) else names
 
 
 def ending_flags(rows: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.Series]:

@@ -18,6 +18,12 @@ MAX_SUBSETS = 10_000
 _MAX_GROUPS = 256
 _NUMERIC = re.compile(r"[0-9#+\-\s]+")
 _TORSO = r"root|torso:|:"
+_TORSO_WORDS = {
+    **{"rootz:p": "height", "rootx:p": "forward", "rooty:p": "pitch"},
+    **{"root:pz": "height", "root:px": "forward", "root:py": "sideways"},
+    **{"root:tz": "heading", "root:sy": "pitch", "root:sx": "roll"},
+}
+"""What the torso's features are called, on the Walker and on the Humanoid."""
 
 
 def feature_ids(subset: str) -> list[int]:
@@ -26,6 +32,26 @@ def feature_ids(subset: str) -> list[int]:
     if not all(part.isdecimal() and len(part) < 10 for part in parts):
         raise UserError(f"'{subset}' is not a list of feature ids, such as 0#3+4")
     return sorted({int(part) for part in parts})
+
+
+def labels(subsets: Sequence[str], space: GoalSpace) -> dict[str, str]:
+    """Names that people can read, such as `height + left foot` for `0,3+4`.
+
+    There are none if two subsets would get the same.
+    """
+    named = {subset: " + ".join(_words_for(feature_ids(subset), space)) for subset in subsets}
+    return named if len(set(named.values())) == len(named) else {}
+
+
+def _words_for(ids: Sequence[int], space: GoalSpace) -> list[str]:
+    """A word for each feature, or one for a body such as `left_foot` if all of its are there."""
+    names, words = [space.features[i].name for i in ids], []
+    for name in names:
+        body, _, axis = name.partition(":")
+        of_body = {f.name for f in space.features if f.name.startswith(f"{body}:")}
+        spelt = body if of_body <= set(names) else f"{body} {axis.removeprefix('p') or axis}"
+        words.append(_TORSO_WORDS.get(name, spelt.replace("_", " ").strip()))
+    return list(dict.fromkeys(words))
 
 
 def parse(spec: str, space: GoalSpace, rank_min: int = 1, rank_max: int = 99) -> list[str]:
