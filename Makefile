@@ -7,17 +7,21 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 QUICK_TESTS := tests/evaluation tests/perturbations tests/nn tests/envs/bipedal tests/envs/classic \
 	tests/envs/suites tests/analysis/test_statistics.py tests/test_streams.py
 
-.PHONY: run test quick lint docs
+.PHONY: run test test-warp quick lint docs
 
 run: $(VENV)/.run
 	$(BIN)/python run.py agent=hsd3 env=walker -m
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m 'not warp'
+
+# Apart from the rest, because Warp's first compilation takes minutes.
+test-warp: $(VENV)/.dev
+	$(BIN)/pytest -m warp
 
 quick: $(VENV)/.dev
 	$(BIN)/ruff check .
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --quiet $(QUICK_TESTS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --quiet -m 'not warp' $(QUICK_TESTS)
 
 docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
@@ -37,5 +41,5 @@ $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
-	$(INSTALL) --no-deps dm_control  # For its model files alone: it would bring another MuJoCo.
+	$(INSTALL) --no-deps dm_control gymnasium-robotics ogbench  # Each would bring another MuJoCo.
 	@touch $@ $(VENV)/.run
