@@ -1,4 +1,4 @@
-"""Scores and verdicts across tasks. `pytest -s` prints the rates that the manual quotes."""
+"""Scores and verdicts across tasks. Run as a module, it prints the manual's error rates."""
 
 import dataclasses
 
@@ -149,7 +149,7 @@ def test_the_aggregate_learning_curve_is_the_iqm_of_interpolated_runs(budgets):
 
 
 @dataclasses.dataclass
-class Null:
+class Methods:
     """Two methods with equal means, on 12 shared episodes of tasks up to 1000-fold in scale."""
 
     runs: tuple = (5, 5)
@@ -161,6 +161,8 @@ class Null:
     is_skewed: bool = False
     is_one_agent: bool = False
     """Whether each agent plays all of the tasks, and is as good on each."""
+    lead: float = 0
+    """By how much the first method is better after all."""
 
     def __post_init__(self):
         def entry(name):
@@ -174,7 +176,9 @@ class Null:
         for name, runs, spread in zip("ab", self.runs, self.spreads, strict=True):
             shape = (1 if self.is_one_agent else self.tasks, runs, 1)
             skill = rng.exponential(size=shape) - 1 if self.is_skewed else rng.normal(size=shape)
-            scores = spread * skill + rng.normal(size=(self.tasks, runs, 12))
+            scores = (
+                spread * skill + self.lead * (name == "a") + rng.normal(size=(self.tasks, runs, 12))
+            )
             scores += (hard + self.favour * rng.normal(size=hard.shape))[:, None]
             for t, scale in enumerate(scales):
                 own = dict(enumerate(map(pd.Series, scale * scores[t])))
@@ -182,10 +186,11 @@ class Null:
                 groups.append(Group(name, f"t{t}", {"env": f"t{t}"}, own, chosen))
         # On the scale of these references, each task's runs spread 3 times as far as the last's.
         known = {f"t{t}": Reference(0, 30 * scale / 3**t) for t, scale in enumerate(scales)}
-        return Study(ReportSettings(), "return", [], [], groups, known if has_references else {})
+        known = known if has_references else {}
+        return Study(ReportSettings(), "return", ["method"], ["env"], groups, known)
 
 
-NULLS = {
+EQUAL = {
     "5 runs": {},
     "3 runs": {"runs": (3, 3)},
     "2 runs": {"runs": (2, 2)},
@@ -197,12 +202,30 @@ NULLS = {
 }
 
 
-def false_verdicts(null, has_references, trials):
-    """The shares of reports with a false verdict across tasks, and with any false verdict."""
-    rng, across, anywhere = np.random.default_rng(3), 0, 0
+def verdict_rates(methods, has_references, trials):
+    """The shares of reports with a verdict across tasks, with one on a task, and with either."""
+    rng, found = np.random.default_rng(3), []
     for _ in range(trials):
-        verdicts = compare(null.study(rng, has_references))
-        [one] = verdicts.across_tasks
-        across += one.verdict != "cannot tell"
-        anywhere += any(one.verdict != "cannot tell" for one in verdicts.every)
-    return across / trials, anywhere / trials
+        verdicts = compare(methods.study(rng, has_references))
+        across, *single = (one.verdict != "cannot tell" for one in verdicts.every)
+        found.append([across, any(single), across or any(single)])
+    return np.mean(found, axis=0)
+
+
+@pytest.mark.parametrize("has_references", [False, True])
+@pytest.mark.parametrize("name", EQUAL)
+def test_equal_methods_seldom_get_a_verdict_across_tasks(name, has_references):
+    across, *_ = verdict_rates(Methods(**EQUAL[name]), has_references, trials=200)
+    assert across <= 0.05  # Its share of 2.5%, and the simulation's own error.
+
+
+def test_a_lead_is_found_across_tasks_more_often_than_on_any_one_of_them():
+    across, single, _ = verdict_rates(Methods(lead=1.5), has_references=False, trials=100)
+    assert across > 0.75 > single
+
+
+if __name__ == "__main__":
+    for name, fields in (EQUAL | {"a lead of 1.5": {"lead": 1.5}}).items():
+        print(
+            name, *(verdict_rates(Methods(**fields), fixed, trials=1000) for fixed in (False, True))
+        )

@@ -66,6 +66,12 @@ def improvement(rng):
     return suite(rng, 5, shift=0.1).improvement_over(suite(rng, 5)), truth
 
 
+def gap(rng):
+    z = (0.6 - np.linspace(0.3, 0.7, 5)) / 0.15
+    truth = np.mean(0.15 * (z * stats.norm.cdf(z) + stats.norm.pdf(z)))
+    return suite(rng, 5, shift=0.4).optimality_gap(), truth
+
+
 CASES = {
     "mean of 50 skewed episodes": lambda rng: (mean_interval(rng.exponential(1, 50)), 1),
     "rate of 0.9 in 30 episodes": lambda rng: (rate_interval(rng.binomial(30, 0.9), 30), 0.9),
@@ -82,6 +88,8 @@ CASES = {
     "5 runs against a checkpoint": lambda rng: methods(rng, (5, 1), favour=2),
     "share retained": retained,
     "IQM of 3 runs on 5 tasks": lambda rng: (suite(rng, 3).interquartile_mean(), 0.5),
+    "median of 5 runs on 5 tasks": lambda rng: (suite(rng, 5).median(), 0.5),
+    "optimality gap of 5 runs on 5 tasks": gap,
     "profile of 5 runs on 5 tasks": lambda rng: (suite(rng, 5).profile(np.array([0.5]))[0], 0.5),
     "improvement with 5 runs on 5 tasks": improvement,
 }

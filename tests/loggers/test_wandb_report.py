@@ -1,7 +1,11 @@
 import dataclasses
+import html
+import itertools
+import re
 import shutil
 import sys
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
@@ -11,6 +15,7 @@ from hrleval.evaluation.folder import Result
 from hrleval.loggers.layout import Link
 from hrleval.loggers.wandb.downloads import download
 from hrleval.loggers.wandb.reports import publish
+from tests.analysis.synthetic import run, save
 from tests.loggers.runs import TOYS, WEIGHTS, add_video, evaluated, log, saved_agent, wandb_sync
 from tests.toys import Constant, Countdown
 from tests.wandb_server import server as server
@@ -168,3 +173,32 @@ def test_from_an_offline_sweep_to_a_report_and_back_on_the_command_line(server, 
     )
     assert code == 0, said + errors
     assert "identical" in said
+
+
+def test_the_report_has_the_verdicts_and_the_aggregate_figures_of_the_page(server, cli, tmp_path):
+    runs = [
+        run(level + seed + np.arange(3), env=env, method=method, train_seed=seed)
+        for (method, level), env, seed in itertools.product({"a": 20, "b": 0}.items(), "XY", (0, 1))
+    ]
+    save(runs, tmp_path / "runs")
+    assert cli("command=report runs=runs report.wandb=true report.names.a=Ours")[0] == 0
+
+    page = html.unescape((tmp_path / "runs" / "report.html").read_text("utf-8"))
+    claims = re.findall(r'class="claim">([^<]*)', page)
+    texts = [block["children"][0]["text"] for block in blocks(server, "paragraph")]
+    texts = list(filter(None, texts))
+    assert [text.partition(":")[0] for text in texts[:3]] == claims
+    assert claims[0] == "Ours is better than b across 2 tasks"
+    assert texts[-1] == (tmp_path / "runs/report/protocol.txt").read_text("utf-8").strip()
+    tables = [block["content"] for block in blocks(server, "markdown-block")]
+    for name in ("across_tasks", "results"):
+        assert (tmp_path / f"runs/report/tables/{name}.md").read_text("utf-8") in tables
+
+    [(id, holder)] = [item for item in server.runs.items() if item[1]["jobType"] == "report"]
+    shown = []
+    for grid in (block["metadata"] for block in blocks(server, "panel-grid")):
+        if grid["runSets"][0]["filters"]["filters"][0]["value"] == [id]:
+            shown += grid["panelBankSectionConfig"]["panels"][0]["config"]["mediaKeys"]
+    assert shown == ["figures/across_tasks", "figures/profiles", "figures/improvement"]
+    for key in shown:
+        assert server.files[f"{id}/{holder['summary'][key]['path']}"].startswith(b"\x89PNG")
