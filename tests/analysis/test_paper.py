@@ -150,7 +150,7 @@ def test_figures_have_their_printed_width_and_legible_text_in_words(width, inche
     assert min(text.get_fontsize() for f in figures for text in f.findobj(Text)) >= 7
     [axes] = exhibits["robustness_chart"].exhibit.figure.axes
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("action noise (std)", "episode return")
-    assert exhibits["results"].exhibit.rows[1]["Condition"] == "action noise (std) 0.1"
+    assert exhibits["results"].exhibit.rows[1]["Condition"] == "action noise 0.1"
 
 
 def test_lines_differ_without_their_colour():
@@ -201,16 +201,17 @@ def test_the_protocol_states_what_the_runs_record():
         config = config | {"agent": agent, "seed": 7, "max_steps": 200}
         return with_manifest(result, config=config, versions={"gymnasium": "1.2.3"})
 
-    study = study_of(list(map(recorded, trained(steps=(500, 1000)))))
+    runs = list(map(recorded, trained(steps=(500, 1000))))
+    study = with_display_names(study_of(runs, names={"ppo": "PPO", "sac": "SAC"}))
     said = protocol(study, compare(study))
     for fact in [
-        "ppo and sac on Ant, Hopper and Swimmer",
+        "SAC and PPO on Ant, Hopper and Swimmer",
         "5 training runs (training seeds 0, 1, 2, 3 and 4)",
         "last checkpoint, after 1,000 training steps",
         "4 episodes, drawn from evaluation seed 7",
         "all played the same episodes",
         "at most 200 steps",
-        "deterministic for ppo; sampled for sac",
+        "sampled for SAC; deterministic for PPO",
         "two-way t over 5 training runs",
         "2,000 stratified bootstrap resamples",
         "Gymnasium 1.2.3",

@@ -22,6 +22,8 @@ _MATHS = {char: name.title() if char.isupper() else name for char, name in _GREE
     "≥": "geq",
     "≈": "approx",
     "∞": "infty",
+    "±": "pm",
+    "\N{MULTIPLICATION SIGN}": "times",
 }
 _ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 
 from hrleval.analysis.command_lines import command_line
+from hrleval.analysis.report.panels.diagnosis import rescue_clips
 from hrleval.analysis.statistics.comparisons import Verdicts
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.model import Entry, Group, Study
@@ -34,17 +35,30 @@ class Video:
     caption: str
 
 
-def worst_videos(study: Study) -> tuple[list[Video], int]:
-    """Each group's worst recording, then its next, within the budget; and how many there are."""
+def worst_videos(study: Study, shown: Sequence[Video] = ()) -> tuple[list[Video], int]:
+    """Each group's worst recording, then its next; and how many there are.
+
+    They stay within what the videos that are `shown` already leave of the page's budget.
+    """
     ranked = [sorted(_videos(study, g), key=lambda v: study.sign * v.score) for g in study.groups]
     in_turn = [video for turn in itertools.zip_longest(*ranked) for video in turn if video]
+    return _within_budget([*shown, *in_turn])[len(shown) :], len(in_turn)
+
+
+def diagnosis_clips(study: Study) -> list[Video]:
+    """The clips of failed episodes and their rescues, within the budget."""
+    clips = [Video(path, 0.0, title, caption) for path, title, caption in rescue_clips(study)]
+    return _within_budget(clips)
+
+
+def _within_budget(videos: Sequence[Video]) -> list[Video]:
     kept: list[Video] = []
     left = VIDEO_BYTES
-    for video in in_turn:
+    for video in videos:
         if len(kept) < MAX_VIDEOS and (size := video.path.stat().st_size) <= left:
             kept.append(video)
             left -= size
-    return kept, len(in_turn)
+    return kept
 
 
 def _videos(study: Study, group: Group) -> Iterator[Video]:

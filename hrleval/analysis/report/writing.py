@@ -77,7 +77,8 @@ def save_report(report: BuiltReport, output: Path) -> Path:
     write_whole(output / EXPORTS / "protocol.txt", report.protocol + "\n")
     if study.settings.style == "paper":
         _save_for_paper(report, output)
-    videos, recorded = page.worst_videos(study)
+    clips = page.diagnosis_clips(study)
+    videos, recorded = page.worst_videos(study, clips)
     html = page.render(
         title=report.title,
         facts=page.facts_of(study, report.results),
@@ -89,6 +90,7 @@ def save_report(report: BuiltReport, output: Path) -> Path:
         nothing_compared=_nothing_compared(study),
         comparisons=report.comparisons,
         sections=report.sections,
+        clips=clips,
         videos=videos,
         recorded=recorded,
         settings=report.settings,

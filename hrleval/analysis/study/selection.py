@@ -1,6 +1,7 @@
 """What the user adds to a study or takes from it: a filter, scores, references and names."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,7 @@ def with_display_names(study: Study) -> Study:
     """The study with its contenders, environments and conditions called as its report is to."""
     settings = study.settings
     wording = Wording(settings.names, in_words=settings.style == "paper")
-    contenders = _distinct({g.contender: wording.name(g.contender) for g in study.groups})
+    contenders = _distinct(_contender_names(study, wording))
     envs = _distinct({env: wording.name(env) for env in study.envs})
     runs = {group: group.settings | {"env": envs[group.settings["env"]]} for group in study.groups}
     conditions = {}
@@ -83,6 +84,17 @@ def with_display_names(study: Study) -> Study:
     return dataclasses.replace(
         study, settings=settings, groups=groups, references=references, wording=wording
     )
+
+
+def _contender_names(study: Study, wording: Wording) -> dict[str, str]:
+    """A name for a method stands alone, unless several contenders are of that method."""
+    methods = {group.contender: group.settings.get("method") for group in study.groups}
+    counts = Counter(methods.values())
+    names = {}
+    for contender, method in methods.items():
+        alone = wording.given(str(method)) if counts[method] == 1 else None
+        names[contender] = wording.given(contender) or alone or wording.name(contender)
+    return names
 
 
 def _distinct(names: dict[str, str]) -> dict[str, str]:

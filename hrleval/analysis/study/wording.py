@@ -16,6 +16,7 @@ _WORDS = {
     "obs_stuck": "stuck observations",
 }
 """For the names that do not read well with spaces in place of their underscores."""
+_MULTIPLE = " (multiple of nominal)"
 
 
 class Wording:
@@ -56,7 +57,7 @@ class Wording:
             return _spaced(field)
         if kind in ("scale", "set") and quantity:  # `scale.mass.torso` is the torso's mass.
             words = " ".join(map(_spaced, reversed(quantity.split("."))))
-            return f"{words} (multiple of nominal)" if kind == "scale" else words
+            return words + _MULTIPLE if kind == "scale" else words
         return f"{self._perturbation(run.get(part, part))} ({_spaced(field)})"
 
     def condition(self, run: Flat, keys: Sequence[str]) -> str:
@@ -68,17 +69,24 @@ class Wording:
         return " ".join(filter(None, [*where, self.name(factors.label(run, keys))]))
 
     def phrases(self, run: Flat, keys: Sequence[str]) -> list[str]:
-        """Each of these settings with its value, as prose says it: `action noise (std) 0.1`."""
+        """Each of these settings with its value, as prose says it: `action noise 0.1`."""
         keys = [key for key in keys if run.get(key) is not None]
         detailed = {factors.part_of(key) for key in keys if key != factors.part_of(key)}
         phrases = []
         for key in keys:
             value = value_text(run[key])
             if not (factors.is_perturbation(key) and key == factors.part_of(key)):
-                phrases.append(self.given(value) or f"{self.setting(key, run)} {value}")
+                phrases.append(self.given(value) or self._with_value(key, run, value))
             elif key not in detailed:
                 phrases.append(self._perturbation(value))
         return phrases
+
+    def _with_value(self, key: str, run: Flat, value: str) -> str:
+        """Shorter than an axis's label, since a panel's title may have to hold several."""
+        words = self.setting(key, run)
+        if words.endswith(_MULTIPLE):
+            return f"{words.removesuffix(_MULTIPLE)} \N{MULTIPLICATION SIGN}{value}"
+        return f"{words.removesuffix(' (std)')} {value}"
 
     def _perturbation(self, name: str) -> str:
         return self.given(name) or _spaced(name)

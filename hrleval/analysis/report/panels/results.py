@@ -64,6 +64,7 @@ def _table(study: Study, verdicts: Verdicts) -> Table:
         add(title, cells, _leading(tested, told_apart))
 
     title = f"Mean {study.wording.setting(study.metric, {})}"
+    title += f" on {study.envs[0]}" if len(study.envs) == 1 else ""
     title += "" if study.settings.higher_is_better else " (lower is better)"
     note = _caption(study, verdicts, has_bold=bool(bold))
     return Table(title, rows, [heading], note, bold, totals=len(verdicts.suites))

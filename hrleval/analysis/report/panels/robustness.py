@@ -56,9 +56,11 @@ def _curves_chart(study: Study, palette: Palette, found: Sequence[Curve]) -> Cha
     for (key, setting), own in grouped(found, lambda curve: (curve.key, curve.setting)).items():
         own.sort(key=lambda curve: -fmean(study.merit(group)[0] for group in curve.groups))
         run = next(group.settings for group in own[0].groups if key in group.settings)
-        strength = factors.short_key(key, study.condition_keys) if len(varied) > 1 else ""
-        title = ", ".join(filter(None, [setting, strength]))
-        plots[title] = Plot(study.wording.setting(key, run), [_line(curve) for curve in own])
+        strength = study.wording.setting(key, run)
+        title = ", ".join(filter(None, [setting, strength if len(varied) > 1 else ""]))
+        if title in plots:  # Two perturbations of one kind.
+            title += f", {key}"
+        plots[title] = Plot(strength, [_line(curve) for curve in own])
     rows = [
         {
             "contender": group.contender,
