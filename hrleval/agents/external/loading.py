@@ -65,7 +65,7 @@ def _load_file(path: Path, settings: "External", context: AgentContext) -> Model
         )
     try:
         if kind == "ONNX":
-            return onnx_model.load(path, context, settings.state, cpu_only=settings.revision != 2)
+            return onnx_model.load(path, context, settings.state, as_stored=settings.revision != 2)
         if kind == "TorchScript":
             return models.from_torchscript(path, context)
         return models.from_export(path, context)

@@ -1,7 +1,9 @@
 """An ONNX file as a policy: its inputs, its recurrent state, and what its graph says about it."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +25,15 @@ _SAME_VALUES = frozenset(
     }
 )
 """Nodes that leave the result of a tanh in [-1, 1]."""
+_TRIAL_SPREADS = (0.01, 0.1, 0.3, 1.0, 3.0)
 _IN_OR_OUT = frozenset({"in", "out", "input", "output", "next", "new", "prev", "old", "initial"})
 
 
-def load(path: Path, context: AgentContext, state: Mapping[str, str], cpu_only: bool) -> Model:
-    """Open an ONNX file. `state` names the output that feeds each state input, where needed."""
+def load(path: Path, context: AgentContext, state: Mapping[str, str], as_stored: bool) -> Model:
+    """Open an ONNX file. `state` names the output that feeds each state input, where needed.
+
+    `as_stored` plays it as runs of format 1 were played: on the CPU, and at the file's batch size.
+    """
     try:
         import onnxruntime
     except ImportError:
@@ -36,7 +42,7 @@ def load(path: Path, context: AgentContext, state: Mapping[str, str], cpu_only: 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # Idle workers would spin on the cores that the physics needs.
     options.log_severity_level = 4  # Errors are raised as well.
-    providers = _providers("cpu" if cpu_only else context.device)
+    providers = _providers("cpu" if as_stored else context.device)
     session = onnxruntime.InferenceSession(path, options, providers)
     inputs = {node.name: node for node in session.get_inputs()}
     outputs = [node.name for node in session.get_outputs()]
@@ -51,6 +57,11 @@ def load(path: Path, context: AgentContext, state: Mapping[str, str], cpu_only: 
     for name in carried:
         shape = [size if isinstance(size, int) else batch_size or 1 for size in inputs[name].shape]
         hidden[name] = np.zeros(shape, dtypes[name])
+
+    if batch_size == 1 and not as_stored:
+        reopen = partial(onnxruntime.InferenceSession, sess_options=options, providers=providers)
+        if wider := _for_any_batch(path, session, carried, reopen):
+            session, batch_size = wider, None
 
     def run(observation: Tree) -> dict[str, Any]:
         feed = {k: np.asarray(observation[k] if is_dict else observation, dtypes[k]) for k in keys}
@@ -75,6 +86,53 @@ def load(path: Path, context: AgentContext, state: Mapping[str, str], cpu_only: 
         ends_in_tanh=lambda name, _: _Graph(path).ends_in_tanh(name),
         unseeded_node=unseeded_node,
     )
+
+
+def _for_any_batch(
+    path: Path, session: Any, carried: Mapping[str, str], reopen: Callable[[bytes], Any]
+) -> Any:
+    """Return a session of the same graph that takes any batch, or `None` if it cannot.
+
+    Exporters fix the batch at one row unless told otherwise, though few graphs depend on that.
+    The size is freed in memory, and the result is kept if it answers a trial batch as the file
+    answers each row. A graph with branches could pass the trial by luck, and is left alone.
+    """
+    inputs = {node.name: node for node in session.get_inputs()}
+    # The state of a recurrent layer has its batch axis before the last.
+    axes = {name: max(len(n.shape) - 2, 0) if name in carried else 0 for name, n in inputs.items()}
+    output_axes = {source: axes[name] for name, source in carried.items()}
+    with suppress(Exception):  # Whatever goes wrong, the file still runs a row at a time.
+        import onnx
+
+        model = onnx.load(path, format="protobuf")
+        if any(map(_subgraphs, model.graph.node)):
+            return None
+        del model.graph.value_info[:]
+        for value in model.graph.input:
+            if value.name in axes:
+                value.type.tensor_type.shape.dim[axes[value.name]].dim_param = "batch"
+        for value in model.graph.output:
+            value.type.tensor_type.ClearField("shape")
+        wider = reopen(model.SerializeToString())
+
+        draw = np.random.default_rng(0).normal
+        rows = [
+            {
+                name: draw(0, spread, node.shape).astype(_dtype(node))
+                for name, node in inputs.items()
+            }
+            for spread in _TRIAL_SPREADS
+        ]
+        batch = {name: np.concatenate([row[name] for row in rows], axes[name]) for name in inputs}
+        alone = zip(*(session.run(None, row) for row in rows), strict=True)
+        for node, parts, together in zip(
+            session.get_outputs(), alone, wider.run(None, batch), strict=True
+        ):
+            expected = np.concatenate(parts, output_axes.get(node.name, 0))
+            if expected.shape != together.shape or not np.allclose(expected, together, 1e-4, 1e-5):
+                return None
+        return wider
+    return None
 
 
 def _providers(device: str) -> list[Any]:
