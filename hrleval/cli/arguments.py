@@ -12,7 +12,9 @@ from hrleval.settings import GROUPS, choices
 
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2})(?P<key>[\w.@/$-]+)=(?P<value>.*)", re.DOTALL)
 _HYDRA_KEY = re.compile(r"~?hydra[./]")
-_TEXT_LISTS = re.compile(r"method|agent\.(checkpoint|skill|normalizer|subsets|mask_feats)")
+_TEXT_LISTS = re.compile(
+    r"method|agent\.(checkpoint|skill|normalizer|subsets|mask_feats)|env\.(file|model)"
+)
 """Keys whose value is a path or other text, or several to sweep over."""
 _TEXTS = ("name", "runs", "checkpoints", "hydra.run.dir", "hydra.sweep.dir")
 """Keys whose value is one piece of text, commas and all."""

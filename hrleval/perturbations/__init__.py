@@ -14,6 +14,7 @@ from hrleval.perturbations.faults import (
     ObservationDropout,
     ObservationStuck,
 )
+from hrleval.perturbations.hardware import CentreOfMassShift, Latency, Payload
 from hrleval.perturbations.noise import (
     ActionNoise,
     ObservationBias,
@@ -33,7 +34,9 @@ __all__ = [
     "ActionRepeat",
     "ActionWeak",
     "Adjustable",
+    "CentreOfMassShift",
     "Dynamics",
+    "Latency",
     "ObservationAttack",
     "ObservationBias",
     "ObservationDelay",
@@ -41,6 +44,7 @@ __all__ = [
     "ObservationNoise",
     "ObservationStuck",
     "OpeningNoise",
+    "Payload",
     "Push",
     "RewardDelay",
     "RewardNoise",
@@ -52,6 +56,8 @@ __all__ = [
 @settings
 class Unperturbed(Adjustable):
     """No perturbation."""
+
+    takes_tensors = True
 
     @model_validator(mode="before")
     @classmethod

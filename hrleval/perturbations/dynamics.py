@@ -41,6 +41,8 @@ class Dynamics(Adjustable):
     A value is a number, or a range `[low,high]` from which each episode draws uniformly.
     """
 
+    takes_tensors = True
+
     scale: Parameters = Field(default_factory=dict)
     """Factors on nominal values, by name: `mass`, `mass.torso`, `friction`, `gravity`, ..."""
     set: Parameters = Field(default_factory=dict)
@@ -76,10 +78,12 @@ class Dynamics(Adjustable):
         return self
 
     def build(self, context: PerturbationContext) -> Perturbation:
-        return _ChangedDynamics(self, context)
+        return ChangedDynamics(self, context)
 
 
-class _ChangedDynamics(Perturbation):
+class ChangedDynamics(Perturbation):
+    """Gives each episode its physical parameters, with those of earlier perturbations."""
+
     def __init__(self, settings: Dynamics, context: PerturbationContext) -> None:
         self._settings, self._key, self._env = settings, context.key, context.env
         values = settings.values()
@@ -94,7 +98,7 @@ class _ChangedDynamics(Perturbation):
         self._requests: list[dict[str, float]] = []
         # A bad name or value is refused now. Slot 0 gets its own values when it is reset.
         self._request(np.arange(1), {name: np.ravel(v)[:1] for name, v in values.items()})
-        self._earlier = [p for p in context.earlier if isinstance(p, _ChangedDynamics)][-1:]
+        self._earlier = [p for p in context.earlier if isinstance(p, ChangedDynamics)][-1:]
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         for name, (low, high, streams) in self._ranges.items():

@@ -84,8 +84,10 @@ class Camera:
 
 def _unbound_floor(model: mujoco.MjModel) -> None:
     """Draw the floor as endless, which it is; a good runner would leave a drawn one behind."""
+    if mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, "floor") < 0:
+        return
     floor = model.geom("floor")
-    if floor.size[0]:
+    if floor.type == mujoco.mjtGeom.mjGEOM_PLANE and floor.size[:2].all() and floor.matid >= 0:
         tiles = model.material(floor.matid[0])
         tiles.texrepeat, tiles.texuniform = tiles.texrepeat / floor.size[:2], True
         floor.size[:2] = 0

@@ -17,7 +17,9 @@ from hrleval.protocols import Columns
 from hrleval.trees import Array
 
 KINDS = ("mass", "friction", "damping", "armature", "gravity", "motor")
-_FEED_CONSTANTS = frozenset({"body_mass", "dof_armature", "opt.gravity"})
+"""The parameters of any MuJoCo environment. A user's own may have attributes with other names."""
+_CENTRE_SHIFTS = ("com_x", "com_y", "com_z")
+_FEED_CONSTANTS = frozenset({"body_mass", "body_ipos", "dof_armature", "opt.gravity"})
 
 
 class Dynamics:
@@ -58,9 +60,11 @@ class Dynamics:
         """
         fields = _Fields(self._nominal, count)
         gripped = []
-        for change in changes(count, scale, values):
+        # Setting `motor` starts from the nominal gains, so `kp` and `kd` must come after it.
+        for change in sorted(changes(count, scale, values), key=_is_gain):
             target = self._target(change)
-            change.check(positive=target.kind == "mass")
+            size = abs(change.amount) if target.kind in _CENTRE_SHIFTS else change.amount
+            change._replace(amount=size).check(positive=target.kind == "mass")
             if target.kind == "friction":
                 gripped.append((change, target.ids))
             else:
@@ -74,6 +78,7 @@ class Dynamics:
         target = self._targets.get(change.name)
         if target is None:
             usable = [name for name, known in self._targets.items() if known.scalable]
+            usable += ["payload", *_CENTRE_SHIFTS]
             raise unknown("physical parameter", change.name, usable)
         if not len(target.ids):
             raise UserError(f"'{change.name}' would change nothing: {_IDLE[target.kind]}")
@@ -97,7 +102,11 @@ class Dynamics:
                     ids = np.flatnonzero(acts & (names == name))
                     targets[f"{kind}.{name}"] = _Target(kind, ids, bool(large[ids].any()))
 
-        add("mass", (model.body_mass > 0) & (model.body_dofnum[model.body_weldid] > 0), bodies)
+        has_mass = (model.body_mass > 0) & (model.body_dofnum[model.body_weldid] > 0)
+        add("mass", has_mass, bodies)
+        for kind in ("payload", *_CENTRE_SHIFTS):  # They are 0, and by default on the root.
+            add(kind, has_mass, bodies, size=np.zeros(model.nbody))
+            targets[kind] = _Target(kind, np.flatnonzero(has_mass)[:1], scalable=False)
         geoms = _names(model.geom, model.ngeom)
         add("friction", self._contacts.grips, bodies[model.geom_bodyid], geoms)
         dofs = np.ones(model.nv, bool), bodies[model.dof_bodyid], joints[model.dof_jntid]
@@ -106,7 +115,11 @@ class Dynamics:
         add("gravity", np.array([self._feels_gravity()]))
         on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
         driven = np.append(joints, "")[np.where(on_joint, model.actuator_trnid[:, 0], -1)]
-        add("motor", _is_linear(model), driven, _names(model.actuator, model.nactuator))
+        actuators = driven, _names(model.actuator, model.nactuator)
+        add("motor", _is_linear(model), *actuators)
+        is_servo = _is_linear(model) & (model.actuator_biasprm[:, 1] < 0)
+        add("kp", is_servo, *actuators)
+        add("kd", is_servo, *actuators, size=model.actuator_biasprm[:, 2])
         return targets
 
     def _feels_gravity(self) -> bool:
@@ -136,6 +149,9 @@ _IDLE = {
     "armature": "no joint has any; set that of a named joint",
     "gravity": "weight loads none of this model's joints",
     "motor": "no motor or servo goes by that name",
+    "kp": "no position servo goes by that name",
+    "kd": "no position servo under that name has any; change the joints' `damping`",
+    **dict.fromkeys(["payload", *_CENTRE_SHIFTS], "no body of that name both moves and has mass"),
 }
 
 
@@ -175,6 +191,39 @@ def _edit_motor(fields: _Fields, change: Change, ids: Array) -> None:
         fields[name][:, ids] = start * factor
 
 
+def _edit_stiffness(fields: _Fields, change: Change, ids: Array) -> None:
+    """A position servo has its stiffness twice: on the target, and against the position."""
+    stiffness = -fields["actuator_biasprm"][:, ids, 1]
+    factor = change.amount[:, None]
+    if change.replaces:
+        nominal = fields.nominal.actuator_gainprm[ids, 0] / -fields.nominal.actuator_biasprm[ids, 1]
+        fields["actuator_gainprm"][:, ids, 0] = factor * nominal
+    else:
+        fields["actuator_gainprm"][:, ids, 0] *= factor
+    fields["actuator_biasprm"][:, ids, 1] = -change.applied_to(stiffness)
+
+
+def _edit_servo_damping(fields: _Fields, change: Change, ids: Array) -> None:
+    bias = fields["actuator_biasprm"]
+    bias[:, ids, 2] = -change.applied_to(-bias[:, ids, 2])
+
+
+def _edit_payload(fields: _Fields, change: Change, ids: Array) -> None:
+    """The load is a point at the body's centre of mass, so the inertia stays."""
+    fields["body_mass"][:, ids] += change.amount[:, None]
+
+
+def _shift_centre(axis: int) -> Callable[[_Fields, Change, Array], None]:
+    def edit(fields: _Fields, change: Change, ids: Array) -> None:
+        fields["body_ipos"][:, ids, axis] += change.amount[:, None]
+
+    return edit
+
+
+def _is_gain(change: Change) -> bool:
+    return change.name.partition(".")[0] in ("kp", "kd")
+
+
 def _edit_each(name: str) -> Callable[[_Fields, Change, Array], None]:
     def edit(fields: _Fields, change: Change, ids: Array) -> None:
         fields[name][:, ids] = change.applied_to(fields[name][:, ids])
@@ -188,6 +237,10 @@ _EDITS = {
     "armature": _edit_each("dof_armature"),
     "gravity": _edit_gravity,
     "motor": _edit_motor,
+    "kp": _edit_stiffness,
+    "kd": _edit_servo_damping,
+    "payload": _edit_payload,
+    **{kind: _shift_centre(axis) for axis, kind in enumerate(_CENTRE_SHIFTS)},
 }
 
 

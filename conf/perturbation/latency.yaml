@@ -1,0 +1,2 @@
+_target_: hrleval.perturbations.hardware.Latency
+ms: 10.0

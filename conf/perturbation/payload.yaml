@@ -1,0 +1,3 @@
+_target_: hrleval.perturbations.hardware.Payload
+kg: 1.0
+body: null
