@@ -24,8 +24,6 @@ _DEPTH = 4
 _SMALLEST_LEAF = 3
 _MOST_FITTED = 20_000
 """More episodes than this would not move a region's edges, and would only slow the tree down."""
-_CUTS_PER_CONDITION = 10
-"""About how many independent tries a tree has when it looks for the best cut in one condition."""
 _RISK_OF_EXTRA_EDGE = 0.05
 
 
@@ -96,11 +94,7 @@ def worst_region(conditions: Array, harm: Array, units: Array) -> Region | None:
     generator = np.random.default_rng(0)
     held_out = generator.permutation(len(names))[unit_of] % 2 == 1
     rows = generator.permutation(np.flatnonzero(~held_out))[:_MOST_FITTED]
-    # Episodes of one unit may be near copies, which must not make a chance pattern look sure.
-    independence = len(np.unique(units[rows])) / len(rows)
-    if not _is_constant_in_units(conditions, unit_of):
-        independence = 1.0
-    edges = _EdgeFinder(conditions[rows], harm[rows], independence).find()
+    edges = _EdgeFinder(conditions[rows], harm[rows], units[rows]).find()
     if not edges:
         return None
     inside = _within(edges, conditions)
@@ -110,20 +104,20 @@ def worst_region(conditions: Array, harm: Array, units: Array) -> Region | None:
 class _EdgeFinder:
     """Grows a decision tree, takes its most harmful node, and keeps the edges that it needs."""
 
-    def __init__(self, conditions: Array, harm: Array, independence: float) -> None:
-        self._conditions, self._independence = conditions, independence
-        self._harm = (harm - harm.mean()) / (harm.std() or 1)
+    def __init__(self, conditions: Array, harm: Array, units: Array) -> None:
+        self._conditions, self._harm, self._units = conditions, harm, units
         # The tree works in float32, which would merge values that are large or close together.
         self._sorted = np.sort(conditions, axis=0)
         columns = zip(self._sorted.T, conditions.T, strict=True)
         self._ranks = np.stack([np.searchsorted(*column) for column in columns], axis=1)
 
     def find(self) -> list[Edge]:
+        """Return the region's edges by column, the lower before the upper."""
         everywhere = np.ones(len(self._harm), bool)
         nodes = self._nodes(everywhere, range(self._conditions.shape[1]), _DEPTH)
         if not nodes:
             return []
-        edges = max(nodes, key=lambda node: self._z(_within(node, self._conditions), everywhere))
+        edges = max(nodes, key=self._contrast)
         edges = self._needed(edges)
         # A tree places its first cut before it knows the others, so each is placed once more.
         for place, edge in enumerate(edges):
@@ -133,37 +127,39 @@ class _EdgeFinder:
 
     def _needed(self, edges: list[Edge]) -> list[Edge]:
         """Drop edges, weakest first, until each clearly adds to what the others say."""
-        tries = _CUTS_PER_CONDITION * self._conditions.shape[1]
-        bar = -float(special.ndtri(_RISK_OF_EXTRA_EDGE / tries))
+        tries = 2 * self._conditions.shape[1]  # Each condition could bound either side.
         edges = list(edges)
         while len(edges) > 1:
-            inside = _within(edges, self._conditions)
-            gains = [self._z(inside, self._inside_others(edges, i)) for i in range(len(edges))]
-            if min(gains) >= bar:
+            inside, chances = _within(edges, self._conditions), []
+            for place in range(len(edges)):
+                among = self._inside_others(edges, place)
+                chances.append(_p(inside[among], self._harm[among], self._units[among]))
+            if max(chances) * tries < _RISK_OF_EXTRA_EDGE:
                 break
-            del edges[int(np.argmin(gains))]
+            del edges[int(np.argmax(chances))]
         return edges
 
     def _inside_others(self, edges: Sequence[Edge], place: int) -> Array:
         return _within([*edges[:place], *edges[place + 1 :]], self._conditions)
 
-    def _z(self, inside: Array, among: Array) -> float:
-        """Return by how many standard errors harm is higher inside than in the rest of `among`."""
-        inside, harm = inside[among], self._harm[among]
-        if inside.all() or not inside.any() or not np.ptp(harm):
-            return 0.0
-        return float(np.corrcoef(inside, harm)[0, 1]) * math.sqrt(self._independence * len(harm))
+    def _contrast(self, edges: Sequence[Edge]) -> float:
+        """Return how well lying within these edges goes with harm, as a correlation."""
+        inside = _within(edges, self._conditions)
+        return float(np.corrcoef(inside, self._harm)[0, 1]) if np.ptp(inside * 1) else 0.0
 
     def _nodes(self, among: Array, columns: Sequence[int], depth: int) -> list[list[Edge]]:
         """Fit a tree to some episodes and columns, and return each node as the edges above it."""
         from sklearn.tree import DecisionTreeRegressor  # It takes a second to load.
 
-        if not among.any():
+        harm = self._harm[among]
+        if not (len(harm) and np.ptp(harm)):
             return []
         model = DecisionTreeRegressor(
             max_depth=depth, min_samples_leaf=_SMALLEST_LEAF, random_state=0
         )
-        tree: Any = model.fit(self._ranks[among][:, columns], self._harm[among]).tree_
+        tree: Any = model.fit(
+            self._ranks[among][:, columns], (harm - harm.mean()) / harm.std()
+        ).tree_
         paths: dict[int, list[Edge]] = {0: []}
         for node in np.flatnonzero(tree.children_left >= 0):  # Parents come before children.
             column = columns[tree.feature[node]]
@@ -214,11 +210,6 @@ def _p(inside: Array, harm: Array, units: Array) -> float:
 def _by_unit(labels: Array, values: Array, units: Array) -> tuple[Array, Array] | None:
     """Return each unit's label and mean value, or `None` if some unit has several labels."""
     _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
-    if not _is_constant_in_units(labels, unit_of):
+    if (labels != labels[first[unit_of]]).any():
         return None
     return labels[first], np.bincount(unit_of, values) / np.bincount(unit_of)
-
-
-def _is_constant_in_units(values: Array, unit_of: Array) -> bool:
-    first = np.unique(unit_of, return_index=True)[1]
-    return bool((values == values[first[unit_of]]).all())

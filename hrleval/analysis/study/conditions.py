@@ -15,6 +15,7 @@ from hrleval.analysis.statistics.regions import (
     effect_of,
     worst_region,
 )
+from hrleval.analysis.study.factors import is_perturbation, short_key
 from hrleval.analysis.study.model import Group, Study
 from hrleval.evaluation.endings import failures
 from hrleval.evaluation.intervals import Estimate, clustered_interval, mean_interval, rate_interval
@@ -52,6 +53,8 @@ class Draws:
     group: Group
     names: Sequence[str]
     """The columns of the rows that are conditions."""
+    labels: Sequence[str]
+    """What the report calls each of them."""
     values: Array
     """The conditions (episodes, names)."""
     scores: Array
@@ -84,7 +87,7 @@ def sensitivities(study: Study) -> list[Sensitivity]:
     risk = min(_RISK, _RISK_OF_REPORT / max(len(tables), 1))
     found = []
     for group, rows in tables:
-        if draws := _draws(group, rows, study.metric):
+        if draws := _draws(group, rows, study):
             found.append(_sensitivity(draws, with_failures(rows), study.sign, risk))
     return found
 
@@ -100,7 +103,8 @@ def _condition_names(group: Group) -> list[str]:
     return list(dict.fromkeys([*filter(_DRAWN.fullmatch, rows.columns), *measures]))
 
 
-def _draws(group: Group, rows: pd.DataFrame, metric: str) -> Draws | None:
+def _draws(group: Group, rows: pd.DataFrame, study: Study) -> Draws | None:
+    metric = study.metric
     if metric not in rows:
         return None
     columns = {}
@@ -113,7 +117,14 @@ def _draws(group: Group, rows: pd.DataFrame, metric: str) -> Draws | None:
     scores = rows[metric].to_numpy(float)
     if not columns or len(np.unique(units)) < FEWEST_UNITS or not np.isfinite(scores).all():
         return None
-    return Draws(group, list(columns), np.stack(list(columns.values()), axis=1), scores, units)
+    names = list(columns)
+    labels = [study.wording.given(name) or _short(name, names) for name in names]
+    return Draws(group, names, labels, np.stack(list(columns.values()), axis=1), scores, units)
+
+
+def _short(name: str, names: Sequence[str]) -> str:
+    """Return `scale.mass` for `perturbation.scale.mass`. Other columns keep their whole names."""
+    return short_key(name, names) if is_perturbation(name) else name
 
 
 def _sensitivity(draws: Draws, rows: pd.DataFrame, sign: int, risk: float) -> Sensitivity:

@@ -20,8 +20,9 @@ from hrleval.analysis.canvas import (
 )
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
 from hrleval.analysis.study.conditions import Draws, FailingRegion, Sensitivity, sensitivities
-from hrleval.analysis.study.factors import grouped, is_perturbation, short_key
+from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.study.model import Study
+from hrleval.analysis.study.wording import listed
 from hrleval.analysis.tables import Table, cell_text, counted, number_text
 from hrleval.evaluation.intervals import Estimate
 from hrleval.settings import settings
@@ -65,12 +66,6 @@ def _label(found: Sensitivity, study: Study) -> str:
     return ", ".join(_keys(found, study).values())
 
 
-def _name(draws: Draws, column: int) -> str:
-    """`scale.mass` for `perturbation.scale.mass`. Other columns keep their whole names."""
-    name = draws.names[column]
-    return short_key(name, draws.names) if is_perturbation(name.partition(".")[0]) else name
-
-
 def _table(title: str, rows: list[dict[str, Any]], note: str, *keys: str) -> Table:
     leading = [key for key in ("contender", "under") if rows and key in rows[0]]
     return Table(title, rows, [*leading, *keys], note)
@@ -99,7 +94,7 @@ def _sentence(draws: Draws, region: FailingRegion, metric: str) -> str:
             span = f"between {edges[0].value:.12g} and {edges[1].value:.12g}"
         else:
             span = f"{'over' if edges[0].is_over else 'under'} {edges[0].value:.12g}"
-        parts.append(f"{_name(draws, column)} {span}")
+        parts.append(f"{draws.labels[column]} {span}")
     where, inside, elsewhere = " and ".join(parts), region.inside, region.elsewhere
     if region.failure or draws.group.is_rate:
         verb = "fails" if region.failure else f"has {metric}"
@@ -120,7 +115,7 @@ def _no_region_table(found: Sequence[Sensitivity], study: Study) -> Table:
         episodes = counted(len(each.draws.scores), "episode")
         finding = f"no condition has a clear effect on the {study.metric} in {episodes}"
         if each.clear:
-            names = " and ".join(_name(each.draws, column) for column in each.clear)
+            names = listed(each.draws.labels[column] for column in each.clear)
             finding = f"the {study.metric} depends on {names}, but {episodes} confirm no region"
         rows.append(_keys(each, study) | {"finding": finding})
     note = "A weak effect, or one in a small region, may show with more episodes."
@@ -138,7 +133,7 @@ def _effects_table(found: Sequence[Sensitivity], study: Study) -> Table:
             )
             values = draws.values[:, column]
             cells = {
-                "condition": _name(draws, column),
+                "condition": draws.labels[column],
                 "range": f"{values.min():.3g} to {values.max():.3g}",
                 "explains (%)": round(100 * effect.explained),
                 "effect": "clear" if column in each.clear else "not clear",
@@ -161,7 +156,7 @@ def _curves(found: Sequence[Sensitivity], study: Study, palette: Palette) -> Cha
     for each in found[:MAX_LINES]:
         draws, label = each.draws, _label(each, study)
         for column, effect in each.effects.items():
-            name = _name(draws, column)
+            name = draws.labels[column]
             bins = [effect.bins == number for number in range(effect.bins.max() + 1)]
             x = [float(draws.values[chosen, column].mean()) for chosen in bins]
             y = [draws.mean(draws.scores, chosen, draws.group.is_rate) for chosen in bins]
@@ -191,7 +186,7 @@ def _maps(found: Sequence[Sensitivity], study: Study) -> Chart | None:
         colours = "viridis" if study.sign > 0 else "viridis_r"
         dots = axes.scatter(x, y, c=scores, s=14, cmap=colours, linewidths=0)
         figure.colorbar(dots, ax=axes, label=short(study.metric))
-        x_name, y_name = (_name(draws, column) for column in pair)
+        x_name, y_name = (draws.labels[column] for column in pair)
         axes.set(xlabel=short(x_name), ylabel=short(y_name))
         if each.region:
             _outline(axes, each.region, pair)
@@ -223,5 +218,4 @@ def _outline(axes: Axes, region: FailingRegion, pair: Sequence[int]) -> None:
 
 
 def _cut_note(most: int, count: int) -> str:
-    cut = f" Drawn: the {most} of {count} with the largest effects; report.filter chooses others."
-    return cut if count > most else ""
+    return f" Drawn: the {most} of {count} with the largest effects." if count > most else ""
