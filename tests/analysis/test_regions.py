@@ -3,9 +3,10 @@ import re
 import numpy as np
 import pytest
 
+from hrleval import UserError
 from hrleval.analysis.report.panels.regions import WhereItFails
 from hrleval.analysis.statistics.regions import effect_of, worst_region
-from hrleval.analysis.study.conditions import sensitivities
+from hrleval.analysis.study.variables import sensitivities
 from hrleval.analysis.tables import cell_text
 from tests.analysis.synthetic import drawn_by, labelled, run, study_of
 
@@ -48,7 +49,7 @@ def named(results, **settings):
         (lambda d: (abs(d[COMMAND]) < 0.3) & (d[DAMPING] < 1), {COMMAND, DAMPING}, 600),
     ],
 )
-def test_exactly_the_true_conditions_are_named_in_18_of_20(region, truth, n):
+def test_exactly_the_true_variables_are_named_in_18_of_20(region, truth, n):
     assert sum(named([planted(seed, region, n)]) == truth for seed in range(20)) >= 18
 
 
@@ -72,7 +73,7 @@ def test_repeats_of_an_episode_or_a_task_are_not_taken_for_evidence():
     assert claims <= 2
 
 
-def test_a_condition_that_varies_within_tasks_is_found_despite_the_tasks_own_levels():
+def test_a_variable_that_varies_within_tasks_is_found_despite_the_tasks_own_levels():
     generator = np.random.default_rng(0)
     tasks, mass = np.arange(40).repeat(10), generator.uniform(0.5, 1.8, 400)
     returns = generator.normal(0, 100, 40)[tasks] - 300 * (mass > 1.3)
@@ -81,10 +82,10 @@ def test_a_condition_that_varies_within_tasks_is_found_despite_the_tasks_own_lev
 
 def test_the_held_out_half_has_no_say_in_the_region():
     generator = np.random.default_rng(0)
-    conditions, units = generator.random((200, 2)), np.arange(200)
-    harm = (conditions[:, 0] > 0.7).astype(float)
-    region = worst_region(conditions, harm, units)
-    swapped = worst_region(conditions, np.where(region.held_out, 1 - harm, harm), units)
+    variables, units = generator.random((200, 2)), np.arange(200)
+    harm = (variables[:, 0] > 0.7).astype(float)
+    region = worst_region(variables, harm, units)
+    swapped = worst_region(variables, np.where(region.held_out, 1 - harm, harm), units)
     assert region.held_out.sum() == 100
     assert swapped.edges == region.edges
     assert (region.p < 1e-10, swapped.p) == (True, 1)
@@ -111,12 +112,12 @@ def test_the_panel_states_the_region_and_ranks_only_what_was_drawn():
     assert low <= 81 <= high
     assert (friction, mass, rest) == pytest.approx((0.45, 1.3, 4), rel=0.3)
     assert "fails if it ends with fell" in drawn["failing_regions"].note
-    effects = [(row["condition"], row["effect"]) for row in drawn["condition_effects"].rows]
+    effects = [(row["variable"], row["effect"]) for row in drawn["variable_effects"].rows]
     assert sorted(effects[:2]) == [("scale.friction", "clear"), ("scale.mass", "clear")]
     assert [effect for _, effect in effects[2:]] == ["not clear"] * 3
-    axes = drawn["condition_map"].figure.axes[0]
+    axes = drawn["variable_map"].figure.axes[0]
     assert {axes.get_xlabel(), axes.get_ylabel()} == {"scale.friction", "scale.mass"}
-    assert len(drawn["condition_curves"].figure.axes) == 5
+    assert len(drawn["variable_curves"].figure.axes) == 5
 
 
 @pytest.mark.parametrize(("higher_is_better", "side"), [(True, "over"), (False, "under")])
@@ -128,17 +129,28 @@ def test_where_nothing_fails_the_region_is_one_of_bad_scores(higher_is_better, s
     assert re.match(rf"has a mean return of \d0 .* with scale.mass {side} 1.5, ", row["finding"])
 
 
+def test_a_column_of_the_users_own_counts_once_it_is_named():
+    slope = np.random.default_rng(0).random(200)
+    results = [run(slope > 0.3, columns={"slope": slope, "terrain": "ice"})]
+    assert not sensitivities(study_of(results))
+    assert named(results, variables="slope") == {"slope"}
+    with pytest.raises(UserError, match="did you mean 'slope'"):
+        named(results, variables="slop")
+    with pytest.raises(UserError, match="terrain"):
+        named(results, variables="terrain")
+
+
 def test_with_no_effect_it_says_so():
     drawn = drawn_by(WhereItFails(), study_of([planted(0, lambda drawn: False, usual=0.3)]))
     assert not drawn["failing_regions"].rows
     [row] = drawn["no_failing_region"].rows
-    assert cell_text(row["finding"]).startswith("no condition has a clear effect on the return")
+    assert cell_text(row["finding"]).startswith("no drawn variable has a clear effect on the return")
 
 
 @pytest.mark.parametrize(
     "columns",
     [{}, {MASS: 2.0}, {MASS: "heavy"}, {MASS: [np.nan, *range(49)]}, {"command_error": range(50)}],
 )
-def test_without_conditions_that_differ_there_is_no_section(columns):
+def test_without_variables_that_differ_there_is_no_section(columns):
     drawn = drawn_by(WhereItFails(), study_of([run(range(50), columns=columns)]))
     assert not any(exhibit and exhibit.rows for exhibit in drawn.values())

@@ -1,4 +1,4 @@
-"""Which conditions of an episode move its result, and the region of them in which it is worst.
+"""Which of the variables that episodes drew move their result, and the region where it is worst.
 
 In this module `harm` is a number for each episode that is higher where things went worse: 1 for a
 failure and 0 otherwise, or a negated score. `units` names the independent sample that each episode
@@ -29,24 +29,24 @@ _RISK_OF_EXTRA_EDGE = 0.05
 
 @dataclass(frozen=True)
 class Effect:
-    """How much one condition, taken alone, moves a result."""
+    """How much one variable, taken alone, moves a result."""
 
     bins: Array
-    """The bin (episodes,) of each episode, from 0 for the condition's lowest values."""
+    """The bin (episodes,) of each episode, from 0 for the variable's lowest values."""
     explained: float
     """The share of the result's variance that the bins explain, less what chance would."""
     p: float
-    """The chance of so large a share if the condition had no effect, by an F test."""
+    """The chance of so large a share if the variable had no effect, by an F test."""
 
 
-def effect_of(condition: Array, result: Array, units: Array) -> Effect:
-    """Measure a condition's effect (episodes,) on a result, whatever shape that effect has."""
+def effect_of(variable: Array, result: Array, units: Array) -> Effect:
+    """Measure a variable's effect (episodes,) on a result, whatever shape that effect has."""
     count = min(max(len(np.unique(units)) // _UNITS_PER_BIN, 2), _MOST_BINS)
-    values, bins = np.unique(condition, return_inverse=True)
+    values, bins = np.unique(variable, return_inverse=True)
     if len(values) > count:
-        edges = np.quantile(condition, np.arange(1, count) / count, method="lower")
+        edges = np.quantile(variable, np.arange(1, count) / count, method="lower")
         edges = np.minimum(edges, values[-2])  # Or a common highest value would leave one bin.
-        bins = np.unique(np.searchsorted(edges, condition), return_inverse=True)[1]
+        bins = np.unique(np.searchsorted(edges, variable), return_inverse=True)[1]
     # Where units span several bins, luck that their episodes share only widens the error.
     labels, results = _by_unit(bins, result, units) or (bins, result)
     sizes, deviations = np.bincount(labels), results - results.mean()
@@ -61,20 +61,20 @@ def effect_of(condition: Array, result: Array, units: Array) -> Effect:
 
 
 class Edge(NamedTuple):
-    """One side of a region: a column of the conditions is over a value, or else under it."""
+    """One side of a region: a column of the variables is over a value, or else under it."""
 
     column: int
     is_over: bool
     value: float
 
-    def holds(self, conditions: Array) -> Array:
+    def holds(self, variables: Array) -> Array:
         """Return whether each episode (episodes,) is on the region's side of this edge."""
-        return (conditions[:, self.column] > self.value) == self.is_over
+        return (variables[:, self.column] > self.value) == self.is_over
 
 
 @dataclass(frozen=True)
 class Region:
-    """A box of conditions that one half of the episodes chose, and the other half's test of it."""
+    """A box of variables that one half of the episodes chose, and the other half's test of it."""
 
     edges: Sequence[Edge]
     inside: Array
@@ -85,8 +85,8 @@ class Region:
     """The chance that the held-out episodes would be this much worse inside, with no effect."""
 
 
-def worst_region(conditions: Array, harm: Array, units: Array) -> Region | None:
-    """Find the region of `conditions` (episodes, columns) with the clearest excess of harm.
+def worst_region(variables: Array, harm: Array, units: Array) -> Region | None:
+    """Find the region of `variables` (episodes, columns) with the clearest excess of harm.
 
     Return `None` if the half that searches shows no difference at all.
     """
@@ -94,27 +94,27 @@ def worst_region(conditions: Array, harm: Array, units: Array) -> Region | None:
     generator = np.random.default_rng(0)
     held_out = generator.permutation(len(names))[unit_of] % 2 == 1
     rows = generator.permutation(np.flatnonzero(~held_out))[:_MOST_FITTED]
-    edges = _EdgeFinder(conditions[rows], harm[rows], units[rows]).find()
+    edges = _EdgeFinder(variables[rows], harm[rows], units[rows]).find()
     if not edges:
         return None
-    inside = _within(edges, conditions)
+    inside = _within(edges, variables)
     return Region(edges, inside, held_out, _p(inside[held_out], harm[held_out], units[held_out]))
 
 
 class _EdgeFinder:
     """Grows a decision tree, takes its most harmful node, and keeps the edges that it needs."""
 
-    def __init__(self, conditions: Array, harm: Array, units: Array) -> None:
-        self._conditions, self._harm, self._units = conditions, harm, units
+    def __init__(self, variables: Array, harm: Array, units: Array) -> None:
+        self._variables, self._harm, self._units = variables, harm, units
         # The tree works in float32, which would merge values that are large or close together.
-        self._sorted = np.sort(conditions, axis=0)
-        columns = zip(self._sorted.T, conditions.T, strict=True)
+        self._sorted = np.sort(variables, axis=0)
+        columns = zip(self._sorted.T, variables.T, strict=True)
         self._ranks = np.stack([np.searchsorted(*column) for column in columns], axis=1)
 
     def find(self) -> list[Edge]:
         """Return the region's edges by column, the lower before the upper."""
         everywhere = np.ones(len(self._harm), bool)
-        nodes = self._nodes(everywhere, range(self._conditions.shape[1]), _DEPTH)
+        nodes = self._nodes(everywhere, range(self._variables.shape[1]), _DEPTH)
         if not nodes:
             return []
         edges = max(nodes, key=self._contrast)
@@ -127,10 +127,10 @@ class _EdgeFinder:
 
     def _needed(self, edges: list[Edge]) -> list[Edge]:
         """Drop edges, weakest first, until each clearly adds to what the others say."""
-        tries = 2 * self._conditions.shape[1]  # Each condition could bound either side.
+        tries = 2 * self._variables.shape[1]  # Each variable could bound either side.
         edges = list(edges)
         while len(edges) > 1:
-            inside, chances = _within(edges, self._conditions), []
+            inside, chances = _within(edges, self._variables), []
             for place in range(len(edges)):
                 among = self._inside_others(edges, place)
                 chances.append(_p(inside[among], self._harm[among], self._units[among]))
@@ -140,11 +140,11 @@ class _EdgeFinder:
         return edges
 
     def _inside_others(self, edges: Sequence[Edge], place: int) -> Array:
-        return _within([*edges[:place], *edges[place + 1 :]], self._conditions)
+        return _within([*edges[:place], *edges[place + 1 :]], self._variables)
 
     def _contrast(self, edges: Sequence[Edge]) -> float:
         """Return how well lying within these edges goes with harm, as a correlation."""
-        inside = _within(edges, self._conditions)
+        inside = _within(edges, self._variables)
         return float(np.corrcoef(inside, self._harm)[0, 1]) if np.ptp(inside * 1) else 0.0
 
     def _nodes(self, among: Array, columns: Sequence[int], depth: int) -> list[list[Edge]]:
@@ -181,10 +181,10 @@ class _EdgeFinder:
         return next((v for v in fitting if v not in (below, above)), middle)
 
 
-def _within(edges: Sequence[Edge], conditions: Array) -> Array:
-    inside = np.ones(len(conditions), bool)
+def _within(edges: Sequence[Edge], variables: Array) -> Array:
+    inside = np.ones(len(variables), bool)
     for edge in edges:
-        inside &= edge.holds(conditions)
+        inside &= edge.holds(variables)
     return inside
 
 

@@ -51,6 +51,9 @@ class ReportSettings(GateSettings):
     the columns `env`, `low` and `high`."""
     scores: Path | None = None
     """A CSV of scores from elsewhere, such as a paper's table, to rank beside the runs."""
+    variables: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Your own numeric columns that are settled before an episode starts, such as a terrain's
+    slope. The report looks for failing regions among them, as it does among drawn parameters."""
     panels: dict[str, Annotated[InstanceOf[Panel], Target]] = Field(default_factory=dict)
     """Your own tables and figures, by name: `report.panels.effort._target_=my_panel.Effort`."""
     style: Literal["screen", "paper"] = "screen"

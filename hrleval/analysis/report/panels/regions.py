@@ -19,7 +19,7 @@ from hrleval.analysis.canvas import (
     short,
 )
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
-from hrleval.analysis.study.conditions import Draws, FailingRegion, Sensitivity, sensitivities
+from hrleval.analysis.study.variables import Draws, FailingRegion, Sensitivity, sensitivities
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.study.model import Study
 from hrleval.analysis.study.wording import listed
@@ -45,9 +45,9 @@ class WhereItFails(Panel):
         return {
             "failing_regions": _regions_table([each for each in found if each.region], study),
             "no_failing_region": _no_region_table(without, study),
-            "condition_map": _maps(found, study),
-            "condition_effects": _effects_table(found, study),
-            "condition_curves": _curves(found, study, context.palette) if found else None,
+            "variable_map": _maps(found, study),
+            "variable_effects": _effects_table(found, study),
+            "variable_curves": _curves(found, study, context.palette) if found else None,
         }
 
 
@@ -59,7 +59,7 @@ def _keys(found: Sensitivity, study: Study) -> dict[str, str]:
     """The cells that say which group a row is about."""
     group = found.draws.group
     has_conditions = len(study.rankings) > 1
-    return {"contender": group.contender} | ({"under": group.condition} if has_conditions else {})
+    return {"contender": group.contender} | ({"condition": group.condition} if has_conditions else {})
 
 
 def _label(found: Sensitivity, study: Study) -> str:
@@ -67,7 +67,7 @@ def _label(found: Sensitivity, study: Study) -> str:
 
 
 def _table(title: str, rows: list[dict[str, Any]], note: str, *keys: str) -> Table:
-    leading = [key for key in ("contender", "under") if rows and key in rows[0]]
+    leading = [key for key in ("contender", "condition") if rows and key in rows[0]]
     return Table(title, rows, [*leading, *keys], note)
 
 
@@ -113,7 +113,7 @@ def _no_region_table(found: Sequence[Sensitivity], study: Study) -> Table:
     rows = []
     for each in found:
         episodes = counted(len(each.draws.scores), "episode")
-        finding = f"no condition has a clear effect on the {study.metric} in {episodes}"
+        finding = f"no drawn variable has a clear effect on the {study.metric} in {episodes}"
         if each.clear:
             names = listed(each.draws.labels[column] for column in each.clear)
             finding = f"the {study.metric} depends on {names}, but {episodes} confirm no region"
@@ -133,7 +133,7 @@ def _effects_table(found: Sequence[Sensitivity], study: Study) -> Table:
             )
             values = draws.values[:, column]
             cells = {
-                "condition": draws.labels[column],
+                "variable": draws.labels[column],
                 "range": f"{values.min():.3g} to {values.max():.3g}",
                 "explains (%)": round(100 * effect.explained),
                 "effect": "clear" if column in each.clear else "not clear",
@@ -142,15 +142,15 @@ def _effects_table(found: Sequence[Sensitivity], study: Study) -> Table:
             }
             rows.append(_keys(each, study) | cells)
     note = (
-        f"Episodes are sorted by each condition into up to five equal bins. Conditions are ranked "
+        f"Episodes are sorted by each variable into up to five equal bins. Variables are ranked "
         f"by the share of the variance of the {study.metric} that their bins explain, beyond "
         "chance. The last columns are the means in the outer bins, with [95% intervals]."
     )
-    return _table(f"Effect of each condition on the {study.metric}", rows, note, "condition")
+    return _table(f"Effect of each variable on the {study.metric}", rows, note, "variable")
 
 
 def _curves(found: Sequence[Sensitivity], study: Study, palette: Palette) -> Chart:
-    """The score against each condition, with a line for each of the first few groups."""
+    """The score against each variable, with a line for each of the first few groups."""
     plots: dict[str, Plot] = {}
     rows = []
     for each in found[:MAX_LINES]:
@@ -162,18 +162,23 @@ def _curves(found: Sequence[Sensitivity], study: Study, palette: Palette) -> Cha
             y = [draws.mean(draws.scores, chosen, draws.group.is_rate) for chosen in bins]
             plots.setdefault(name, Plot(name, [])).lines.append(Line(label, x, y))
             for value, score in zip(x, y, strict=True):
-                cells = {"condition": name, "value": value, study.metric: score}
+                cells = {"variable": name, "value": value, study.metric: score}
                 rows.append(_keys(each, study) | cells)
     if len(study.rankings) > 1:  # One contender may now have several lines.
         palette = Palette(_label(each, study) for each in found)
     caption = "Means in equal bins with 95% intervals, from the largest effect to the smallest."
     caption += _cut_note(MAX_LINES, len(found))
-    data = _table(f"{study.metric.capitalize()} against each condition", rows, "", "condition")
-    return line_chart(data, caption, plots, study.metric, palette)
+    data = _table(f"{study.metric.capitalize()} against each variable", rows, "", "variable")
+    chart = line_chart(data, caption, plots, study.metric, palette)
+    # On a scale of its own, a variable with no effect would look as telling as any.
+    ends = [end for axes in chart.figure.axes for end in axes.get_ylim()]
+    for axes in chart.figure.axes:
+        axes.set_ylim(min(ends), max(ends))
+    return chart
 
 
 def _maps(found: Sequence[Sensitivity], study: Study) -> Chart | None:
-    """Each episode's score over the pair of conditions that matter most, with the region."""
+    """Each episode's score over the pair of variables that matter most, with the region."""
     telling = [each for each in found if len(each.effects) > 1 and (each.region or each.clear)]
     if not telling:
         return None
@@ -193,16 +198,16 @@ def _maps(found: Sequence[Sensitivity], study: Study) -> Chart | None:
         for cells in zip(x.tolist(), y.tolist(), scores.tolist(), strict=True):
             named = dict(zip((x_name, y_name, study.metric), cells, strict=True))
             rows.append(_keys(each, study) | named)
-    title = f"{study.metric.capitalize()} over the pair of conditions that matter most"
+    title = f"{study.metric.capitalize()} over the pair of variables that matter most"
     caption = f"Each dot is an episode, of at most {_MOST_POINTS}; darker is worse."
     if any(each.region for _, each in placed):
-        caption += " The frame is the failing region, as far as these two conditions bound it."
+        caption += " The frame is the failing region, as far as these two variables bound it."
     caption += _cut_note(_MOST_MAPS, len(telling))
     return Chart(title, caption, figure, _table(title, rows, ""))
 
 
 def _best_pair(found: Sensitivity) -> list[int]:
-    """The two conditions with the largest effects, taking first those that bound the region."""
+    """The two variables with the largest effects, taking first those that bound the region."""
     bounding = {edge.column for edge in found.region.edges} if found.region else set()
     return sorted(found.effects, key=lambda column: column not in bounding)[:2]
 

@@ -17,6 +17,7 @@ from hrleval.analysis.statistics.regions import (
 )
 from hrleval.analysis.study.factors import is_perturbation, short_key
 from hrleval.analysis.study.model import Group, Study
+from hrleval.errors import unknown
 from hrleval.evaluation.endings import failures
 from hrleval.evaluation.intervals import Estimate, clustered_interval, mean_interval, rate_interval
 from hrleval.evaluation.summary import Labels, with_failures
@@ -29,7 +30,7 @@ _RISK = 0.01
 _RISK_OF_REPORT = 0.05
 """The same, for all the groups of a report together."""
 _WORTH_A_TREE = 0.1
-"""A region is looked for only if some condition shows an effect at this risk."""
+"""A region is looked for only if some variable shows an effect at this risk."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,15 @@ class FailingRegion:
 
 @dataclass(frozen=True)
 class Draws:
-    """One group's episodes, with the conditions in which they differ."""
+    """One group's episodes, with the variables in which they differ."""
 
     group: Group
     names: Sequence[str]
-    """The columns of the rows that are conditions."""
+    """The columns of the rows that are variables."""
     labels: Sequence[str]
     """What the report calls each of them."""
     values: Array
-    """The conditions (episodes, names)."""
+    """The variables (episodes, names)."""
     scores: Array
     units: Array
     """The independent sample (episodes,) that each episode belongs to."""
@@ -71,7 +72,7 @@ class Draws:
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """How one group's results depend on its episodes' conditions."""
+    """How one group's results depend on its episodes' variables."""
 
     draws: Draws
     effects: dict[int, Effect]
@@ -82,8 +83,9 @@ class Sensitivity:
 
 
 def sensitivities(study: Study) -> list[Sensitivity]:
-    """Analyse each group that has enough episodes, and conditions in which they differ."""
-    tables = [(group, group.episodes) for group in study.groups if _condition_names(group)]
+    """Analyse each group that has enough episodes, and variables in which they differ."""
+    _check_named(study)
+    tables = [(group, group.episodes) for group in study.groups if _variable_names(group, study)]
     risk = min(_RISK, _RISK_OF_REPORT / max(len(tables), 1))
     found = []
     for group, rows in tables:
@@ -92,7 +94,7 @@ def sensitivities(study: Study) -> list[Sensitivity]:
     return found
 
 
-def _condition_names(group: Group) -> list[str]:
+def _variable_names(group: Group, study: Study) -> list[str]:
     """Return the drawn columns, and the labels that measure something, such as a target speed."""
     if not group.chosen:
         return []
@@ -100,7 +102,17 @@ def _condition_names(group: Group) -> list[str]:
     rows, labels = result.episodes, Labels.recorded(result.summary).names
     measures = [name for name in labels if name in rows and rows[name].dtype.kind == "f"]
     measures = [name for name in measures if (rows[name] % 1 > 0).any()]  # Not a mere number.
-    return list(dict.fromkeys([*filter(_DRAWN.fullmatch, rows.columns), *measures]))
+    named = [name for name in study.settings.variables if name in rows]
+    return list(dict.fromkeys([*filter(_DRAWN.fullmatch, rows.columns), *measures, *named]))
+
+
+def _check_named(study: Study) -> None:
+    """Refuse an entry of `report.variables` that no run has as a column of numbers."""
+    tables = [entry.result.episodes for group in study.groups for entry in group.chosen]
+    for name in study.settings.variables:
+        if not any(name in rows and rows[name].dtype.kind in "fiub" for rows in tables):
+            numeric = {each for rows in tables for each in rows.select_dtypes("number")}
+            raise unknown("numeric column for report.variables", name, sorted(numeric))
 
 
 def _draws(group: Group, rows: pd.DataFrame, study: Study) -> Draws | None:
@@ -108,7 +120,7 @@ def _draws(group: Group, rows: pd.DataFrame, study: Study) -> Draws | None:
     if metric not in rows:
         return None
     columns = {}
-    for name in _condition_names(group):
+    for name in _variable_names(group, study):
         values = pd.to_numeric(rows[name], errors="coerce").to_numpy(float)
         if name != metric and np.isfinite(values).all() and len(np.unique(values)) > 1:
             columns[name] = values
@@ -151,7 +163,7 @@ def _sensitivity(draws: Draws, rows: pd.DataFrame, sign: int, risk: float) -> Se
 
 
 def _effects(draws: Draws, result: Array) -> list[Effect]:
-    return [effect_of(condition, result, draws.units) for condition in draws.values.T]
+    return [effect_of(variable, result, draws.units) for variable in draws.values.T]
 
 
 def _clear_region(
