@@ -242,6 +242,9 @@ def band(axes: Axes, x: Sequence[float], y: Sequence[Estimate], **line: Any) -> 
     """Draw a line through estimates, with their intervals as a band."""
     values, lows, highs, *_ = zip(*y, strict=True)
     axes.fill_between(x, lows, highs, color=line["color"], alpha=0.16, linewidth=0)
+    if is_for_paper():  # In grey, a pale band and its overlap with another need an outline.
+        edge = {"color": line["color"], "linestyle": line.get("linestyle", "-"), "alpha": 0.7}
+        axes.plot(x, np.transpose([lows, highs]), linewidth=0.35, **edge)
     thickness, markers = (1.1, 11) if is_for_paper() else (1.6, 21)
     axes.plot(x, values, linewidth=thickness, markevery=len(x) // markers + 1, **line)
 

@@ -109,7 +109,7 @@ def test_bold_is_for_the_best_and_for_those_not_told_apart_from_it(baseline):
 def test_a_baseline_does_not_keep_the_best_from_being_told_apart_from_the_others():
     noise = np.random.default_rng(0).normal(size=(3, 20))
     runs = [run(10 * i + noise[i], agent=name) for i, name in enumerate("abc")]
-    assert bold_names(results_table(runs, baseline="a", style="paper")) == [["c"]]
+    assert bold_names(results_table(runs, baseline="a", style="paper", fail_if="worse")) == [["c"]]
 
 
 def test_a_published_figure_is_never_bold(tmp_path):

@@ -1,5 +1,6 @@
 """Scores across tasks (Agarwal et al., 2021), with a bootstrap that resamples runs within tasks."""
 
+import copy
 import math
 from collections.abc import Hashable, Sequence
 
@@ -39,6 +40,12 @@ class Resampled:
         self._pooled = np.hstack(self._weights) / len(tasks)
         self._agents = sum(sizes.values())
         self._freedom = self._agents - len(sizes) if min(sizes.values()) > 1 else 0
+
+    def with_scores(self, tasks: Sequence[Array]) -> "Resampled":
+        """The same resamples of the same runs, with other scores, such as earlier in training."""
+        other = copy.copy(self)
+        other._tasks, other._scores = tasks, np.concatenate(tasks)
+        return other
 
     def mean(self) -> Estimate:
         """The mean over tasks of each task's mean."""

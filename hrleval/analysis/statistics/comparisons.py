@@ -218,9 +218,9 @@ def _percent(confidence: float, family: int) -> str:
     return f"{100 * confidence:.{1 + len(str(family))}f}".rstrip("0").rstrip(".") + "%"
 
 
-def compare(study: Study) -> Verdicts:
+def compare(study: Study, heed_baseline: bool = True) -> Verdicts:
     """Contenders against each other, across tasks and on each; then each against itself."""
-    baseline = baseline_of(study)
+    baseline = baseline_of(study) if heed_baseline else None
     pairs: list[tuple[Group, Group]] = []
     family = 0
     for ranked in unperturbed_first(study).values():

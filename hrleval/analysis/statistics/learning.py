@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hrleval.analysis.statistics.bootstrap import Resampled
 from hrleval.analysis.statistics.fairness import is_same_budget
 from hrleval.analysis.statistics.samples import mean_of_runs
-from hrleval.analysis.statistics.suite import Suite, agents_of
+from hrleval.analysis.statistics.suite import Suite
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.study.model import Entry, Group, Study
 from hrleval.evaluation.intervals import Estimate, mean_interval
@@ -105,13 +104,10 @@ def _iqm_curve(
     points = points[(first <= points) & (points <= last)]
     if len(points) > _MAX_POINTS:
         points = np.linspace(first, last, _MAX_POINTS)
-    agents = list(map(agents_of, suite.groups[name]))
     curve = {}
     for point in points.tolist():
         means = [np.array([np.interp(point, *run) for run in runs]) for runs in scaled]
-        # Every point has the same resamples, so that the band does not jitter.
-        scores = Resampled(suite.normalise(means), np.random.default_rng(0), agents)
-        curve[point] = scores.interquartile_mean()
+        curve[point] = suite.scores[name].with_scores(suite.normalise(means)).interquartile_mean()
     return curve
 
 

@@ -175,6 +175,7 @@ def suites(study: Study) -> list[Suite]:
         return []
     references = _usable_references(study)
     runs = [group.settings for group in study.groups if group.chosen]
+    runs = runs or [group.settings for group in study.groups]
     keys = [key for key in study.condition_keys if factors.varies_within(runs, key, ["env"])]
     usable = (group for group in study.groups if group.settings["env"] in references)
     conditions = grouped(usable, lambda group: study.wording.condition(group.settings, keys))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
@@ -28,7 +27,7 @@ class Results(Panel):
         if not study.groups or not (is_grid or study.settings.style == "paper"):
             return {RESULTS: None}
         if study.settings.baseline is not None:  # Bold needs verdicts against the best instead.
-            verdicts = compare(replace(study, settings=replace(study.settings, baseline=None)))
+            verdicts = compare(study, heed_baseline=False)
         return {RESULTS: _table(study, verdicts)}
 
 
