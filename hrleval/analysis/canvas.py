@@ -121,8 +121,9 @@ def inches(width: Width) -> float:
 def fit(figure: Figure) -> None:
     """In a paper, give a figure the width at which it is printed, whatever its panel asked for."""
     if (width := _paper_width.get()) is not None:
-        if width == "auto" and figure.get_figwidth() <= COLUMN_WIDTH:
-            width = "column"
+        if width in ("auto", "column"):  # Some figures, such as wide heat maps, need the page.
+            limit = COLUMN_WIDTH * (1.5 if width == "column" else 1)
+            width = "column" if figure.get_figwidth() <= limit else "page"
         figure.set_size_inches(inches(width), min(figure.get_figheight(), _MAX_HEIGHT))
 
 
@@ -190,7 +191,8 @@ def grid(
         width, letters = 6.5 if columns == 1 else 10.0, 90 // max(columns, 2)
     else:
         width, columns = _paper_columns(paper_width, len(shown), across)
-        height, letters = height * _PAPER_SCALE, int(15 * width / columns)
+        letters = int(17 * (width / columns - 0.45))  # The y axis takes 0.45 inches.
+        height = height * _PAPER_SCALE + 0.13 * any(len(title) > letters for title, _ in shown)
     rows = math.ceil(len(shown) / columns)
     figure = Figure((width, height * rows + (0.2 if paper_width else 0.3)), layout="constrained")
     placed = []

@@ -102,7 +102,7 @@ def report_of(
             f"report.names has names for nothing in this report: {', '.join(unused)}."
         )
     report.warnings = list(dict.fromkeys([*notes, *study.notes]))  # Panels add to the study's.
-    report.flaws = [*_incomplete(results), *cautions_on(results, study.metric)]
+    report.flaws = flaws_of(results, study.metric)
     return report
 
 
@@ -165,9 +165,11 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
 
 
-def _incomplete(results: Sequence[Result]) -> list[str]:
-    return [
-        f"Incomplete: '{result.folder}' has {lacking}. {result.manifest.error or ''}".strip()
-        for result in results
-        if (lacking := shortfall(result))
-    ]
+def flaws_of(results: Sequence[Result], metric: str) -> list[str]:
+    """A sentence for each run that is incomplete, and for what the runs' intervals do not show."""
+    flaws = []
+    for result in results:
+        if lacking := shortfall(result):
+            who = f"'{result.folder}'" if result.folder else "a run"
+            flaws.append(f"Incomplete: {who} has {lacking}. {result.manifest.error or ''}".strip())
+    return flaws + cautions_on(results, metric) if results else []
