@@ -21,6 +21,7 @@ ACTIVATIONS: dict[str, Layer] = {
     "CELU": functional.celu,
     "ELU": functional.elu,
     "GELU": functional.gelu,
+    "GELUTanh": partial(functional.gelu, approximate="tanh"),
     "Identity": lambda x: x,
     "LeakyReLU": functional.leaky_relu,
     "Mish": functional.mish,
@@ -33,7 +34,7 @@ ACTIVATIONS: dict[str, Layer] = {
     "Softsign": functional.softsign,
     "Tanh": torch.tanh_,
 }
-"""By their class names in `torch.nn`."""
+"""By their class names in `torch.nn`. `GELUTanh` is the approximation that JAX calls GELU."""
 
 _NATURE_CNN_STRIDES = (4, 2, 1)
 

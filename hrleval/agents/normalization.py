@@ -1,6 +1,8 @@
 """Frozen observation statistics, whichever library's normaliser collected them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,3 +31,34 @@ class Moments:
         """A batch (n, *shape) as the policy saw it in training."""
         standard = (observations - self.mean) / self.scale
         return standard.clip(-self.clip, self.clip, out=standard)
+
+
+Statistics: TypeAlias = Mapping[str | None, Moments]
+"""By the key of a dict observation, or under `None` for a whole one."""
+
+
+def named_moments(saved: Mapping[str, Any]) -> Moments:
+    """Return the statistics in a normaliser's state, whose names say which library's it is.
+
+    The libraries differ in where they add their epsilon, and in whether they clip. An entry named
+    `epsilon` or `clip` replaces the library's default.
+    """
+    if "_mean" in saved:  # rsl_rl's `EmpiricalNormalization`, which has a batch axis.
+        mean, scale, clip = saved["_mean"][0], saved["_std"][0] + saved.get("epsilon", 0.01), np.inf
+    elif "running_mean" in saved:  # skrl's `RunningStandardScaler`.
+        mean, clip = saved["running_mean"], 5.0
+        scale = np.sqrt(saved["running_variance"]) + saved.get("epsilon", 1e-8)
+    elif "mean" in saved and "var" in saved:  # Gymnasium's `NormalizeObservation`.
+        mean, scale, clip = (
+            saved["mean"],
+            np.sqrt(saved["var"] + saved.get("epsilon", 1e-8)),
+            np.inf,
+        )
+    elif "mean" in saved and "std" in saved:
+        mean, scale, clip = saved["mean"], saved["std"] + saved.get("epsilon", 0.0), np.inf
+    else:
+        raise ValueError(f"it should hold 'mean' and 'var' or 'std', not {list(saved)!s:.80}")
+    clip = float(saved.get("clip", clip))
+    if not clip > 0:
+        raise ValueError(f"its clip is {clip}, where it should be positive")
+    return Moments(mean.astype(scale.dtype), scale, clip)

@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from gymnasium import Space
 from torch import Tensor
 
 from hrleval.agents.layers import Layer, Recurrent
 from hrleval.agents.stages import Pipeline, like
+from hrleval.errors import UserError
 from hrleval.nn.networks import infer
 from hrleval.protocols import Agent, AgentContext, Episode
 from hrleval.protocols.gradients import DifferentiablePolicy, PolicyOutput
@@ -110,6 +112,15 @@ class Gaussian(ActionChooser):
 
     def _noise(self, streams: Streams, slots: Array, outputs: Outputs) -> Array:
         return np.exp(outputs["log_std"]) * streams.normal(slots, outputs["head"].shape[1:])
+
+
+def ambiguous_scale(env_name: str, space: Space[Any]) -> UserError:
+    """Return the error for a policy that ends in tanh, where the bounds are not [-1, 1]."""
+    return UserError(
+        f"the policy ends in tanh, so it acts in [-1, 1], but {env_name} takes {space}. Set "
+        "agent.rescale=true if its trainer scaled that range to the bounds (as SAC and TD3 do), "
+        "or agent.rescale=false if the environment got it as it is"
+    )
 
 
 class Categorical(ActionChooser):

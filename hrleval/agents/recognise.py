@@ -6,7 +6,7 @@ import safetensors
 import yaml
 
 from hrleval import checkpoints
-from hrleval.agents import external, sb3
+from hrleval.agents import external, libraries, sb3
 from hrleval.agents.external.weights import describe_weights, torch_names
 from hrleval.errors import UserError
 from hrleval.protocols import AgentSettings
@@ -27,11 +27,13 @@ def usual_env(agent: str) -> str:
 def recognise(path: Path) -> str:
     """Return the choice of `agent=` for a checkpoint. A damaged file goes by its suffix.
 
-    Whatever is wrong with it is then reported by that agent, in that file's own job. Another
-    library's weights go to `external`, which says what they are and how to load them.
+    Whatever is wrong with it is then reported by that agent, in that file's own job. Weights that
+    no agent rebuilds go to `external`, which says what they are and how to load them.
     """
     path = path.expanduser()
     try:
+        if path.is_dir():  # Only Brax saves a checkpoint as a folder.
+            return libraries.library_of(path) or "external"
         if checkpoints.is_safetensors(path):
             return _reader_of_safetensors(path)
         if sb3.recognises(path):
@@ -40,6 +42,8 @@ def recognise(path: Path) -> str:
             return "external"
         if any(key in torch_names(path) for key in _HSD3_KEYS):
             return "hsd3"
+        if library := libraries.library_of(path):
+            return library
         weights = describe_weights(path)
         # Stable-Baselines 2 saved its agents as plain pickles.
         if weights and not (weights.reader == "pickle.load" and path.suffix == ".pkl"):

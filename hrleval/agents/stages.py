@@ -33,6 +33,12 @@ def describe(space: Space[Any]) -> str:
     return f"{kind}{space.shape}"
 
 
+def named_terms(space: Space[Any]) -> str:
+    """For a message, the size of each term of an observation whose environment names them."""
+    terms = " + ".join(f"{name} {size}" for name, size in getattr(space, "terms", {}).items())
+    return f" ({terms})" if terms else ""
+
+
 def is_image(space: Space[Any]) -> bool:
     """Whether SB3 takes this for an image, and so stacks, transposes and scales it as one."""
     return (
@@ -77,6 +83,13 @@ class Pipeline:
         """Add a stage after the others."""
         self._stages.append(stage)
         self.space = stage.space
+
+    def append_by_key(self, by_key: Mapping[Any, Stage]) -> None:
+        """Add a stage for each of some `entries` of the observation."""
+        if by_key and isinstance(self.space, spaces.Dict):
+            self.append(ByKey(self.space, by_key))
+        elif by_key:
+            self.append(by_key[None])
 
     def __call__(self, slots: Array, observation: Tree) -> Tree:
         """The policy's input for the observations (n, *shape) of these slots."""

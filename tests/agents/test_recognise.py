@@ -19,11 +19,6 @@ WEIGHT = torch.zeros(2)
             lambda p: torch.save({"w": WEIGHT}, p, _use_new_zipfile_serialization=False),
             "saved by torch.save",
         ),
-        (
-            "model_9.pt",
-            lambda p: torch.save({"model_state_dict": {}, "iter": 9, "infos": None}, p),
-            "rsl_rl.*policy.onnx",
-        ),
         ("a.npz", lambda p: np.savez(p, w=np.zeros(2)), "NumPy.*numpy.load"),
         ("a.safetensors", lambda p: safetensors.numpy.save_file({"w": np.zeros(2)}, p), "safet"),
     ],

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from hrleval.agents.external import formats, sources
 from hrleval.agents.external.formats import recognises
+from hrleval.agents.libraries.files import statistics_files
 from hrleval.errors import UserError
 from hrleval.io.files import require_file
 from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
@@ -45,6 +46,8 @@ class External(AgentSettings):
     rescale: bool | None = None
     """Whether the policy acts in [-1, 1], to be scaled to the bounds of the actions. It must be set
     for a policy that ends in tanh, where those bounds are others."""
+    normalizer: Literal["none"] | Path | None = None
+    """A file of statistics with which observations are normalised before the policy gets them."""
     state: dict[str, str] = Field(default_factory=dict)
     """For a recurrent ONNX file, the output that gives each state input its next value. Names such
     as `h_in` and `h_out` are paired without it."""
@@ -72,8 +75,12 @@ class External(AgentSettings):
     def provenance(self, env_name: str) -> Provenance:
         files = {} if self.checkpoint is None else {"checkpoint": require_file(self.checkpoint)}
         if self.policy is None:
-            return Provenance(files=formats.files_of(files["checkpoint"]))
-        return Provenance(files=files | sources.files_of(self.policy))
+            files = formats.files_of(files["checkpoint"])
+        else:
+            files |= sources.files_of(self.policy)
+        if isinstance(self.normalizer, Path):
+            files |= statistics_files(self.normalizer)
+        return Provenance(files=files)
 
     def build(self, context: AgentContext) -> Agent:
         from hrleval.agents.external.agent import build

@@ -8,9 +8,12 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from hrleval.agents.rebuilt import ambiguous_scale
+from hrleval.agents.stages import like
 from hrleval.agents.vectors import Bounds
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import AgentContext
+from hrleval.protocols.gradients import PolicyOutput
 from hrleval.streams import Streams
 from hrleval.trees import Array
 
@@ -135,11 +138,7 @@ class Decoder:
 
     def ambiguous_scale(self) -> UserError:
         """Return the error for a policy that ends in tanh, where the bounds are not [-1, 1]."""
-        return UserError(
-            f"the policy ends in tanh, so it acts in [-1, 1], but {self._env_name} takes "
-            f"{self._space}. Set agent.rescale=true if its trainer scaled that range to the bounds "
-            "(as SAC and TD3 do), or agent.rescale=false if the environment got it as it is"
-        )
+        return ambiguous_scale(self._env_name, self._space)
 
     def __call__(self, slots: Array, output: Array, is_sampled: bool = False) -> Array:
         """Return the actions (len(slots), *shape). `is_sampled` says that the policy samples."""
@@ -159,6 +158,20 @@ class Decoder:
         if self._is_continuous:
             return self._clipped(action.astype(self._space.dtype))
         return self._whole(action)
+
+    def before_choosing(self, output: Any) -> PolicyOutput:
+        """Return the mean actions or the logits in an output (n, ...), with their gradients."""
+        if not (isinstance(output, torch.Tensor) and output.requires_grad):
+            raise UserError(
+                "the policy's output has no gradient; return the mean action or the logits as a "
+                "tensor, without argmax, detach or torch.no_grad"
+            )
+        flat = output.reshape(len(output), -1).float()
+        if self._choices is not None and self._is_logits(tuple(output.shape[1:])):
+            return PolicyOutput(logits=flat.split(self._choices.ravel().tolist(), dim=1))
+        if self._bounds is not None:
+            flat = like(flat, self._bounds.centre) + like(flat, self._bounds.reach) * flat
+        return PolicyOutput(actions=flat)
 
     def _is_action(self, shape: tuple[int, ...]) -> bool:
         return shape == self._shape or math.prod(shape) == math.prod(self._shape) == 1

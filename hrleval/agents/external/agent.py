@@ -4,23 +4,28 @@ import copy
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from hrleval.agents import stages
 from hrleval.agents.external import models, sources
 from hrleval.agents.external.actions import Decoder, as_array, by_name, with_rows
 from hrleval.agents.external.loading import load_policy
 from hrleval.agents.external.memory import Memory, Watch, loads_on_first_call
 from hrleval.agents.external.models import Model
 from hrleval.agents.external.stateful import StatefulRunner, trial_observations
+from hrleval.agents.libraries.files import read_statistics
 from hrleval.errors import UserError
 from hrleval.io.console import note
 from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.protocols.agents import NeedsOneSlot
-from hrleval.trees import Array, Tree, leaves, take
+from hrleval.protocols.gradients import Differentiable, DifferentiablePolicy, PolicyOutput
+from hrleval.trees import Array, Tree, leaves, take, tree_map
 
 if TYPE_CHECKING:
     from hrleval.agents.external import External
@@ -46,6 +51,28 @@ def build(settings: "External", context: AgentContext) -> Agent:
     return WatchedAgent(policy, decoder, settings, context)
 
 
+def _normalizer(settings: "External", context: AgentContext) -> stages.Pipeline | None:
+    """What applies `agent.normalizer`, to the whole observation or to the entries that it names."""
+    if not isinstance(settings.normalizer, Path):
+        return None
+    space, statistics = context.observation_space, read_statistics(settings.normalizer)
+    parts = stages.entries(space)
+    if not statistics:
+        return None
+    if None in parts:  # Brax also keeps statistics of what only its critic sees.
+        fitting = [part for part in statistics.values() if part.mean.shape == space.shape]
+        statistics = {None: fitting[0]} if len(fitting) == 1 else statistics
+    if not all(key in parts and parts[key].shape == m.mean.shape for key, m in statistics.items()):
+        shapes = ", ".join(f"{key or ''}{part.mean.shape}" for key, part in statistics.items())
+        raise UserError(
+            f"normalizer '{settings.normalizer}' has statistics of shape {shapes}, but "
+            f"{context.env_name} gives {stages.describe(space)}"
+        )
+    pipeline = stages.Pipeline(space)
+    pipeline.append_by_key({key: stages.Normalize(part) for key, part in statistics.items()})
+    return pipeline
+
+
 class FunctionAgent(Agent):
     """Feeds a model the batches that it takes, and turns its outputs into actions."""
 
@@ -60,12 +87,34 @@ class FunctionAgent(Agent):
         self._decoder, self._settings, self._context = decoder, settings, context
         self._output_name: Any = None
         self._has_worked = self._rows_checked = False
+        self._normalize = _normalizer(settings, context)
+        if self._normalize:
+            self.observation_scale = self._normalize.scale(context.observation_space)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         self._decoder.streams.reset(slots, episodes)
 
     def act(self, slots: Array, observation: Tree) -> Array:
         return self._decoder(slots, self._in_batches(self._run, len(slots), observation))
+
+    def differentiable_policy(self) -> DifferentiablePolicy:
+        """Return the policy as a torch function, if it is one and takes batches of any size."""
+        on_tensors = self._model.differentiable
+        if on_tensors is None:
+            raise UserError("it is not a torch module or file, so it has no gradients")
+        if not self._batched or self._batch_size:
+            raise UserError("it takes only one size of batch; export it with an open batch size")
+        return DifferentiablePolicy(self._with_gradients, on_tensors.device)
+
+    def _with_gradients(self, slots: Array, observation: Tree) -> PolicyOutput:
+        assert self._model.differentiable is not None
+        if self._normalize:
+            observation = self._normalize.peek(slots, observation)
+        given = tree_map(lambda part: part.clone(), observation)  # The policy may write into it.
+        named = by_name(self._model.differentiable.with_gradients(given), self._model.out_keys)
+        if self._output_name is None:
+            self._choose_output(named, len(slots))
+        return self._decoder.before_choosing(named[self._output_name])
 
     def _in_batches(
         self, run: Callable[[Tree, Array], Array], count: int, observation: Tree
@@ -86,6 +135,8 @@ class FunctionAgent(Agent):
     def _run(self, observation: Tree, rows: Array) -> Array:
         """Call the model once on these rows, and return the chosen output with a row for each."""
         given = take(observation, rows)  # A copy, which the policy may write into.
+        if self._normalize:
+            given = self._normalize(rows, given)
         try:
             outputs = self._model.run(given if self._batched else take(given, 0))
         except SystemExit as error:
@@ -109,7 +160,8 @@ class FunctionAgent(Agent):
         place = traceback.extract_tb(error.__traceback__)[-1]
         return _FirstCallFailed(
             f"the policy failed on {self._context.env_name}'s observations of shape "
-            f"{models.observation_shapes(self._context)}: {models.last_line(error)} "
+            f"{models.observation_shapes(self._context)}"
+            f"{stages.named_terms(self._context.observation_space)}: {models.last_line(error)} "
             f"({Path(place.filename).name}:{place.lineno})\n"
             "It may need agent.batched=false (one observation at a time), agent.inputs=tensors "
             "or agent.batch_size=N"
@@ -234,6 +286,15 @@ class WatchedAgent(FunctionAgent):
                 self._report_sampling()
         return self._decoder(slots, outputs, self.samples)
 
+    def _with_gradients(self, slots: Array, observation: Tree) -> PolicyOutput:
+        if not self._has_state and not self._watch.changing:
+            with suppress(_HasState):
+                return self._watched(super()._with_gradients, slots, observation)
+        raise UserError(
+            "an attack cannot follow the gradients of a policy that keeps state or samples; "
+            "give its training checkpoint, or write an Agent with differentiable_policy"
+        )
+
     def _without_state(self, count: int, observation: Tree) -> Array | None:
         """The outputs of plain batches, or `None` once the policy is seen to have state."""
         if not self._watch.changing:
@@ -272,7 +333,7 @@ class WatchedAgent(FunctionAgent):
             return self._watched(self._in_batches, self._run, count, observation)
         return self._in_batches(partial(self._watched, self._run), count, observation)
 
-    def _watched(self, function: Callable[..., Array], *arguments: Any) -> Array:
+    def _watched(self, function: Callable[..., T], *arguments: Any) -> T:
         self._watch.before_call()
         try:
             return function(*arguments)
@@ -347,8 +408,12 @@ class CheckedAgent(Agent):
         self.options, self.observation_scale = agent.options, agent.observation_scale
         self.features, self.relative_features = agent.features, agent.relative_features
         self.angular_features, self.taps = agent.angular_features, agent.taps
+        self.option_labels = getattr(agent, "option_labels", {})
         self.taps.clear()  # A live agent would keep an earlier evaluation's interventions.
         self._output_name: Any = None
+        self._normalize = _normalizer(settings, context)
+        if self._normalize:
+            self.observation_scale = self._normalize.scale(context.observation_space)
         self._memory = None
         if context.isolated:
             self._memory = Memory(Watch(agent, isolated=True), 1, None)
@@ -361,6 +426,8 @@ class CheckedAgent(Agent):
         self._call(lambda: self._agent.reset(slots, episodes))
 
     def act(self, slots: Array, observation: Tree) -> Array:
+        if self._normalize:
+            observation = self._normalize(slots, observation)
         action = self._call(lambda: self._act(slots, observation))
         self.samples = self._agent.samples or bool(self._memory and self._memory.watch.samples)
         return action
@@ -372,6 +439,17 @@ class CheckedAgent(Agent):
         if self._memory is None:
             return self._agent.diagnostics(slots)
         return self._call(lambda: copy.deepcopy(self._agent.diagnostics(slots)))
+
+    def differentiable_policy(self) -> DifferentiablePolicy:
+        """Return the agent's own, behind the normaliser if there is one."""
+        if not isinstance(self._agent, Differentiable):
+            raise UserError(f"{type(self._agent).__name__} has no method differentiable_policy")
+        own, normalize = self._agent.differentiable_policy(), self._normalize
+        if normalize is None:
+            return own
+        return replace(
+            own, forward=lambda slots, raw: own.forward(slots, normalize.peek(slots, raw))
+        )
 
     def _act(self, slots: Array, observation: Tree) -> Array:
         outputs, settings = by_name(self._agent.act(slots, observation)), self._settings

@@ -15,6 +15,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from hrleval.agents.external.discovery import owner_of
+from hrleval.agents.stages import named_terms
 from hrleval.errors import UserError
 from hrleval.nn.devices import torch_seeded
 from hrleval.nn.networks import ROW_MULTIPLE
@@ -56,6 +57,8 @@ class Model:
     """The operators in its graph that may draw from torch's generator."""
     unseeded_node: Callable[[str], str | None] = lambda name: None
     """The node, if any, that makes this output random in a way that cannot be seeded."""
+    differentiable: "_OnTensors | None" = None
+    """What calls it on tensors, if it is made of torch operations."""
 
 
 def from_callable(policy: Any, inputs: str, device: str | None) -> Model:
@@ -70,7 +73,9 @@ def from_callable(policy: Any, inputs: str, device: str | None) -> Model:
         if module is not None and device is not None:
             module.to(device)
         run = _OnTensors(policy, module, device or "cpu")
-        model = Model(run, policy, reset=reset and torch.inference_mode()(reset))
+        model = Model(
+            run, policy, reset=reset and torch.inference_mode()(reset), differentiable=run
+        )
     if isinstance(policy, torch.jit.ScriptModule | torch.ScriptMethod):
         graph = cast(Any, policy).inlined_graph
         return replace(
@@ -114,12 +119,14 @@ def from_export(path: Path, context: AgentContext) -> Model:
         return module(tree_map(lambda like, given: given.to(like.dtype), inputs, observation))
 
     graphs = [part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    on_tensors = _OnTensors(run, None, context.device)
     return Model(
-        _OnTensors(run, None, context.device),
+        on_tensors,
         module,
         batched,
         batch_size,
         random_operators=_random_operators("".join(map(str, graphs))),
+        differentiable=on_tensors,
     )
 
 
@@ -151,10 +158,19 @@ class _OnTensors:
         self._like = next(weights, torch.zeros(0, dtype=torch.float32, device=device))
 
     def __call__(self, observation: Tree) -> Any:
+        with torch.inference_mode():
+            return self.with_gradients(observation)
+
+    @property
+    def device(self) -> str:
+        """Where the policy takes its tensors."""
+        return str(self._like.device)
+
+    def with_gradients(self, observation: Tree) -> Any:
+        """Call the policy on arrays or tensors, recording gradients unless the caller does not."""
         self._set_training(False)
         try:
-            with torch.inference_mode():
-                return self._policy(tree_map(self._tensor, observation))
+            return self._policy(tree_map(self._tensor, observation))
         finally:
             self._set_training(True)
 
@@ -237,7 +253,8 @@ def batching(path: Path, shapes: Tree, context: AgentContext) -> tuple[bool, int
     if fits(shapes, given, skip=0):
         return False, None
     raise UserError(
-        f"checkpoint '{path}' takes {shapes}, but an observation of {context.env_name} is {given}"
+        f"checkpoint '{path}' takes {shapes}, but an observation of {context.env_name} is "
+        f"{given}{named_terms(context.observation_space)}"
     )
 
 

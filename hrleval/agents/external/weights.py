@@ -20,21 +20,20 @@ class Weights(NamedTuple):
     export: str = "Export the policy as ONNX, with its observation normaliser"
 
 
+def _read_by(agent: str, reader: str = "torch.load") -> Weights:
+    return Weights(f"a training checkpoint of {agent}", reader, f"Set agent={agent}")
+
+
 _TORCH = Weights("weights saved by torch.save", "torch.load")
-_RSL_RL = Weights(
-    "an rsl_rl training checkpoint",
-    "torch.load",
-    "Give the policy.onnx or policy.pt that its runner or play script exports",
-)
 _TORCH_LIBRARIES: dict[tuple[bytes, ...], Weights] = {
-    (b"actor_state_dict", b"iter", b"infos"): _RSL_RL,
-    (b"model_state_dict", b"iter", b"infos"): _RSL_RL,
+    (b"actor_state_dict", b"iter", b"infos"): _read_by("rsl_rl"),
+    (b"model_state_dict", b"iter", b"infos"): _read_by("rsl_rl"),
     (b"a2c_network",): _TORCH._replace(what="an rl_games training checkpoint"),
-    (b"state_preprocessor",): _TORCH._replace(what="an skrl agent's weights"),
+    (b"state_preprocessor",): _read_by("skrl"),
     (b"mlp_extractor.",): Weights(
         "the weights of a Stable-Baselines3 policy", "torch.load", "Give the zip of model.save"
     ),
-    (b"actor_mean.", b"actor_logstd"): _TORCH._replace(what="a CleanRL agent's weights"),
+    (b"actor_mean.", b"actor_logstd"): _read_by("cleanrl"),
 }
 _BY_SUFFIX = {
     ".npy": Weights("a NumPy array", "numpy.load"),
@@ -62,7 +61,7 @@ def describe_weights(path: Path) -> Weights | None:
         return Weights("weights in the safetensors format", "safetensors")
     if start[:1] == b"\x80" and start[1:2] in b"\x02\x03\x04\x05":
         if b"brax" in start:
-            return Weights("Brax parameters", "brax.io.model.load_params")
+            return _read_by("brax", "brax.io.model.load_params")
         return Weights("pickled Python objects", "pickle.load")
     if b"\xa6kernel" in start[:4096]:  # The first key of a dense layer, in MessagePack.
         return _BY_SUFFIX[".msgpack"]

@@ -16,7 +16,6 @@ from torch.nn import functional
 from hrleval.agents.sb3.training_inputs import CONTACT_ENTRIES, Normalizer
 from hrleval.agents.sb3.zoo import Wrapper
 from hrleval.agents.stages import (
-    ByKey,
     ChannelsFirst,
     Flatten,
     FrameStack,
@@ -110,7 +109,7 @@ class Preprocessing(Pipeline):
         """Every wrapper changes the shape, so the statistics' shape says where they were taken."""
         moments, parts = self._unplaced, entries(self.space)
         if all(key in parts and parts[key].shape == m.mean.shape for key, m in moments.items()):
-            self._add_stages({key: Normalize(m) for key, m in moments.items()})
+            self.append_by_key({key: Normalize(m) for key, m in moments.items()})
             self._unplaced = {}
 
     def _transpose_images(self, wanted: Space[Any]) -> None:
@@ -121,13 +120,7 @@ class Preprocessing(Pipeline):
         self._add(keys, ChannelsFirst)
 
     def _add(self, keys: list[Any], make: Callable[[Any], Stage]) -> None:
-        self._add_stages({key: make(entries(self.space)[key]) for key in keys})
-
-    def _add_stages(self, by_key: dict[Any, Stage]) -> None:
-        if by_key and isinstance(self.space, spaces.Dict):
-            self.append(ByKey(self.space, by_key))
-        elif by_key:
-            self.append(by_key[None])
+        self.append_by_key({key: make(entries(self.space)[key]) for key in keys})
 
     def _mismatch(self, wanted: Space[Any]) -> UserError:
         raw, wrapped = describe(self._context.observation_space), describe(self.space)

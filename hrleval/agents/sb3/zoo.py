@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
 import pydantic
-import yaml
 from pydantic import Field
 
 from hrleval.errors import UserError, unknown
-from hrleval.io.files import read_limited
+from hrleval.io.configs import read_yaml
 from hrleval.io.pickles import reading
 from hrleval.settings import Count, Index, NonNegative, Settings, settings
 
-MAX_MEGABYTES = 1
 MAX_TOKENS = 100_000
 """In one value, with its YAML aliases written out."""
 
@@ -142,24 +140,10 @@ def _files_in(folder: Path) -> dict[str, Path]:
     return {role: path for role in _ROLES if (path := folder / f"{role}.yml").is_file()}
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads the Python tags that stand for plain data, and leaves the others unread."""
-
-    def construct_python(self, tag: str, node: Any) -> Any:
-        if tag == "object/apply:collections.OrderedDict":
-            return dict(*self.construct_sequence(node, deep=True))
-        if tag == "tuple":
-            return self.construct_sequence(node, deep=True)
-        return tag.removeprefix("name:") if tag.startswith("name:") else node
-
-
-_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.construct_python)
-
-
 def _read(path: Path, keys: tuple[str, ...]) -> dict[str, Any]:
     """Those of these entries that are set."""
     with reading(path, "RL Zoo file"):
-        entries = yaml.load(read_limited(path, "RL Zoo file", MAX_MEGABYTES), _Loader)
+        entries = read_yaml(path, "RL Zoo file")
         used = {key: entries[key] for key in keys if entries.get(key) is not None}
     for key, value in used.items():
         if not _is_plain(value):

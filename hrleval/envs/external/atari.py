@@ -1,6 +1,7 @@
 """Atari as Stable-Baselines3 agents saw it in training, but scored over whole games."""
 
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
@@ -10,6 +11,7 @@ from hrleval.errors import UserError, missing_extra
 from hrleval.settings import Count, Index, Settings, Share, settings
 from hrleval.trees import Array
 
+_LUMINANCE = (0.2125, 0.7154, 0.0721)
 _NOOP = 0
 _SERVE = (1, 2)
 """FIRE and the action after it, which start a life in games that wait for the player."""
@@ -31,6 +33,9 @@ class Atari(Settings):
     """Whether training clipped rewards. It has no effect: the return is the game's score."""
     action_repeat_probability: Share = 0.0
     """The chance in each frame that the previous action sticks."""
+    picture: Literal["sb3", "gymnasium_0", "gymnasium_1"] = "sb3"
+    """Whose wrappers make the grey picture. Gymnasium's, which CleanRL uses, shrink it first, and
+    weigh the colours differently from version 1 on."""
 
 
 class AtariPreprocessing(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -92,8 +97,15 @@ class AtariPreprocessing(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _picture(self) -> Array:
         cv2, size = self._cv2, self.options.screen_size
-        grey = cv2.cvtColor(self._screen, cv2.COLOR_RGB2GRAY)
-        return cv2.resize(grey, (size, size), interpolation=cv2.INTER_AREA)[:, :, None]
+        shrink = partial(cv2.resize, dsize=(size, size), interpolation=cv2.INTER_AREA)
+        match self.options.picture:
+            case "sb3":
+                grey = shrink(cv2.cvtColor(self._screen, cv2.COLOR_RGB2GRAY))
+            case "gymnasium_0":
+                grey = cv2.cvtColor(shrink(self._screen), cv2.COLOR_RGB2GRAY)
+            case "gymnasium_1":
+                grey = (shrink(self._screen) * _LUMINANCE).sum(axis=-1).astype(np.uint8)
+        return grey[:, :, None]
 
 
 def own_step_limit(env: gymnasium.Env[Any, Any]) -> int | None:

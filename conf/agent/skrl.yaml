@@ -1,0 +1,4 @@
+# An skrl agent's checkpoint.
+_target_: hrleval.agents.libraries.LibraryCheckpoint
+library: skrl
+checkpoint: ???
