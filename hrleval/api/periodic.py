@@ -9,7 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from hrleval import api, checkpoints
+from hrleval import checkpoints
+from hrleval.api import playing
 from hrleval.agents.sb3 import live
 from hrleval.errors import UserError
 from hrleval.evaluation import identity
@@ -125,7 +126,8 @@ class PeriodicEvaluator:
         if folder:
             usual |= {"folder": _unused(folder, iteration), "method": _label(agent, folder)}
         chosen = usual | self._settings | settings
-        result = api.evaluate(agent, **chosen)
+        # A trainer may keep every result, which must not keep every snapshot of its agent too.
+        result = dataclasses.replace(playing.evaluate(agent, **chosen), evaluation=None)
 
         test = identity.hash_of_test(result.manifest, chosen["env"])
         sources = identity.environment_sources(with_modules(result.manifest))

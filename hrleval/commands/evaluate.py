@@ -32,12 +32,12 @@ class Evaluate(Evaluation, Command):
 
     def run(self, launch: Launch) -> Path:
         """Evaluate into the job's run folder, and return that folder."""
-        from hrleval.workflows.evaluate import run_evaluation
+        from hrleval.workflows.evaluate import job_folder_name, run_evaluation
 
         look = launch.look if self.report.plays_in_looks else None
         result = run_evaluation(
             launch.with_its_share(self),
-            lambda manifest: self._folder(launch, manifest.fingerprint),
+            lambda manifest: launch.folder(job_folder_name(manifest, launch.swept)),
             # A used sweep folder has been refused already, so whatever is there is this job's own.
             resume=self.resume or launch.in_sweep,
             names=launch.choices,
@@ -49,14 +49,6 @@ class Evaluate(Evaluation, Command):
         if look is None or look.is_closing:
             log_saved_run(self.logger, result.folder)
         return result.folder
-
-    def _folder(self, launch: Launch, fingerprint: str) -> Path:
-        # Jobs that differ only in how they are run, such as num_envs=1,16, share a fingerprint.
-        differences = {key: value for key, value in launch.swept.items() if key in NOT_EVALUATED}
-        if self.shard:
-            differences["shard"] = self.shard.replace("/", "of")
-        suffixes = [re.sub(r"\W", "", key + value) for key, value in sorted(differences.items())]
-        return launch.folder(launch.choices["agent"], fingerprint[:10], *suffixes)
 
     def next_look(self, look: Look, outcomes: Sequence[Outcome]) -> Look | None:
         """Have a gate's jobs play on until it is decided, and then close them."""

@@ -77,10 +77,12 @@ def report_on(
     if not settings.is_gate:
         return _write(folders, failures, settings, output, files)
     from hrleval.analysis.gate import summary
-    from hrleval.workflows.gate import judge_folders
+    from hrleval.workflows.gate import judge
+    from hrleval.workflows.stored import load_stored
 
     lost = [f"the job {label} failed: {cause}" for label, cause in failures]
-    decision = judge_folders(folders, settings, lost, files)
+    loaded, damaged = load_stored(folders, files)
+    decision = judge(loaded, settings, [*lost, *damaged])
     path = summary.save_summary(decision, output)  # First, so that a failing report leaves it.
     results = _write(folders, failures, settings, output, files)
     summary.print_decision(decision)

@@ -1,6 +1,7 @@
 """One whole evaluation, as the commands and `hrleval.evaluate` run it."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,8 +11,18 @@ from hrleval.evaluation.folder import Result
 from hrleval.evaluation.looks import Look
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.session import without_notices
-from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
 from hrleval.viewer import video
+
+
+def job_folder_name(manifest: Manifest, swept: Mapping[str, object]) -> str:
+    """Name the folder of a sweep's job by what it does. `swept` are its values of what varies."""
+    # Jobs that differ only in how they are run, such as num_envs=1,16, share a fingerprint.
+    differences = {key: value for key, value in swept.items() if key in NOT_EVALUATED}
+    if shard := manifest.config["shard"]:
+        differences["shard"] = shard.replace("/", "of")
+    suffixes = [re.sub(r"\W", "", f"{key}{value}") for key, value in sorted(differences.items())]
+    return "-".join([manifest.names["agent"], manifest.fingerprint[:10], *suffixes])
 
 
 def run_evaluation(

@@ -18,28 +18,13 @@ def judge(
     loaded: Sequence[Result], settings: ReportSettings, problems: Sequence[str] = ()
 ) -> Decision:
     """Judge runs by the gate of `settings`. `problems` keep it from passing, as failed jobs do."""
+    if not loaded:
+        return Decision(problems=[*problems, "found no evaluation that can be read"])
     try:
         results, settings, _ = select_runs(loaded, settings)
         return decide(study_of_runs(results, settings), results, problems)
     except UserError as error:
         return Decision(problems=[*problems, str(error)])
-
-
-def judge_folders(
-    folders: Sequence[Path],
-    settings: ReportSettings,
-    problems: Sequence[str] = (),
-    files: Sequence[Path] = (),
-) -> Decision:
-    """Judge run folders and DI-drive's `files`. One that cannot be read is a problem too."""
-    loaded, _ = load_runs(folders)
-    imported, skipped = load_result_files(files)
-    # Read alone, a run that a newer one has replaced gives no note, and a damaged one does.
-    left_out = set(folders) - {result.folder for result in loaded}
-    damaged = [note for folder in sorted(left_out) for note in load_runs([folder])[1]]
-    if not (loaded or imported):
-        return Decision(problems=[*problems, *damaged, "found no evaluation that can be read"])
-    return judge(loaded + imported, settings, [*problems, *damaged, *skipped])
 
 
 def next_look(

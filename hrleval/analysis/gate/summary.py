@@ -39,14 +39,14 @@ def headline(decision: Decision) -> str:
     return f"The gate {answer[decision.status]}{after * is_early}"
 
 
-def _obstacles(decision: Decision) -> list[str]:
+def obstacles(decision: Decision) -> list[str]:
     """Return the reasons why a gate has no answer, if it has none."""
     return [_STOPPED_TOO_SOON] if decision.status == "undecided" else list(decision.problems)
 
 
 def why_undecided(decision: Decision) -> str:
     """Return the message of the error that ends a gate without an answer."""
-    first, *others = _obstacles(decision)
+    first, *others = obstacles(decision)
     more = f"; and {counted(len(others), 'more problem')}" * bool(others)
     return f"the gate could not be judged: {first}{more}"
 
@@ -88,7 +88,7 @@ def print_decision(decision: Decision) -> None:
 def to_markdown(decision: Decision) -> str:
     """Return the summary for a pull request. It is short, and the user's text stays text."""
     blocks = [f"### {headline(decision)}"]
-    if reasons := _obstacles(decision):
+    if reasons := obstacles(decision):
         blocks.append("\n".join(f"- {_code(reason)}" for reason in reasons[:_MOST_SHOWN]))
         blocks.append(_left_out(len(reasons), "problem"))
     if checks := _worst_first(decision):

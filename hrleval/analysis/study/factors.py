@@ -196,6 +196,14 @@ def varies_within(runs: Sequence[Flat], key: str, others: Sequence[str]) -> bool
     return len({values(run, [*others, key]) for run in runs}) > len(alike)
 
 
+def telling_apart(runs: Sequence[Flat], keys: list[str]) -> list[str]:
+    """These keys, then whichever labels and other settings it takes to tell the runs apart."""
+    for key in dict.fromkeys([*TRAINING, *differing(runs)]):
+        if varies_within(runs, key, keys):
+            keys = [*keys, key]
+    return keys
+
+
 def root(key: str) -> str:
     """The first part of a dotted key."""
     return key.partition(".")[0]

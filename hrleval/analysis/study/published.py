@@ -8,9 +8,9 @@ from typing import NamedTuple
 from hrleval.errors import UserError
 from hrleval.io.spreadsheets import Sheet, is_blank, read_sheet, simplified
 
-_ENV = ("env", "environment", "env_id", "env_name", "task", "game")
-_METHOD = ("method", "algorithm", "algo", "agent", "model")
-_SCORE = ("score", "mean", "mean_return", "return_mean", "mean_reward", "reward")
+ENV_HEADINGS = ("env", "environment", "env_id", "env_name", "task", "game")
+METHOD_HEADINGS = ("method", "algorithm", "algo", "agent", "model")
+SCORE_HEADINGS = ("score", "mean", "mean_return", "return_mean", "mean_reward", "reward")
 _RUN = ("train_seed", "seed", "run")
 _SPREAD = ("std", "sd", "return_std", "std_reward", "stderr", "se", "sem")
 _SUMMARIES = ("total", "mean", "average", "median")
@@ -56,7 +56,7 @@ def read_scores(path: Path, envs: Collection[str], metric: str) -> list[Publishe
 
     An environment that is one of `envs` but for case or punctuation gets that one's spelling.
     """
-    known = {simplified(name) for name in (*_ENV, *_METHOD, *envs)}
+    known = {simplified(name) for name in (*ENV_HEADINGS, *METHOD_HEADINGS, *envs)}
     expected = "the columns method, env and score, or methods against environments"
     sheet = read_sheet(path, lambda cell: simplified(cell) in known, expected)
     cells = [cell for cell in _cells(sheet, envs, metric) if cell.is_score]
@@ -73,7 +73,7 @@ def read_scores(path: Path, envs: Collection[str], metric: str) -> list[Publishe
 
 
 def _cells(sheet: Sheet, envs: Collection[str], metric: str) -> Iterator[_Cell]:
-    method, env, score = map(sheet.column, (_METHOD, _ENV, [metric, *_SCORE]))
+    method, env, score = map(sheet.column, (METHOD_HEADINGS, ENV_HEADINGS, [metric, *SCORE_HEADINGS]))
     tasks_across = any(_spelling(name, envs) in envs for name in sheet.header)
     own = {env, score, sheet.column(_RUN), sheet.column(_SPREAD)} - {None}
     if tasks_across or (method is None and (score is None or len(own) < len(sheet.header))):
@@ -125,10 +125,10 @@ def _refuse_repeats(sheet: Sheet, cells: list[_Cell]) -> None:
 
 def read_references(path: Path, envs: Collection[str]) -> dict[str, Reference]:
     """The scores that normalise to 0 and to 1, for those of `envs` that the file has."""
-    known = {simplified(name) for name in (*_ENV, *_LOW, *_HIGH)}
+    known = {simplified(name) for name in (*ENV_HEADINGS, *_LOW, *_HIGH)}
     expected = "the columns env, low and high"
     sheet = read_sheet(path, lambda cell: simplified(cell) in known, expected)
-    env, low, high = sheet.column(_ENV) or 0, sheet.column(_LOW), sheet.column(_HIGH)
+    env, low, high = sheet.column(ENV_HEADINGS) or 0, sheet.column(_LOW), sheet.column(_HIGH)
     if low is None or high is None:
         raise UserError(f"'{path}' should have {expected}")
     rows = {n: r for n, r in sheet.rows.items() if not (is_blank(r[low]) or is_blank(r[high]))}
