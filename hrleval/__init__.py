@@ -8,7 +8,6 @@ from hrleval.errors import UserError
 
 __version__ = "0.1.0"
 __all__ = [
-    "Diagnoses",
     "Gate",
     "PeriodicEvaluator",
     "Report",
@@ -19,7 +18,6 @@ __all__ = [
     "UserError",
     "__version__",
     "compare",
-    "diagnose",
     "evaluate",
     "load",
     "report",
@@ -31,10 +29,7 @@ __all__ = [
 _LATE = {
     "hrleval.api.periodic": ("PeriodicEvaluator",),
     "hrleval.api.playing": ("evaluate", "sweep"),
-    "hrleval.api.probing": (
-        *("Diagnoses", "Reproduction", "StressTest"),
-        *("diagnose", "reproduce", "stress"),
-    ),
+    "hrleval.api.probing": ("Reproduction", "StressTest", "reproduce", "stress"),
     "hrleval.api.reporting": ("Report", "compare", "load", "report"),
     "hrleval.api.results": ("Gate", "Runs"),
     "hrleval.evaluation.folder": ("Result",),
@@ -43,7 +38,7 @@ _LATE = {
 if TYPE_CHECKING:
     from hrleval.api.periodic import PeriodicEvaluator
     from hrleval.api.playing import evaluate, sweep
-    from hrleval.api.probing import Diagnoses, Reproduction, StressTest, diagnose, reproduce, stress
+    from hrleval.api.probing import Reproduction, StressTest, reproduce, stress
     from hrleval.api.reporting import Report, compare, load, report
     from hrleval.api.results import Gate, Runs
     from hrleval.evaluation.folder import Result

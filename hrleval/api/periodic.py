@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from hrleval import checkpoints
-from hrleval.api import playing
 from hrleval.agents.sb3 import live
+from hrleval.api import playing
 from hrleval.errors import UserError
 from hrleval.evaluation import identity
 from hrleval.evaluation.folder import Result

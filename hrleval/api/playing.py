@@ -31,12 +31,13 @@ from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.looks import Look
 from hrleval.evaluation.manifest import NAME, Manifest
-from hrleval.evaluation.settings import LABELS, MAX_JOBS, Evaluation
+from hrleval.evaluation.settings import LABELS, Evaluation
 from hrleval.io.console import progress_bar, warn
 from hrleval.io.files import locked
 from hrleval.io.secrets import without_secrets
 from hrleval.protocols import ObserverSettings
 from hrleval.settings import choices
+from hrleval.workflows import MAX_JOBS
 from hrleval.workflows.checkpoint_sets import env_id_of, find_checkpoints
 from hrleval.workflows.evaluate import job_folder_name, run_evaluation
 

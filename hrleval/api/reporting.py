@@ -20,6 +20,7 @@ from hrleval.analysis.report.writing import save_report
 from hrleval.analysis.statistics import comparisons
 from hrleval.analysis.study.frames import has_episodes, runs_of_episodes, study_of_scores
 from hrleval.analysis.study.model import Study
+from hrleval.analysis.study.selection import with_display_names
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.analysis.tables import Table, counted
 from hrleval.api.arguments import Folder, checking, writable
@@ -80,14 +81,14 @@ class Report:
         self, study: Study, results: Sequence[Result], failures: Sequence[str], notes: Sequence[str]
     ) -> None:
         self._study, self._results, self._notes = study, results, [*failures, *notes]
-        self._named = study
+        self._named = with_display_names(study)
         self._verdicts = comparisons.compare(self._named)
         self._decision = decide(study, results, failures) if study.settings.is_gate else None
 
     @property
     def findings(self) -> list[str]:
         """Each verdict as a sentence, with its evidence."""
-        return [f"{one.claim}: {one.evidence}" for one in self._verdicts.comparisons]
+        return [f"{one.claim}: {one.evidence}" for one in self._verdicts.every]
 
     @property
     def verdicts(self) -> pd.DataFrame:
@@ -151,7 +152,7 @@ class Report:
         return built
 
     def __repr__(self) -> str:
-        claims = [one.claim for one in self._verdicts.comparisons]
+        claims = [one.claim for one in self._verdicts.every]
         shown = claims[:_MOST_IN_REPR] or ["nothing is compared"]
         if len(claims) > _MOST_IN_REPR:
             shown.append(counted(len(claims) - _MOST_IN_REPR, "more verdict"))
@@ -161,7 +162,7 @@ class Report:
     def _repr_html_(self) -> str:
         parts = [] if self.gate is None else [self.gate._repr_html_()]
         parts.append(as_html("Ranking", self.ranking, self.notes[:MOST_SHOWN]))
-        if self._verdicts.comparisons:
+        if self._verdicts.every:
             parts.append(as_html("Verdicts", self.verdicts, [self._verdicts.note]))
         return "".join(parts)
 
@@ -184,7 +185,9 @@ def compare(*runs: "Source | pd.DataFrame", **settings: Any) -> Report:
     if not frames:
         loaded = load(*runs)
     elif len(runs) > 1:
-        raise UserError("give a DataFrame alone; to rank it beside runs, save it and set scores=CSV")
+        raise UserError(
+            "give a DataFrame alone; to rank it beside runs, save it and set scores=CSV"
+        )
     elif has_episodes(frames[0]):
         loaded = Runs(runs_of_episodes(frames[0], reporting.metric))
     else:

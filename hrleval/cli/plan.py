@@ -11,14 +11,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from hrleval.agents.recognise import recognise, usual_env
 from hrleval.cli.arguments import for_hydra, key_of, rewrite
-from hrleval.cli.checkpoint_sets import LabelledFile, env_id_of, find_checkpoints
 from hrleval.cli.hydra_adapter import HydraSession, quote
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import LABELS
 from hrleval.io.console import note
 from hrleval.settings import choices as choices_of
-
-MAX_JOBS = 100_000
+from hrleval.workflows import MAX_JOBS
+from hrleval.workflows.checkpoint_sets import LabelledFile, env_id_of, find_checkpoints
 
 _WITHOUT_PARTS = ("report", "reproduce", "diagnose", "list")
 _GYM_KEYS = {"env.id", "env.make", "env.kwargs"}

@@ -1,6 +1,5 @@
 """`command=evaluate`, the default."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from hrleval.analysis.study.settings import ReportSettings
 from hrleval.commands import AnyLogger, Command, Launch, Outcome, SavedAnywayError
 from hrleval.errors import UserError
 from hrleval.evaluation.looks import Look
-from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
+from hrleval.evaluation.settings import Evaluation
 from hrleval.protocols import LoggerSettings
 from hrleval.settings import settings
 

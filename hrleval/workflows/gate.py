@@ -1,13 +1,10 @@
 """Plays a gate's jobs only until its answer is sure, and gives that answer."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from hrleval.analysis.gate.baseline import select_runs
 from hrleval.analysis.gate.decision import Decision, decide
 from hrleval.analysis.report.building import study_of_runs
-from hrleval.analysis.study.didrive import load_result_files
-from hrleval.analysis.study.runs import load_runs
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hrleval.analysis.study.didrive import find_result_files, load_result_files
 from hrleval.analysis.study.runs import find_runs, load_runs
-from hrleval.evaluation.folder import Result, is_evaluation
 from hrleval.errors import UserError
+from hrleval.evaluation.folder import Result, is_evaluation
 from hrleval.loggers.wandb import downloads
 
 DOWNLOADED = Path("outputs", "downloaded")

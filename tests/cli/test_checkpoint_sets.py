@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from hrleval import UserError
-from hrleval.cli.checkpoint_sets import find_checkpoints
+from hrleval.workflows.checkpoint_sets import find_checkpoints
 
 PATTERN = "runs/{method}/seed{train_seed}/ckpt_{train_step}.zip"
 

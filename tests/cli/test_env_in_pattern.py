@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import stable_baselines3
 
-from hrleval.cli.checkpoint_sets import env_id_of, find_checkpoints
+from hrleval.workflows.checkpoint_sets import env_id_of, find_checkpoints
 
 PATTERN = "checkpoints=runs/{env}/{method}/seed{train_seed}/model_{train_step}.zip"
 SMALL = "episodes=3 max_steps=20 logger=none hydra.sweep.dir=study"

@@ -17,12 +17,12 @@ from hypothesis import strategies as st
 from hrleval.agents.hsd3 import goal_space, subsets
 from hrleval.agents.hsd3.goal_space import Feature, GoalSpace
 from hrleval.cli.arguments import rewrite
-from hrleval.cli.checkpoint_sets import find_checkpoints
 from hrleval.envs.suites.files import read_episode_list, read_poses
 from hrleval.errors import UserError, explain
 from hrleval.evaluation.journal import Journal, read_rows
 from hrleval.io.pickles import load_inert, reading, to_array
 from hrleval.viewer.colours import class_colours
+from hrleval.workflows.checkpoint_sets import find_checkpoints
 
 WALKER = goal_space.walker()
 PARSER = OverridesParser.create()

@@ -73,7 +73,9 @@ def read_scores(path: Path, envs: Collection[str], metric: str) -> list[Publishe
 
 
 def _cells(sheet: Sheet, envs: Collection[str], metric: str) -> Iterator[_Cell]:
-    method, env, score = map(sheet.column, (METHOD_HEADINGS, ENV_HEADINGS, [metric, *SCORE_HEADINGS]))
+    method, env, score = map(
+        sheet.column, (METHOD_HEADINGS, ENV_HEADINGS, [metric, *SCORE_HEADINGS])
+    )
     tasks_across = any(_spelling(name, envs) in envs for name in sheet.header)
     own = {env, score, sheet.column(_RUN), sheet.column(_SPREAD)} - {None}
     if tasks_across or (method is None and (score is None or len(own) < len(sheet.header))):
