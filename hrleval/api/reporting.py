@@ -62,8 +62,8 @@ def _loaded(source: Any) -> Runs:
         results, damaged = load_stored(*stored_runs(str(source)))
         if not results:
             raise UserError(f"no runs in '{source}' can be read. {' '.join(damaged)}".strip())
-        for note in damaged:
-            warn(note)
+        for cause in damaged:
+            warn(cause)
         return Runs(results, damaged)
     if isinstance(source, Mapping):
         named = {str(method): _loaded(own) for method, own in source.items()}
@@ -109,7 +109,7 @@ class Report:
     @property
     def gate(self) -> Gate | None:
         """The gate's answer, if `fail_if` or `require` was given."""
-        return self._decision and Gate(self._decision)
+        return Gate(self._decision) if self._decision else None
 
     @property
     def notes(self) -> list[str]:

@@ -93,7 +93,7 @@ def _checkpoint_named(wanted: str, results: Sequence[Result]) -> Path | None:
 def _file_names(results: Sequence[Result]) -> dict[Path, str]:
     """Name each checkpoint by its path, without the folder that all of them share."""
     paths = {path for result in results if (path := _checkpoint(result))}
-    shared = os.path.commonpath([path.absolute().parent for path in paths] or ["."])
+    shared = os.path.commonpath([path.absolute().parent for path in paths] or [Path()])
     return {path: str(path.absolute().relative_to(shared)) for path in paths}
 
 

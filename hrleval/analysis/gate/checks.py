@@ -82,7 +82,8 @@ def against_baseline(study: Study, group: Group, baseline: Group, checks: int) -
         is_same = _is_same_agent(group, baseline) and np.array_equal(ours, theirs)
         low, high = (0.0, 0.0) if is_same else bounds(n)
         lead = float(np.mean(ours - theirs))
-        estimate = Estimate(sign * lead, *sorted([sign * low, sign * high]), n, _METHOD)  # type: ignore[call-arg]
+        ends = (low, high) if sign > 0 else (-high, -low)
+        estimate = Estimate(sign * lead, *ends, n, _METHOD)
         basis = f"{'the same agent' if is_same else _METHOD}, {counted(n, shared.unit)}"
         if rates.is_last and low < -margin < lead:
             outlook = _outlook(n, lambda count: bounds(count)[0] >= -margin)
