@@ -8,6 +8,7 @@ from hrleval.errors import UserError
 
 __version__ = "0.1.0"
 __all__ = [
+    "Diagnoses",
     "Gate",
     "PeriodicEvaluator",
     "Report",
@@ -18,6 +19,7 @@ __all__ = [
     "UserError",
     "__version__",
     "compare",
+    "diagnose",
     "evaluate",
     "load",
     "report",
@@ -27,6 +29,7 @@ __all__ = [
 ]
 
 _LATE = {
+    "hrleval.api.diagnosing": ("Diagnoses", "diagnose"),
     "hrleval.api.periodic": ("PeriodicEvaluator",),
     "hrleval.api.playing": ("evaluate", "sweep"),
     "hrleval.api.probing": ("Reproduction", "StressTest", "reproduce", "stress"),
@@ -36,6 +39,7 @@ _LATE = {
 }
 
 if TYPE_CHECKING:
+    from hrleval.api.diagnosing import Diagnoses, diagnose
     from hrleval.api.periodic import PeriodicEvaluator
     from hrleval.api.playing import evaluate, sweep
     from hrleval.api.probing import Reproduction, StressTest, reproduce, stress

@@ -15,6 +15,7 @@ from hrleval.agents.external import External
 from hrleval.agents.recognise import reader_of, usual_env
 from hrleval.agents.sb3 import live
 from hrleval.envs.external import Gym
+from hrleval.envs.external.vectors import is_batch
 from hrleval.errors import UserError, check_system
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io.files import refuse_links, require_room
@@ -118,6 +119,8 @@ def _env_settings(env: Any, agent: AgentSettings, changes: Mapping[str, Any]) ->
         env = "gym" if changes.keys() & {"id", "make", "kwargs"} else env_of(agent)
     if isinstance(env, str):
         return chosen("env", env, **changes) if env in choices("env") else Gym(id=env, **changes)
+    if is_batch(env):
+        return Gym(make=lambda: env, **changes)
     if isinstance(env, gymnasium.Env) or not callable(env):
         raise UserError(
             f"env is a {type(env).__name__}, but each slot needs an environment of its own; "

@@ -59,8 +59,9 @@ def evaluate(
     Args:
         agent: A checkpoint's path, a live Stable-Baselines3 model, a policy (a function or a torch
             module), an `Agent`, a name such as `"hsd3"`, or an agent's settings.
-        env: A Gymnasium id, a function that makes an environment, a name such as `"walker"`, or an
-            environment's settings. By default it is the one that the checkpoint names.
+        env: A Gymnasium id, a function that makes an environment, a batch such as a `VectorEnv`,
+            a name such as `"walker"`, or an environment's settings. By default it is the one that
+            the checkpoint names.
         perturbation: A disturbance by its name, as `"obs_noise"`, or with its settings, as
             `{"action_noise": {"std": 0.2}}`. Several names apply together, in their order. A
             settings object such as `ActionNoise(std=0.2)` will also do.

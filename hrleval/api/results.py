@@ -24,7 +24,8 @@ MOST_SHOWN = 40
 
 def as_html(heading: str, table: pd.DataFrame, notes: Iterable[str] = ()) -> str:
     """Return a heading, a table and notes for Jupyter, in which all text stays text."""
-    rows = table.to_html(index=False, max_rows=MOST_SHOWN, na_rep="") if len(table) else ""
+    with pd.option_context("display.max_colwidth", None):  # Some cells are whole sentences.
+        rows = table.to_html(index=False, max_rows=MOST_SHOWN, na_rep="") if len(table) else ""
     paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
     # The classes keep Jupyter from reading text between dollar signs as mathematics.
     body = f"<p><b>{html.escape(heading)}</b></p>{rows}{paragraphs}"

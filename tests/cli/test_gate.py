@@ -19,12 +19,10 @@ def rows_in(folder):
 def test_checkpoints_are_named_by_their_files(cli):
     for seed, name in enumerate(["old.zip", "new.zip"]):
         sb3_zip(name, "Hopper-v5", seed)
-    line = "env.id=Hopper-v5 report.fail_if=worse max_steps=10 episodes=8 logger=none -m"
-    codes = {
-        name: cli(f"agent.checkpoint=old.zip,new.zip report.baseline={name} {line}")[0]
-        for name in ("old", "new.zip")
-    }
-    assert sorted(codes.values()) == [0, FAILED]
+    line = "agent.checkpoint=old.zip,new.zip env.id=Hopper-v5 logger=none hydra.sweep.dir=s -m"
+    assert cli(f"{line} report.baseline=new report.fail_if=worse")[0] == FAILED
+    assert "| **failed** | `old.zip` |" in Path("s/gate.md").read_text()
+    assert cli("command=report runs=s report.baseline=old.zip report.fail_if=worse")[0] == 0
 
 
 @pytest.mark.parametrize(("value", "code", "word"), [(-2, FAILED, "failed"), (2, 0, "passed")])
@@ -134,4 +132,4 @@ def test_a_damaged_run_keeps_a_report_from_passing(cli):
 def test_a_gate_that_cannot_work_is_refused_before_it_plays(cli, line, cause):
     code, _, error = cli(f"{TOYS} {line}")
     assert (code, cause in error) == (1, True)
-    assert not Path("outputs").exists()
+    assert not any(Path().rglob("episodes.csv"))

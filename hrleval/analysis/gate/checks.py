@@ -110,7 +110,7 @@ def against_baseline(study: Study, group: Group, baseline: Group, checks: int) -
         column=study.metric,
         baseline=baseline.contender,
         estimate=estimate,
-        limit=-sign * margin,
+        limit=-sign * margin or 0.0,
         outcome=outcome,
         reason=reason,
         basis=basis,
