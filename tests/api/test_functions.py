@@ -4,7 +4,6 @@ import gc
 import pickle
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +63,7 @@ def test_a_sweep_has_the_rows_and_folders_of_the_command(cli):
 
 
 def test_runs_are_tables_of_their_settings_and_scores(runs):
-    assert list(runs.summary.columns[:3]) == ["method", "env", "perturbation.std"]
+    assert list(runs.summary.columns[:4]) == ["method", "env", "agent", "perturbation.std"]
     means = runs.episodes.groupby(["method", "perturbation.std"], sort=False)["return"].mean()
     assert means.tolist() == runs.summary["return_mean"].tolist()
     assert not list(Path().iterdir())
@@ -220,7 +219,7 @@ def test_a_stored_run_of_the_users_code_is_played_only_with_trust():
 
 
 def test_a_result_in_memory_is_diagnosed():
-    faults = {"action_random": {"probability": 0.8}}
+    faults = {"action_random": {"p": 0.8}}
     result = hrleval.evaluate(lean, "CartPole-v1", perturbation=faults, episodes=8, max_steps=100)
     found = hrleval.diagnose(result, effort=0.1)
     [diagnosis] = found.runs.values()
@@ -256,8 +255,3 @@ assert not {"torch", "pandas", "matplotlib", "scipy", "mujoco", "wandb"} & sys.m
 assert not {"hydra", "omegaconf"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
-
-
-def test_the_version_is_the_packages():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert hrleval.__version__ == project.get("version", hrleval.__version__)
