@@ -9,6 +9,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -41,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, as `run.py` and `hrleval` do, and return its exit code."""
     flags = arguments.parse(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A process that an environment forks, as AsyncVectorEnv does, is ended quietly by that signal.
+    os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
     for override in flags.overrides:
         key, _, value = override.partition("=")
         remember_secrets({key: value.strip("'\"")})
