@@ -18,11 +18,11 @@ from gymnasium.utils.env_checker import data_equivalence
 from hrleval.envs.external.factory import EnvFactory
 from hrleval.envs.external.mujoco_envs import (
     DmControlCamera,
-    following_camera,
     gymnasium_renderer,
     is_dm_control,
     mend_packages,
     model_and_data,
+    robot_in_view,
 )
 from hrleval.envs.external.options import reset_with_options
 from hrleval.envs.external.parameters import Parameters
@@ -280,7 +280,7 @@ class MujocoInstance(EnvInstance):
             mend_packages()  # The user's function may have been the first to import MuJoCo.
             self._camera = self._camera or DmControlCamera(self._base)
             return self._camera.picture()
-        with following_camera(self._base, self.factory.kwargs):
+        with robot_in_view(self._base, self.factory.kwargs):
             return super().render()
 
     def close(self) -> None:

@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from hrleval.envs.physics import opengl
 from hrleval.trees import Array
 
@@ -32,35 +34,50 @@ def model_and_data(env: Any) -> tuple[Any, Any] | None:
 
 
 def steps_per_second(env: Any) -> float | None:
-    """Return the control rate of dm_control and OGBench's arms. Shimmy's `render_fps` is not it."""
-    has_rate = is_dm_control(env) or type(env).__module__.startswith("ogbench.manipspace.")
-    return 1 / env.control_timestep() if has_rate else None
+    """Return the control rate of an environment whose `render_fps` is known not to be that."""
+    if is_dm_control(env) or type(env).__module__.startswith("ogbench.manipspace."):
+        return 1 / env.control_timestep()
+    return 1 / _robot_of(env).dt if _is_maze(env) else None
 
 
 def gymnasium_renderer(env: Any) -> Any:
-    """Return the `MujocoRenderer` of an environment, or of the robot that a maze holds."""
-    holders = (getattr(holder, "__dict__", {}) for holder in (env, *vars(env).values()))
-    return next((held["mujoco_renderer"] for held in holders if "mujoco_renderer" in held), None)
+    """Return the `MujocoRenderer` of an environment or of its robot, or `None`."""
+    return getattr(_robot_of(env), "mujoco_renderer", None)
 
 
 @contextmanager
-def following_camera(env: Any, keywords: Mapping[str, Any]) -> Iterator[None]:
-    """Have a `MujocoEnv` film through its camera `track` for a while, unless a view was chosen.
+def robot_in_view(env: Any, keywords: Mapping[str, Any]) -> Iterator[None]:
+    """Film a maze from above, and any other robot through its camera `track`, for a while.
 
-    Gymnasium defaults to a camera that stands still, and a robot soon leaves its picture. The
-    change is undone, because the environment may draw its observations with the same renderer.
+    Gymnasium defaults to a camera that stands still, and a robot soon leaves its picture. A view
+    that the user chose is kept, and so is the one in which the environment draws its observations.
     """
-    renderer = vars(env).get("mujoco_renderer")
+    renderer = gymnasium_renderer(env)
     is_chosen = keywords.keys() & {"camera_id", "default_camera_config"}
     if not renderer or renderer.camera_id != _FREE_CAMERA or is_chosen:
         yield
         return
-    mujoco = sys.modules["mujoco"]
-    renderer.camera_id = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+    if _is_maze(env):  # This is read only as the first picture is drawn.
+        size = max(env.maze.map_length, env.maze.map_width) * env.maze.maze_size_scaling
+        above = {"lookat": np.zeros(3), "distance": 1.3 * size, "elevation": -90.0}
+        renderer.default_cam_config = above
+    else:
+        mujoco = sys.modules["mujoco"]
+        renderer.camera_id = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
     try:
         yield
     finally:
         renderer.camera_id = _FREE_CAMERA
+
+
+def _robot_of(env: Any) -> Any:
+    """Return the `MujocoEnv` that an environment is or holds, as the mazes and the kitchen do."""
+    holders = (env, *vars(env).values())
+    return next((h for h in holders if "mujoco_renderer" in getattr(h, "__dict__", ())), None)
+
+
+def _is_maze(env: Any) -> bool:
+    return type(env).__module__.startswith("gymnasium_robotics.envs.maze.")
 
 
 class DmControlCamera:

@@ -168,28 +168,29 @@ def test_a_point_maze_gives_the_policy_its_goal_and_reports_success():
 
 
 @pytest.mark.parametrize(
-    ("env", "root", "fps"),
-    [(Gym(id="dm_control/walker-walk-v0"), 1, 40), (Gym(id="Ant-v5", native=False), 0, 20)],
+    ("env_id", "root", "fps"),
+    [("dm_control/walker-walk-v0", 1, 40), ("Ant-v5", 0, 20), ("AntMaze_Open-v5", 0, 20)],
 )
-def test_the_camera_follows_the_robot(env, root, fps):
+def test_the_robot_stays_in_its_video(env_id, root, fps):
     made = []
 
     def make():
-        made.append(gymnasium.make(env.id, render_mode="rgb_array"))
+        made.append(gymnasium.make(env_id, render_mode="rgb_array"))
         return made[-1]
 
     batch = Gym(make=make, workers=0, fresh=False).build(context(1, render=True))
     start(batch, 0)
     here = batch.render(0)
     model, data = physics_of(made[-1])
-    data.qpos[root] += 8
+    data.qpos[root] += 8 if data.qpos[root] < 1 else -8
     mujoco.mj_forward(model, data)
     there = batch.render(0)
     batch.close()
 
-    def robot(picture):  # Both robots are orange, and nothing else is.
-        return np.count_nonzero(picture[..., 0] > picture[..., 2].astype(int) + 40)
+    def robot(picture):  # The robots are a bright orange, and nothing else is.
+        red, green, blue = np.moveaxis(picture.astype(int), -1, 0)
+        return np.count_nonzero((red > blue + 40) & (green > blue + 20) & (red > 190))
 
     assert robot(there) == pytest.approx(robot(here), rel=0.5)
-    assert robot(here) > 500
+    assert robot(here) > 20
     assert batch.fps == pytest.approx(fps)
