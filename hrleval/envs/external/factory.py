@@ -283,7 +283,8 @@ def _import_package_of(name: str) -> None:
         elif name.startswith("ALE/") or "NoFrameskip" in name:
             raise missing_extra(name, "atari")
         return
-    if not importlib.util.find_spec(package.module):
+    needed = [package.module, "dm_control"] if package.module == "shimmy" else [package.module]
+    if not all(map(importlib.util.find_spec, needed)):
         raise UserError(
             f"{name} needs a package that is not installed: pip install {package.requirement}. "
             f"If the id is your own, say env.id=MODULE:{name}"

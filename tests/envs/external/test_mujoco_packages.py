@@ -180,17 +180,22 @@ def test_the_robot_stays_in_its_video(env_id, root, fps):
 
     batch = Gym(make=make, workers=0, fresh=False).build(context(1, render=True))
     start(batch, 0)
-    here = batch.render(0)
     model, data = physics_of(made[-1])
-    data.qpos[root] += 8 if data.qpos[root] < 1 else -8
+    moving = model.body_weldid[model.geom_bodyid] > 0
+
+    def robots_pixels():
+        shown, groups = batch.render(0), model.geom_group.copy()
+        model.geom_group[moving] = 5  # This group is not drawn.
+        hidden = batch.render(0)
+        model.geom_group = groups
+        return np.count_nonzero((shown != hidden).any(axis=-1))
+
+    data.qpos[root] = -6
     mujoco.mj_forward(model, data)
-    there = batch.render(0)
+    here = robots_pixels()
+    data.qpos[root] = 6
+    mujoco.mj_forward(model, data)
+    there = robots_pixels()
     batch.close()
-
-    def robot(picture):  # The robots are a bright orange, and nothing else is.
-        red, green, blue = np.moveaxis(picture.astype(int), -1, 0)
-        return np.count_nonzero((red > blue + 40) & (green > blue + 20) & (red > 190))
-
-    assert robot(there) == pytest.approx(robot(here), rel=0.5)
-    assert robot(here) > 20
+    assert min(here, there) > 100
     assert batch.fps == pytest.approx(fps)
