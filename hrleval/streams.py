@@ -2,25 +2,45 @@
 
 import hashlib
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from hrleval.errors import UserError
 from hrleval.protocols import Episode
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_FLOAT32_STEP = np.float32(2.0**-24)
+_CONSTANTS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+_FLOAT32_STEP = 2.0**-24
 
 
-def _scramble(state: Array) -> Array:
-    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+class _Words(NamedTuple):
+    """The arithmetic of 64-bit words in one kind of array."""
+
+    whole: Any
+    shift: Callable[[Array, int], Array]
+    """Shifts right, and fills with zeros."""
+    golden: Any
+    first_factor: Any
+    second_factor: Any
+
+    def scramble(self, state: Array) -> Array:
+        """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+        state = (state ^ self.shift(state, 30)) * self.first_factor
+        state = (state ^ self.shift(state, 27)) * self.second_factor
+        return state ^ self.shift(state, 31)
+
+
+def _shift_signed(words: Array, places: int) -> Array:
+    return (words >> places) & ((1 << (8 * words.itemsize - places)) - 1)
+
+
+_UNSIGNED = _Words(np.uint64, operator.rshift, *_CONSTANTS)
+_SIGNED = _Words(np.int64, _shift_signed, *_CONSTANTS.view(np.int64).tolist())
+"""For torch, which has no unsigned arithmetic. Signed sums and products have the same bits."""
 
 
 def hash_text(text: str) -> int:
@@ -32,54 +52,65 @@ class Streams:
     """A random number generator for each slot, seeded by its episode's seed and the stream's name.
 
     The generators are counter-based, so a whole batch draws in one call, and what a slot draws does
-    not depend on the other slots.
+    not depend on the other slots. `slots` are NumPy arrays, and draws are arrays of `xp`.
     """
 
-    def __init__(self, name: str, num_slots: int) -> None:
-        self._name = np.uint64(hash_text(name))
-        self._state = np.zeros(num_slots, np.uint64)
+    def __init__(self, name: str, num_slots: int, xp: Namespace = np) -> None:
+        self._name, self._xp = np.uint64(hash_text(name)), xp
+        self._words, self._half = (_UNSIGNED, np.uint32) if xp is np else (_SIGNED, xp.int32)
+        self._state = xp.zeros(num_slots, self._words.whole)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         """Seed the generators of `slots` (n,) for the episodes that they are about to play."""
         seeds = np.array([episode.seed for episode in episodes], np.uint64)
-        self._state[slots] = _scramble(_scramble(seeds + _GOLDEN) ^ self._name)
+        states = _UNSIGNED.scramble(_UNSIGNED.scramble(seeds + _UNSIGNED.golden) ^ self._name)
+        self._state[self._xp.asarray(slots)] = self._xp.asarray(states.view(self._words.whole))
 
     def uniform(self, slots: Array, shape: tuple[int, ...] = ()) -> Array:
         """Draw float64 numbers (n, *shape) in [0, 1)."""
-        bits = self._bits(slots, math.prod(shape))
-        return ((bits >> np.uint64(11)) * 2.0**-53).reshape(len(slots), *shape)
+        bits = self._words.shift(self._bits(slots, math.prod(shape)), 11)
+        return (self._xp.asarray(bits, float) * 2.0**-53).reshape((len(slots), *shape))
 
     def normal(self, slots: Array, shape: tuple[int, ...] = ()) -> Array:
         """Draw standard normal float32 numbers (n, *shape), by Box and Muller's method."""
-        size = math.prod(shape)
-        halves = self._bits(slots, (size + 1) // 2).view(np.uint32)
-        unit = (halves >> np.uint32(8)).astype(np.float32) * _FLOAT32_STEP
-        radius = np.sqrt(-2 * np.log(unit[:, 0::2] + _FLOAT32_STEP))
-        angle = np.float32(2 * np.pi) * unit[:, 1::2]
-        pairs = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)], axis=1)
-        return pairs[:, :size].reshape(len(slots), *shape)
+        xp, size = self._xp, math.prod(shape)
+        halves = self._bits(slots, (size + 1) // 2).view(self._half)
+        unit = xp.asarray(self._words.shift(halves, 8), np.float32) * _FLOAT32_STEP
+        radius = xp.sqrt(-2 * xp.log(unit[:, 0::2] + _FLOAT32_STEP))
+        angle = math.tau * unit[:, 1::2]
+        pairs = xp.concatenate([radius * xp.cos(angle), radius * xp.sin(angle)], axis=1)
+        return pairs[:, :size].reshape((len(slots), *shape))
 
     def categorical(self, slots: Array, logits: Array) -> Array:
         """Draw indices (n, ...) into the last axis of `logits` (n, ..., choices), by Gumbel-max."""
-        uniform = np.maximum(self.uniform(slots, logits.shape[1:]), 2.0**-53)
-        return np.argmax(logits - np.log(-np.log(uniform)), axis=-1)
+        xp = self._xp
+        uniform = xp.maximum(self.uniform(slots, logits.shape[1:]), 2.0**-53)
+        return (logits - xp.log(-xp.log(uniform))).argmax(axis=-1)
 
     def sampler(self, space: Space[Any]) -> Callable[[Array], Array]:
-        """Return a function from `slots` (n,) to uniform draws (n, *space.shape) from a space."""
-        low, width = _extent(space)
+        """Return a function from `slots` (n,) to uniform draws (n, *space.shape) from a space.
+
+        A `Box` with no bounds at all gets standard normal draws, as in Gymnasium.
+        """
+        xp = self._xp
+        if isinstance(space, spaces.Box) and np.isinf([space.low, space.high]).all():
+            return lambda slots: xp.asarray(self.normal(slots, space.shape), space.dtype)
+        low, width = map(xp.asarray, _extent(space))
         is_integer = np.issubdtype(space.dtype, np.integer)
 
         def draw(slots: Array) -> Array:
             steps = width * self.uniform(slots, space.shape or ())
-            return (low + (np.floor(steps) if is_integer else steps)).astype(space.dtype)
+            return xp.asarray(low + (xp.floor(steps) if is_integer else steps), space.dtype)
 
         return draw
 
     def _bits(self, slots: Array, count: int) -> Array:
-        states = self._state[slots, None] + _GOLDEN * np.arange(1, count + 1, dtype=np.uint64)
+        xp, words = self._xp, self._words
+        rows, counts = xp.asarray(slots), xp.arange(1, count + 1, dtype=words.whole)
+        states = self._state[rows, None] + words.golden * counts
         if count:
-            self._state[slots] = states[:, -1]
-        return _scramble(states)
+            self._state[rows] = states[:, -1]
+        return words.scramble(states)
 
 
 def _extent(space: Space[Any]) -> tuple[Any, Any]:

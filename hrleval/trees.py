@@ -10,6 +10,13 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Tree: TypeAlias = Any
 """An `Array`, or a `dict[str, Tree]`."""
+Namespace: TypeAlias = Any
+"""The functions for one kind of array: `numpy`, or `nn.tensors.Tensors` for a torch device."""
+
+
+def to_host(values: Any) -> Array:
+    """Return an array as it is, or a tensor as a NumPy array, which waits for its device."""
+    return values.to("cpu", copy=True).numpy() if hasattr(values, "is_cuda") else values
 
 
 def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
@@ -40,10 +47,10 @@ def put(tree: Tree, rows: Any, values: Tree) -> None:
     tree_map(lambda array, new: array.__setitem__(rows, new), tree, values)
 
 
-def with_rows(tree: Tree, rows: Array, values: Tree) -> Tree:
+def with_rows(tree: Tree, rows: Array, values: Tree, xp: Namespace = np) -> Tree:
     """Return a copy of `tree` in which the chosen rows are replaced."""
-    tree = tree_map(np.array, tree)
-    put(tree, rows, values)
+    tree = tree_map(xp.array, tree)
+    put(tree, xp.asarray(rows), values)
     return tree
 
 

@@ -60,4 +60,4 @@ def test_action_draws_are_uniform_over_the_space(space, mean):
 
 def test_an_unbounded_space_is_refused():
     with pytest.raises(UserError, match="needs bounds"):
-        Streams("policy", 1).sampler(spaces.Box(-np.inf, np.inf))
+        Streams("policy", 1).sampler(spaces.Box(0, np.inf))

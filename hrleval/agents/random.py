@@ -12,7 +12,7 @@ from hrleval.trees import Array, Tree
 class Random(AgentSettings):
     """Uniform over a bounded Box, Discrete, MultiDiscrete or MultiBinary action space."""
 
-    batch_independent = True
+    batch_independent = takes_tensors = True
 
     deterministic: bool = False
     """Ignored, so that a sweep can set it for every agent: random actions are always sampled."""
@@ -28,7 +28,7 @@ class RandomAgent(Agent):
     """Draws each action from its episode's own stream."""
 
     def __init__(self, context: AgentContext) -> None:
-        self._streams = Streams("policy", context.num_slots)
+        self._streams = Streams("policy", context.num_slots, context.xp)
         self._draw = self._streams.sampler(context.action_space)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:

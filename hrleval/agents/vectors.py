@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from hrleval.errors import UserError
 from hrleval.protocols import EnvBatch, Episode, Step
-from hrleval.trees import Array, Tree, leaves
+from hrleval.trees import Array, Namespace, Tree, leaves
 
 WHOLE = "observation"
 """The key of an observation that is not a dictionary."""
@@ -37,8 +37,8 @@ def unbounded(size: int) -> spaces.Box:
 class Bounds:
     """Converts actions (rows, numbers) between a box's bounds and the [-1, 1] of networks."""
 
-    def __init__(self, space: spaces.Box) -> None:
-        low, high = space.low.ravel(), space.high.ravel()
+    def __init__(self, space: spaces.Box, xp: Namespace = np) -> None:
+        low, high = xp.asarray(space.low.ravel()), xp.asarray(space.high.ravel())
         self.centre, self.reach = (high + low) / 2, (high - low) / 2
 
     def from_unit(self, rows: Array) -> Array:
@@ -50,14 +50,15 @@ class Bounds:
         return (rows - self.centre) / self.reach
 
 
-def action_scaler(space: Space[Any]) -> Callable[[Array], Array]:
+def action_scaler(space: Space[Any], xp: Namespace = np) -> Callable[[Array], Array]:
     """Return a function from rows in [-1, 1] to actions between the space's bounds."""
     if not (isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f"):
         raise UserError(f"this agent needs continuous actions with bounds, but they are {space}")
     bounds = Bounds(space)
     if len(space.shape) == 1 and (bounds.reach == 1).all() and not bounds.centre.any():
         return lambda action: action
-    return lambda rows: bounds.from_unit(rows).reshape(-1, *space.shape).clip(space.low, space.high)
+    scale, low, high = Bounds(space, xp).from_unit, xp.asarray(space.low), xp.asarray(space.high)
+    return lambda rows: scale(rows).reshape(-1, *space.shape).clip(low, high)
 
 
 class Translated(EnvBatch):

@@ -13,7 +13,7 @@ import numpy as np
 from hrleval.errors import UserError
 from hrleval.evaluation.observers import OPTION_PREFIX
 from hrleval.protocols import Agent, Columns, EnvBatch, Episode, Observer, Transition
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace, to_host
 
 ERROR_PREFIX = "goal_error/"
 SAMPLE = "decision_sample"
@@ -33,7 +33,7 @@ _STEP, _OPTION, _DISTANCE, _GOAL = range(4)
 
 def observers(env: EnvBatch, agent: Agent) -> list[Observer]:
     """Return the observer of decisions if the agent names any options or goal features."""
-    return [Decisions(agent, env.num_slots)] if agent.options or agent.features else []
+    return [Decisions(agent, env.num_slots, env.xp)] if agent.options or agent.features else []
 
 
 class _Blank(float):
@@ -47,11 +47,11 @@ class Decisions(Observer):
     """Notes each decision as it is made; the arithmetic waits for the end of the episode.
 
     A change of option counts as a decision. So does a change of goal, unless the agent reports
-    `decided`.
+    `decided`. An agent that works on tensors must report that, in NumPy and for every change.
     """
 
-    def __init__(self, agent: Agent, num_slots: int) -> None:
-        self._agent, size = agent, len(agent.features)
+    def __init__(self, agent: Agent, num_slots: int, xp: Namespace = np) -> None:
+        self._agent, self._xp, size = agent, xp, len(agent.features)
         self._needs = {"option"} if agent.options else set()
         self._needs |= {"goal", "achieved"} if agent.features else set()
         self._use_names = [OPTION_PREFIX + name for name in agent.options]
@@ -60,34 +60,35 @@ class Decisions(Observer):
         self._goal, self._achieved = slice(_GOAL, _GOAL + size), slice(_GOAL + size, None)
         self._option = np.full(num_slots, np.nan)
         self._count = np.zeros(num_slots, np.int64)
-        self._log = np.zeros((num_slots, _FIRST_CAPACITY, _GOAL + 2 * size))
+        self._log = xp.zeros((num_slots, _FIRST_CAPACITY, _GOAL + 2 * size))
         """An entry for each slot and decision."""
         self._latest: Transition
 
     def watch(self, transition: Transition) -> None:
-        self._latest, slots = transition, transition.slots
+        self._latest, slots, xp = transition, transition.slots, self._xp
         diagnostics = self._agent.diagnostics(slots)
         for name in self._needs.difference(diagnostics):
             raise UserError(f"the agent names its options or features, but does not report {name}")
         option = diagnostics["option"] if self._agent.options else 0
-        decided = (
+        decided: Any = (
             diagnostics["decided"]
             if "decided" in diagnostics
             else self._has_new_goal(slots, diagnostics)
         )
-        due = np.logical_or(option != self._option[slots], decided).nonzero()[0]
-        if not len(due):
+        if xp is np:
+            decided = np.logical_or(option != self._option[slots], decided)
+            self._option[slots] = option
+        if not len(due := decided.nonzero()[0]):
             return
-        entries = np.empty((len(slots), self._log.shape[2]))
-        entries[:, _STEP], entries[:, _OPTION] = transition.length - 1, option
+        entries = xp.zeros((len(slots), self._log.shape[2]))
+        entries[:, _STEP], entries[:, _OPTION] = xp.asarray(transition.length - 1), option
         entries[:, _DISTANCE] = transition.info.get("obstacle_distance", np.nan)
         if self._agent.features:
             entries[:, self._goal], entries[:, self._achieved] = (
                 diagnostics["goal"],
                 diagnostics["achieved"],
             )
-        self._option[slots] = option
-        self._note(slots[due], entries.take(due, axis=0))
+        self._note(slots[due], xp.take(entries, due, axis=0))
 
     def _has_new_goal(self, slots: Array, diagnostics: Columns) -> Array | bool:
         if not self._agent.features:
@@ -96,19 +97,23 @@ class Decisions(Observer):
         return np.any((old != new) & ~(np.isnan(old) & np.isnan(new)), axis=1)
 
     def _note(self, slots: Array, entries: Array) -> None:
-        places = self._count[slots]
+        places, xp = self._count[slots], self._xp
         if places.max() == self._log.shape[1]:
-            self._log = np.concatenate([self._log, np.zeros_like(self._log)], axis=1)
-        self._log[slots, places], self._count[slots] = entries, places + 1
+            self._log = xp.concatenate([self._log, xp.zeros_like(self._log)], axis=1)
+        self._log[xp.asarray(slots), xp.asarray(places)] = entries
+        self._count[slots] = places + 1
 
     def finish(self, slots: Array) -> Columns:
         latest, diagnostics = self._latest, self._agent.diagnostics(slots)
+        counts = self._count[slots]
+        logs = to_host(self._log[self._xp.asarray(slots), : counts.max()])
+        achieved = to_host(diagnostics["achieved"]) if self._agent.features else None
         rows = [
             self._row(
-                self._log[slots[i], : self._count[slots[i]]],
+                logs[i, : counts[i]],
                 latest.episodes[row],
                 latest.length[row],
-                diagnostics["achieved"][i] if self._agent.features else None,
+                None if achieved is None else achieved[i],
             )
             for i, row in enumerate(latest.slots.searchsorted(slots).tolist())
         ]

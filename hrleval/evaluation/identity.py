@@ -64,7 +64,7 @@ def describe(
         labels=_label_kinds(evaluation.env.cases()),
         groups=evaluation.env.groups,
         planned=evaluation.planned,
-        versions=installed_versions(*["jax", "mujoco-mjx"] * (evaluation.physics == "mjx")),
+        versions=installed_versions(*sources.WARP if evaluation.physics == "warp" else ()),
     )
     return sources.with_sources(manifest)
 

@@ -31,6 +31,9 @@ class PathLength(Observer):
         self._has_positions = False
 
     def watch(self, transition: Transition) -> None:
+        if not (self._has_positions or "position" in transition.info):
+            return
+        transition = transition.on_host()
         position = transition.info.get("position")
         if position is not None and position.shape[1:] == (2,):
             self._has_positions = True

@@ -15,7 +15,7 @@ from hrleval.io.secrets import without_secrets
 from hrleval.protocols import Columns, EnvBatch, Observer, Perturbation, Reduction, Transition
 from hrleval.protocols.envs import ENDING, GOAL
 from hrleval.protocols.families import ReportsEpisodeMetrics
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace, to_host
 
 Row: TypeAlias = dict[str, Any]
 """One episode's cells, by column."""
@@ -29,15 +29,16 @@ OPTION_PREFIX = "use/"
 class Returns(Observer):
     """The undiscounted sum of the environment's rewards."""
 
-    def __init__(self, num_slots: int) -> None:
-        self._totals = np.zeros(num_slots)
+    def __init__(self, num_slots: int, xp: Namespace = np) -> None:
+        self._totals, self._xp = xp.zeros(num_slots), xp
 
     def watch(self, transition: Transition) -> None:
-        self._totals[transition.slots] += transition.reward
+        self._totals[self._xp.asarray(transition.slots)] += transition.reward
 
     def finish(self, slots: Array) -> Columns:
-        totals = self._totals[slots]
-        self._totals[slots] = 0
+        rows = self._xp.asarray(slots)
+        totals = to_host(self._totals[rows])
+        self._totals[rows] = 0
         return {"return": totals}
 
 
@@ -49,27 +50,31 @@ class Metrics(Observer):
     it happens.
     """
 
-    def __init__(self, reductions: Mapping[str, Reduction], num_slots: int) -> None:
-        self._reductions = dict(reductions)
+    def __init__(
+        self, reductions: Mapping[str, Reduction], num_slots: int, xp: Namespace = np
+    ) -> None:
+        self._reductions, self._xp = dict(reductions), xp
         if reductions.get("success") == "sum":  # An episode succeeds at most once.
             self._reductions["success"] = "max"
-        self._values = {name: np.full(num_slots, np.nan) for name in reductions}
+        self._values = {name: xp.full(num_slots, np.nan) for name in reductions}
         self._flags = {"success"}
 
     def watch(self, transition: Transition) -> None:
+        xp = self._xp
+        rows = xp.asarray(transition.slots)
         for name, reduction in self._reductions.items():
             if name not in transition.info:
                 continue
-            new, old = transition.info[name], self._values[name][transition.slots]
-            if (new.dtype == bool or name in transition.flags) and reduction != "sum":
+            new, old = transition.info[name], self._values[name][rows]
+            if (new.dtype == xp.bool or name in transition.flags) and reduction != "sum":
                 self._flags.add(name)
-            self._values[name][transition.slots] = _reduce(reduction, old, new)
+            self._values[name][rows] = _reduce(xp, reduction, old, new)
 
     def finish(self, slots: Array) -> Columns:
-        columns = {}
+        columns, rows = {}, self._xp.asarray(slots)
         for name, values in self._values.items():
-            ended = values[slots]
-            values[slots] = np.nan
+            ended = to_host(values[rows])
+            values[rows] = np.nan
             if self._reductions[name] == "sum":
                 ended[np.isnan(ended)] = 0
             reported = _as_flags(name, ended) if name in self._flags else ended
@@ -77,13 +82,13 @@ class Metrics(Observer):
         return columns
 
 
-def _reduce(reduction: Reduction, old: Array, new: Array) -> Array:
+def _reduce(xp: Namespace, reduction: Reduction, old: Array, new: Array) -> Array:
     """Combine each episode's value so far with this step's. NaN means that there is none."""
     if reduction == "max":
-        return np.fmax(old, new)
+        return xp.fmax(old, new)
     if reduction == "sum":
-        new = np.where(np.isnan(old), new, old + new)
-    return np.where(np.isnan(new), old, new)
+        new = xp.where(xp.isnan(old), new, old + new)
+    return xp.where(xp.isnan(new), old, new)
 
 
 def _as_flags(name: str, values: Array) -> Array:
@@ -102,12 +107,14 @@ def _as_flags(name: str, values: Array) -> Array:
 class Unreported(Observer):
     """Crosses entries of `info` off a set once a step reports them, which finds misspelt ones."""
 
+    takes_tensors = True
+
     def __init__(self, names: set[str]) -> None:
         self._names = names
 
     def watch(self, transition: Transition) -> None:
         for name in self._names.intersection(transition.info):
-            if not np.isnan(transition.info[name]).all():
+            if not np.isnan(to_host(transition.info[name])).all():
                 self._names.discard(name)
 
 
@@ -122,13 +129,26 @@ class DrawnValues(Observer):
 
 
 class AgentMetrics(Observer):
-    """What an agent reports about each of its episodes."""
+    """What an agent, or an environment, reports about each of its episodes."""
 
     def __init__(self, agent: ReportsEpisodeMetrics) -> None:
         self._agent = agent
 
     def finish(self, slots: Array) -> Columns:
         return self._agent.episode_metrics(slots)
+
+
+class OnHost(Observer):
+    """Gives an observer NumPy copies of transitions that are on Warp's device."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    def watch(self, transition: Transition) -> None:
+        self._observer.watch(transition.on_host())
+
+    def finish(self, slots: Array) -> Columns:
+        return self._observer.finish(slots)
 
 
 class CheckedObserver(Observer):

@@ -21,6 +21,7 @@ from hrleval.evaluation.observers import Row
 from hrleval.evaluation.rollout import Rollout, Schedule
 from hrleval.evaluation.session import Session, open_session, without_notices
 from hrleval.evaluation.settings import Evaluation
+from hrleval.io.console import note
 from hrleval.nn.devices import resolve_device
 from hrleval.protocols import Agent, Episode, Perturbation, Transition
 from hrleval.protocols.envs import AsyncEnvBatch
@@ -30,6 +31,8 @@ from hrleval.protocols.tuning import tuning_of
 Adapter: TypeAlias = Callable[[Session], Session]
 """Returns a changed copy of a session, such as one with another observer."""
 
+_EPISODES_FOR_WARP = 4096
+"""Sixteen times the worlds at which Warp on an H100 was measured to keep up with a dozen cores."""
 _GATHERING_SECONDS = 0.1
 """How long finished rows gather. A third thread that woke for each row would slow the other two."""
 
@@ -103,6 +106,8 @@ def open_rollouts(evaluation: Evaluation) -> Iterator[Rollouts]:
     if evaluation.rebuilds_parts:
         yield FreshSessions(evaluation)
         return
+    if _would_fill_a_gpu(evaluation):
+        note("with this many episodes, physics=warp repeatable=false may be much faster")
     with ExitStack() as stack:
         sessions = []
         shares = _slots_per_thread(evaluation)
@@ -110,11 +115,18 @@ def open_rollouts(evaluation: Evaluation) -> Iterator[Rollouts]:
         cores = max(1, evaluation.cores - len(shares) + 1)
         for slots in shares:
             share = dataclasses.replace(evaluation, num_envs=slots, threads=cores)
-            session = stack.enter_context(open_session(share))
+            session = stack.enter_context(open_session(share, tensors=True))
             if _may_run_ahead(evaluation, session):
                 session = dataclasses.replace(session, loop=async_rollout)
             sessions.append(session)
         yield RolloutThreads(sessions)
+
+
+def _would_fill_a_gpu(evaluation: Evaluation) -> bool:
+    """Return whether the job is on the CPU's physics, though it could keep a GPU busy on Warp."""
+    if evaluation.physics != "cpu" or evaluation.planned < _EPISODES_FOR_WARP:
+        return False
+    return evaluation.env.runs_on_warp and resolve_device(evaluation.device) != "cpu"
 
 
 def _may_run_ahead(evaluation: Evaluation, session: Session) -> bool:

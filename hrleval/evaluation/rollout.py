@@ -7,7 +7,7 @@ import numpy as np
 
 from hrleval.protocols import Agent, EnvBatch, Episode, Perturbation, Step, Transition
 from hrleval.protocols.envs import LockstepBatch
-from hrleval.trees import Array, Tree, take, with_rows
+from hrleval.trees import Array, Namespace, Tree, take, with_rows
 
 __all__ = ["Rollout", "Schedule", "Transition", "rollout"]
 
@@ -32,7 +32,8 @@ def rollout(
     )
     for schedule in schedules:
         first = schedule.take(env.num_slots)
-        state = Rollout(agent, perturbations, max_steps, schedule, np.arange(len(first)), first)
+        slots = np.arange(len(first))
+        state = Rollout(agent, perturbations, max_steps, schedule, slots, first, env.xp)
         while state.episodes:
             if state.starting:
                 state.start(env.reset(*state.prepare_reset()))
@@ -91,7 +92,8 @@ class Rollout:
     """Slots that step together, and all that the loop does on either side of the environment.
 
     It never calls the environment, so the caller decides whether to wait for it. Observations,
-    actions and rewards pass through the perturbations in their order.
+    actions and rewards pass through the perturbations in their order. They are arrays of the
+    namespace `xp`, so on Warp they can stay on the GPU; all that steers the loop is in NumPy.
     """
 
     def __init__(
@@ -102,8 +104,9 @@ class Rollout:
         schedule: Schedule,
         slots: Array,
         episodes: list[Episode],
+        xp: Namespace = np,
     ) -> None:
-        self._agent, self._perturbations = agent, perturbations
+        self._agent, self._perturbations, self._xp = agent, perturbations, xp
         self._max_steps, self._schedule = max_steps, schedule
         self.slots, self.episodes = slots, episodes
         self.starting = list(range(len(slots)))
@@ -124,7 +127,7 @@ class Rollout:
         rows, self.starting = np.array(self.starting), []
         observation = self._perturb_observation(self.slots[rows], observation)
         if self._observation is not None:
-            observation = with_rows(self._observation, rows, observation)
+            observation = with_rows(self._observation, rows, observation, self._xp)
         self._observation = observation
 
     def act(self) -> Array:
@@ -152,7 +155,7 @@ class Rollout:
             step.terminated, done, step.info, errors, (), step.flags,
         )  # fmt: skip
         if errors:
-            _void_failed_steps(transition)
+            _void_failed_steps(self._xp, transition)
             transition.retried = self._schedule.retry(errors, step.bystanders)
 
         perturbed_reward = transition.reward
@@ -180,7 +183,7 @@ class Rollout:
             live[ended[len(fresh) :]] = False
             self.slots, self._length = self.slots[live], self._length[live]
             self.episodes = list(itertools.compress(self.episodes, live.tolist()))
-            self._observation = take(self._observation, live)
+            self._observation = take(self._observation, self._xp.asarray(live.nonzero()[0]))
         self.starting = (self._length == 0).nonzero()[0].tolist()
 
     def _perturb_observation(self, slots: Array, observation: Tree) -> Tree:
@@ -190,6 +193,8 @@ class Rollout:
 
     def _finite(self, values: Array, name: str) -> Array:
         """Return `values` with zeros for NaN and infinity, and fail the episodes that had any."""
+        if self._xp is not np:  # The environment checks them, as looking here would mean waiting.
+            return self._xp.asarray(values)
         finite = np.isfinite(values)
         if np.count_nonzero(finite) == finite.size:  # This is several times as fast as `all`.
             return values
@@ -198,11 +203,12 @@ class Rollout:
         return np.where(finite, values, 0)
 
 
-def _void_failed_steps(transition: Transition) -> None:
+def _void_failed_steps(xp: Namespace, transition: Transition) -> None:
     """End the failed rows' episodes, and discard what the simulator gave for them."""
     failed = transition.failed
-    transition.reward = np.where(failed, 0, transition.reward)
+    transition.reward = xp.where(failed, 0, transition.reward)
     transition.terminated = transition.terminated & ~failed
     transition.done = transition.done | failed
-    unmoved = take(transition.observation, failed)
-    transition.next_observation = with_rows(transition.next_observation, failed, unmoved)
+    rows = failed.nonzero()[0]
+    unmoved = take(transition.observation, xp.asarray(rows))
+    transition.next_observation = with_rows(transition.next_observation, rows, unmoved, xp)

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from hrleval.errors import UserError, unknown
-from hrleval.evaluation import identity, looks, precision, sources
+from hrleval.evaluation import identity, looks, poses, precision, sources
 from hrleval.evaluation.audit import AuditedRollouts
 from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
@@ -160,7 +160,10 @@ def _play_missing(
         observers = [*session.observers, *([Unreported(unreported)] if unreported else [])]
         if job.folder and evaluation.trajectories:
             observers.append(Trajectories(job.folder / "trajectories", session.env.num_slots))
-        return dataclasses.replace(session, observers=observers)
+        session = dataclasses.replace(session, observers=observers)
+        return (
+            poses.recording(session, evaluation, job.folder / "videos") if job.folder else session
+        )
 
     steps, seconds, done = 0, 0.0, len(journal.played())
     limit = _episodes_at(evaluation, job.look)

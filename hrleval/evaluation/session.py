@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
 from gymnasium import Space
 
 from hrleval.errors import UserError, missing_extra, unknown
@@ -19,6 +20,7 @@ from hrleval.evaluation.observers import (
     DrawnValues,
     Endings,
     Metrics,
+    OnHost,
     Returns,
     Row,
     finished_rows,
@@ -44,6 +46,7 @@ from hrleval.protocols import (
     Reduction,
     Transition,
 )
+from hrleval.protocols.envs import Physics
 from hrleval.protocols.families import Adaptive, ReportsEpisodeMetrics
 from hrleval.settings import to_config
 from hrleval.trees import leaves
@@ -60,7 +63,7 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     provenance = evaluation.agent.provenance(evaluation.env.name)
     labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
     env = evaluation.env.for_agent(provenance)
-    _check_physics(evaluation, env)
+    check_physics(evaluation.physics, env)
     if evaluation.max_steps:
         env.check_max_steps(evaluation.max_steps)
     parts: dict[str, Any] = {
@@ -74,16 +77,17 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     return dataclasses.replace(settled, episodes=settled.total), provenance
 
 
-def _check_physics(evaluation: Evaluation, env: EnvSettings) -> None:
-    if evaluation.physics != "mjx":
+def check_physics(physics: Physics, env: EnvSettings) -> None:
+    """Refuse a back end that cannot run this environment, or that is not installed."""
+    if physics != "warp":
         return
-    if not env.runs_on_mjx:
+    if not env.runs_on_warp:
         raise UserError(
-            f"physics=mjx cannot run {env.name} faithfully; use physics=cpu. It runs the Walker's "
-            "tasks, and the native Hopper, Walker2d and HalfCheetah"
+            f"physics=warp cannot run {env.name} faithfully; use physics=cpu. It runs the MuJoCo "
+            "environments that hrleval steps as one batch"
         )
-    if importlib.util.find_spec("mujoco.mjx") is None:
-        raise missing_extra("physics=mjx", "mjx")
+    if importlib.util.find_spec("mujoco_warp") is None:
+        raise missing_extra("physics=warp", "warp")
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,8 @@ class Session:
     """Those beyond the ones that every evaluation has."""
     loop: Callable[..., Iterator[Transition]] = rollout
     """`rollout`, or a function that takes the same arguments."""
+    on_rows: Callable[[list[Row]], None] | None = None
+    """Is shown the rows that a step has finished, before the slots go on to other episodes."""
 
     def rows(
         self, episodes: Iterable[Episode], extra: Sequence[Observer] = ()
@@ -122,38 +128,55 @@ class Session:
         """Play exactly these episodes, with no earlier few-shot rounds, watched by `extra`."""
         env, agent = self.env, self.agent
         watching: list[Observer] = [
-            Returns(env.num_slots),
-            Metrics({**env.metrics, **self.metrics}, env.num_slots),
+            Returns(env.num_slots, env.xp),
+            Metrics({**env.metrics, **self.metrics}, env.num_slots, env.xp),
             *map(DrawnValues, self.perturbations),
         ]
-        if isinstance(agent, ReportsEpisodeMetrics):
-            watching.append(AgentMetrics(agent))
+        reporting = [part for part in (env, agent) if isinstance(part, ReportsEpisodeMetrics)]
+        watching += map(AgentMetrics, reporting)
+        if env.xp is not np:
+            extra = [each if each.takes_tensors else OnHost(each) for each in extra]
         watching += [*hierarchy.observers(env, agent), *navigation.observers(env, agent), *extra]
         steps = self.loop(env, agent, episodes, self.max_steps, self.perturbations, self.retries)
-        return finished_rows(steps, watching, Endings(env, self.max_steps))
+        finishing = finished_rows(steps, watching, Endings(env, self.max_steps))
+        return _shown_to(self.on_rows, finishing) if self.on_rows else finishing
+
+
+def _shown_to(
+    on_rows: Callable[[list[Row]], None], finishing: Iterator[list[Row]]
+) -> Iterator[list[Row]]:
+    for rows in finishing:
+        if rows:
+            on_rows(rows)
+        yield rows
 
 
 @contextmanager
-def open_session(evaluation: Evaluation, render: bool = False) -> Iterator[Session]:
+def open_session(
+    evaluation: Evaluation, render: bool = False, tensors: bool = False
+) -> Iterator[Session]:
     """Build the parts of a resolved evaluation, and close them afterwards.
 
     A bad pairing is refused here, before any step. `render` says whether pictures will be drawn.
+    `tensors` lets the parts exchange tensors, if the physics is Warp and all of them can.
     """
     remember_secrets(to_config(evaluation))
-    _check_physics(evaluation, evaluation.env)
+    check_physics(evaluation.physics, evaluation.env)
     resolve_device(evaluation.device)  # An absent GPU is refused before a simulator starts.
     with ExitStack() as stack:
         try:
-            session = stack.enter_context(_built(evaluation, evaluation.slots(), render))
+            session = stack.enter_context(_built(evaluation, evaluation.slots(), render, tensors))
         except NeedsOneSlot as reason:
             cause = str(reason) or "the agent cannot keep the memories of several episodes apart"
             note(f"playing one episode at a time: {cause}")
-            session = stack.enter_context(_built(evaluation, 1, render))
+            session = stack.enter_context(_built(evaluation, 1, render, tensors))
         yield session
 
 
 @contextmanager
-def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Session]:
+def _built(
+    evaluation: Evaluation, num_slots: int, render: bool, tensors: bool
+) -> Iterator[Session]:
     chosen_observers = evaluation.chosen_observers()
     watched = [key for observer in chosen_observers for key in observer.info_keys]
     env_context = EnvContext(
@@ -164,6 +187,7 @@ def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Ses
         step_timeout=evaluation.step_timeout,
         episodes=evaluation.planned,
         physics=evaluation.physics,
+        repeatable=evaluation.repeatable,
         device=evaluation.device,
         isolated=evaluation.isolated,
     )
@@ -177,6 +201,8 @@ def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Ses
             raise unknown("metric", evaluation.metric, known)
 
         device = choose_device(evaluation, env.observation_space, limit or step_cap.USUAL_STEPS)
+        if tensors and evaluation.takes_tensors:
+            env.use_tensors(device)
         agent_context = AgentContext(
             env_name=name,
             observation_space=env.observation_space,
@@ -186,6 +212,7 @@ def _built(evaluation: Evaluation, num_slots: int, render: bool) -> Iterator[Ses
             device=device,
             trust=evaluation.trust,
             isolated=evaluation.isolated,
+            xp=env.xp,
         )
         agent = stack.enter_context(closing(evaluation.agent.build(agent_context)))
         perturbations: tuple[Perturbation, ...] = ()
@@ -229,8 +256,9 @@ def without_notices() -> Iterator[None]:
 def choose_device(evaluation: Evaluation, observation_space: Space[Any], max_steps: int) -> str:
     """Return the device for the agent's networks.
 
-    `auto` takes a GPU for a built-in agent that sees images or has a long job. The rule reads only
-    the job, all shards together, so that neither timing nor the batch size decides a row's bits.
+    `auto` takes a GPU for a built-in agent that sees images, has a long job, or plays on Warp. The
+    rule reads only the job, all shards together, so that neither timing nor the batch size decides
+    a row's bits.
     """
     device = resolve_device(evaluation.device)
     if evaluation.device != "auto" or device == "cpu":
@@ -238,4 +266,5 @@ def choose_device(evaluation: Evaluation, observation_space: Space[Any], max_ste
     if not evaluation.agent.batch_independent:  # Code that we did not write may not run on a GPU.
         return "cpu"
     sees_images = any(len(part.shape or ()) >= 3 for _, part in leaves(observation_space))
-    return device if sees_images or evaluation.total * max_steps >= GPU_STEPS else "cpu"
+    is_long = evaluation.total * max_steps >= GPU_STEPS
+    return device if sees_images or is_long or evaluation.physics == "warp" else "cpu"

@@ -33,6 +33,7 @@ NOT_EVALUATED = (
     "num_envs",
     "threads",
     "device",
+    "repeatable",
     "trust",
     "retries",
     "step_timeout",
@@ -45,7 +46,7 @@ NOT_EVALUATED = (
 """Settings that change how an evaluation is run or shown, but not what it is."""
 
 USUAL_EPISODES = 50
-MJX_SLOTS = 4096
+WARP_SLOTS = 16_384
 _SLOTS_WITH_TRAJECTORIES = 256
 """Each slot holds its whole episode in memory."""
 MAX_EPISODES = 100_000_000
@@ -59,6 +60,15 @@ def _check_device(device: str) -> str:
     return device
 
 
+def _refuse_mjx(physics: Any) -> Any:
+    if physics == "mjx":
+        raise UserError(
+            "physics=mjx has been replaced by physics=warp, which needs the 'warp' extra. Runs "
+            "that were made on MJX can still be reported, but not resumed or reproduced"
+        )
+    return physics
+
+
 def _check_shard(shard: str) -> str:
     match = re.fullmatch(r"([0-9]+)/([0-9]+)", shard)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
@@ -67,6 +77,7 @@ def _check_shard(shard: str) -> str:
 
 
 Device = Annotated[str, AfterValidator(_check_device)]
+AnyPhysics = Annotated[Physics, BeforeValidator(_refuse_mjx)]
 Threads = Annotated[int, Field(gt=0, le=MAX_THREADS)] | Literal["auto"]
 AnyAgent = Annotated[InstanceOf[AgentSettings], Target]
 AnyEnv = Annotated[InstanceOf[EnvSettings], Target]
@@ -168,8 +179,10 @@ class Evaluation(Settings):
     """The number of cores for the simulators. `auto` is all that this process may use."""
     device: Device = "auto"
     """Where networks run: `cpu`, `cuda[:N]`, or `auto` for a GPU on images and long jobs."""
-    physics: Physics = "cpu"
-    """`cpu`, or `mjx` to step thousands of episodes on a GPU. Trajectories differ between them."""
+    physics: AnyPhysics = "cpu"
+    """`cpu`, or `warp` to step thousands of episodes on a GPU. Trajectories differ between them."""
+    repeatable: bool = True
+    """Whether `physics=warp` gives the same rows every time, to the last bit. `false` is faster."""
     retries: Annotated[int, Field(ge=0, le=100)] = 2
     """How often an episode is played again after a fault, before it becomes an `error` row."""
     step_timeout: Positive = 120.0
@@ -218,6 +231,14 @@ class Evaluation(Settings):
         """Whether every episode gets newly built parts, which isolates the user's own classes."""
         return self.isolated and any(map(is_users_class, self._playing_parts()))
 
+    @property
+    def takes_tensors(self) -> bool:
+        """Whether the agent, the perturbations and the observers can all stay on Warp's device."""
+        if self.runs_foreign_code or self.chosen_observers():
+            return False
+        perturbations = self.perturbations().values()
+        return self.agent.takes_tensors and all(each.takes_tensors for each in perturbations)
+
     def _playing_parts(self) -> Iterator[Part]:
         return _parts_within([self.agent, self.env, self.perturbations()])
 
@@ -227,9 +248,9 @@ class Evaluation(Settings):
             return 1
         if self.num_envs != "auto":
             return min(self.num_envs, self.planned)
-        if self.physics == "mjx":
-            return min(MJX_SLOTS, self.planned)
         most = min(_SLOTS_WITH_TRAJECTORIES, self.planned) if self.trajectories else self.planned
+        if self.physics == "warp":
+            return min(WARP_SLOTS, most)
         return min(batches * tuning_of(self.env).preferred_slots, most)
 
     def episode_list(self) -> Iterator[Episode]:

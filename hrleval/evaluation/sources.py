@@ -27,6 +27,8 @@ _PARTS = ("env", "agent", "perturbation", "also", "observer", "observers")
 """A module that several of these use is counted with the first."""
 _NAMING_CODE = ("_target_", "make", "function")
 
+WARP = ("mujoco-warp", "warp-lang")
+"""The packages that `physics=warp` adds."""
 _SIMULATORS = {
     "hrleval.envs.bipedal": ("mujoco-core",),
     "hrleval.envs.meta.PointRobot": (),
@@ -266,7 +268,7 @@ def _distributions(top: str) -> tuple[str, ...]:
 
 
 def _physics(config: Mapping[str, Any]) -> tuple[str, ...]:
-    return ("mujoco-mjx",) if config.get("physics") == "mjx" else ()
+    return WARP if config.get("physics") == "warp" else ()
 
 
 def _inputs(manifest: Manifest) -> Iterator[tuple[str, Source]]:

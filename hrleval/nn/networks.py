@@ -6,6 +6,7 @@ shapes at which every row is computed alike.
 """
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, Literal, TypeVar
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 
 from hrleval.errors import UserError
 from hrleval.settings import Count, Index, Layers, Settings, settings
-from hrleval.trees import Array, Tree, leaves, take, tree_map
+from hrleval.trees import Array, Namespace, Tree, leaves, take, tree_map
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -25,6 +26,9 @@ ROW_MULTIPLE = 16
 
 GPU_ROWS = 512
 """A GPU picks its kernels by the batch's size, so it is always given blocks of this one."""
+
+WARP_ROWS = 4096
+"""The size of those blocks for tensors that are on the GPU already, and come by the thousand."""
 
 _WIDE = 128
 """From this many inputs and outputs, oneDNN with packed weights beats BLAS on a full batch."""
@@ -142,9 +146,9 @@ class Network(nn.Module):
         return hidden
 
 
-def bounded_std(log_std: Array) -> Array:
+def bounded_std(log_std: Array, xp: Namespace = np) -> Array:
     """A Gaussian policy's standard deviations, within the bounds that it was trained with."""
-    return np.exp(np.clip(log_std, *LOG_STD_RANGE))
+    return xp.exp(log_std.clip(*LOG_STD_RANGE))
 
 
 def restore(architecture: Architecture, weights: Mapping[str, Tensor]) -> Network:
@@ -251,7 +255,11 @@ def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
 
     `inputs` is an array or a dictionary of arrays, each (rows, ...), and so is the result. The
     network is given tensors on `device`, in float32 if they were floats, with rows of zeros added.
+    One tensor may stand in for the arrays, and then the result stays on its device.
     """
+    if isinstance(inputs, Tensor):
+        size = ROW_MULTIPLE * math.ceil(len(inputs) / ROW_MULTIPLE) if inputs.is_cpu else WARP_ROWS
+        return _in_blocks(network, inputs.float(), len(inputs), size)
     rows = 0
 
     def to_padded_tensor(array: Array) -> Tensor:
@@ -265,7 +273,7 @@ def infer(network: Callable[[Any], Any], inputs: Tree, device: str) -> Tree:
         tensors = tree_map(to_padded_tensor, inputs)
         if device == "cpu":
             return tree_map(lambda tensor: tensor.numpy()[:rows], network(tensors))
-        outputs = _in_blocks(network, _transferred(tensors, device), rows)
+        outputs = _in_blocks(network, _transferred(tensors, device), rows, GPU_ROWS)
         # Copied, or whoever keeps a result would keep pinned memory.
         return tree_map(lambda tensor: tensor.numpy().copy(), _transferred(outputs, "cpu"))
 
@@ -280,14 +288,14 @@ def _network_type(array: Array) -> Any:
     return np.float32 if array.dtype.kind == "f" else array.dtype
 
 
-def _in_blocks(network: Callable[[Any], Any], inputs: Tree, rows: int) -> Tree:
-    """Run the network on `GPU_ROWS` rows at a time, and return the first `rows` results."""
+def _in_blocks(network: Callable[[Any], Any], inputs: Tree, rows: int, size: int) -> Tree:
+    """Run the network on `size` rows at a time, and return the first `rows` results."""
 
     def filled(tensor: Tensor) -> Tensor:
-        return torch.cat([tensor, tensor.new_zeros(-len(tensor) % GPU_ROWS, *tensor.shape[1:])])
+        return torch.cat([tensor, tensor.new_zeros(-len(tensor) % size, *tensor.shape[1:])])
 
-    inputs, starts = tree_map(filled, inputs), range(0, max(rows, 1), GPU_ROWS)
-    blocks = [network(take(inputs, slice(start, start + GPU_ROWS))) for start in starts]
+    inputs, starts = tree_map(filled, inputs), range(0, max(rows, 1), size)
+    blocks = [network(take(inputs, slice(start, start + size))) for start in starts]
     return tree_map(lambda *parts: torch.cat(parts)[:rows], *blocks)
 
 

@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 from pydantic import BeforeValidator, Field
 
 from hrleval.errors import UserError, unknown
-from hrleval.trees import Array, leaves
+from hrleval.trees import Array, Namespace, leaves
 
 Entries = Annotated[
     tuple[str, ...],
@@ -51,10 +51,10 @@ class Channel:
             return self.clip(np.zeros_like(self.space.low))
         return np.asarray(getattr(self.space, "start", 0))
 
-    def clip(self, values: Array) -> Array:
+    def clip(self, values: Array, xp: Namespace = np) -> Array:
         """Return `values` within the bounds of the space."""
         assert isinstance(self.space, spaces.Box)
-        return np.minimum(np.maximum(values, self.space.low), self.space.high)
+        return xp.minimum(xp.maximum(values, self.space.low), self.space.high)
 
 
 def require_continuous(actions: Channel, perturbation: str) -> None:

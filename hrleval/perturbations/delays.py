@@ -37,7 +37,7 @@ class ActionDelay(OnAction):
         line, rest = DelayLine(context.env.num_slots), channel.blank
         if not channel.is_real:
             return line
-        return lambda signal: np.where(signal.step < signal.strength, rest, line(signal))
+        return lambda signal: signal.xp.where(signal.step < signal.strength, rest, line(signal))
 
 
 @settings
@@ -60,14 +60,16 @@ class RewardDelay(OnReward):
     """The delay in steps. With more than the episode has, all reward comes at its end."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
-        line, debts = DelayLine(context.env.num_slots), np.zeros(context.env.num_slots)
+        xp = context.env.xp
+        line, debts = DelayLine(context.env.num_slots), xp.zeros(context.env.num_slots)
 
         def pay(signal: Signal) -> Array:
             assert signal.done is not None
-            owed = np.where(signal.step == 0, 0, debts[signal.slots]) + signal.values
-            due = np.where(signal.step < signal.strength, 0, line(signal))
-            debts[signal.slots] = owed - due
-            return np.where(signal.done, owed, due)
+            rows = xp.asarray(signal.slots)
+            owed = xp.where(signal.step == 0, 0, debts[rows]) + signal.values
+            due = xp.where(signal.step < signal.strength, 0, line(signal))
+            debts[rows] = owed - due
+            return xp.where(signal.done, owed, due)
 
         return pay
 
@@ -81,14 +83,16 @@ class DelayLine:
     def __call__(self, signal: Signal) -> Array:
         delay, step = signal.strength.ravel().astype(int), signal.step.ravel()
         if delay.max() >= len(self._rings):
-            self._grow(delay.max() + 1, signal.values)
+            self._grow(int(delay.max()) + 1, signal)
         # Each slot wraps at its own length, so that growing moves nobody's history.
-        self._rings[step % (delay + 1), signal.slots] = signal.values
-        return self._rings[np.maximum(step - delay, 0) % (delay + 1), signal.slots]
+        places = step % (delay + 1), np.maximum(step - delay, 0) % (delay + 1), signal.slots
+        now, then, rows = map(signal.xp.asarray, places)
+        self._rings[now, rows] = signal.values
+        return self._rings[then, rows]
 
-    def _grow(self, length: int, like: Array) -> None:
-        old = self._rings
-        self._rings = np.zeros((length, old.shape[1], *like.shape[1:]), like.dtype)
+    def _grow(self, length: int, signal: Signal) -> None:
+        old, like = self._rings, signal.values
+        self._rings = signal.xp.zeros((length, old.shape[1], *like.shape[1:]), like.dtype)
         if len(old):
             self._rings[: len(old)] = old
 
@@ -101,8 +105,9 @@ class Hold:
         self._held: Array | None = None
 
     def __call__(self, signal: Signal, renew: Array) -> Array:
+        xp, values = signal.xp, signal.values
         if self._held is None:
-            self._held = np.zeros((self._num_slots, *signal.values.shape[1:]), signal.values.dtype)
-        held = np.where(renew | (signal.step == 0), signal.values, self._held[signal.slots])
-        self._held[signal.slots] = held
+            self._held = xp.zeros((self._num_slots, *values.shape[1:]), values.dtype)
+        rows, renewed = xp.asarray(signal.slots), xp.asarray(renew) | xp.asarray(signal.step == 0)
+        self._held[rows] = held = xp.where(renewed, values, self._held[rows])
         return held

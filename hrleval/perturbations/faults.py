@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-import numpy as np
-
 from hrleval.perturbations.channels import Channel, require_continuous
 from hrleval.perturbations.delays import Hold
 from hrleval.perturbations.signals import Effect, OnAction, OnObservation, Signal, require_reachable
@@ -24,13 +22,16 @@ class ObservationDropout(OnObservation):
     """What the agent sees instead: zero (or the nearest valid value), or the last good reading."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
-        hold, blank = Hold(context.env.num_slots), channel.blank
+        xp = context.env.xp
+        hold, blank = Hold(context.env.num_slots), xp.asarray(channel.blank)
 
         def drop(signal: Signal) -> Array:
-            kept = streams.uniform(signal.slots, channel.chosen.shape) >= signal.strength
+            kept = streams.uniform(signal.slots, channel.chosen.shape) >= xp.asarray(
+                signal.strength
+            )
             if self.fill == "last":
                 return hold(signal, renew=kept)
-            return np.where(kept, signal.values, blank)
+            return xp.where(kept, signal.values, blank)
 
         return drop
 
@@ -47,14 +48,15 @@ class ObservationStuck(OnObservation):
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
         require_reachable(self.start, context)
         hold, shape = Hold(context.env.num_slots), channel.chosen.shape
-        draws = np.zeros((context.env.num_slots, *shape))
+        xp = context.env.xp
+        draws = xp.zeros((context.env.num_slots, *shape))
 
         def freeze(signal: Signal) -> Array:
             fresh = signal.slots[signal.step.ravel() == 0]
             if len(fresh):
-                draws[fresh] = streams.uniform(fresh, shape)
-            spared = draws[signal.slots] >= signal.strength
-            return hold(signal, renew=spared | (signal.step <= self.start))
+                draws[xp.asarray(fresh)] = streams.uniform(fresh, shape)
+            spared = draws[xp.asarray(signal.slots)] >= xp.asarray(signal.strength)
+            return hold(signal, renew=spared | xp.asarray(signal.step <= self.start))
 
         return freeze
 
@@ -67,11 +69,11 @@ class ActionRandom(OnAction):
     """The probability of that at each step. The random action may equal the chosen one."""
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
-        draw = streams.sampler(channel.space)
+        draw, xp = streams.sampler(channel.space), context.env.xp
 
         def replace(signal: Signal) -> Array:
             draws = streams.uniform(signal.slots, signal.strength.shape[1:])
-            return np.where(draws < signal.strength, draw(signal.slots), signal.values)
+            return xp.where(draws < xp.asarray(signal.strength), draw(signal.slots), signal.values)
 
         return replace
 
@@ -85,4 +87,11 @@ class ActionWeak(OnAction):
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
         require_continuous(channel, "action_weak")
-        return lambda signal: channel.clip((1 - signal.strength) * channel.clip(signal.values))
+        xp = context.env.xp
+
+        def weaken(signal: Signal) -> Array:
+            return channel.clip(
+                xp.asarray(1 - signal.strength) * channel.clip(signal.values, xp), xp
+            )
+
+        return weaken

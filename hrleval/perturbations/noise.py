@@ -3,6 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from contextlib import closing
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -64,7 +65,7 @@ class AddedToObservation(OnObservation, ABC):
         return super().build(context)
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
-        scale = self._scale(channel, context)
+        scale = context.env.xp.asarray(self._scale(channel, context))
 
         def add(signal: Signal) -> Array:
             return signal.values + scale * self.added(signal, streams)
@@ -116,7 +117,7 @@ class OpeningNoise(ObservationNoise):
     """How many observations are noisy."""
 
     def added(self, signal: Signal, streams: Streams) -> Array:
-        return _noise(signal, streams) * (signal.step < self.duration)
+        return _noise(signal, streams) * signal.xp.asarray(signal.step < self.duration)
 
 
 @settings
@@ -127,7 +128,7 @@ class ObservationBias(AddedToObservation):
     """The constant, in `units`."""
 
     def added(self, signal: Signal, streams: Streams) -> Array:
-        return signal.strength
+        return signal.xp.asarray(signal.strength)
 
 
 @settings
@@ -139,7 +140,7 @@ class ActionNoise(OnAction):
 
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
         require_continuous(channel, "action_noise")
-        clip = channel.clip
+        clip = partial(channel.clip, xp=context.env.xp)
         return lambda signal: clip(clip(signal.values) + _noise(signal, streams))
 
 
@@ -155,4 +156,6 @@ class RewardNoise(OnReward):
 
 
 def _noise(signal: Signal, streams: Streams) -> Array:
-    return signal.strength * streams.normal(signal.slots, signal.values.shape[1:])
+    return signal.xp.asarray(signal.strength) * streams.normal(
+        signal.slots, signal.values.shape[1:]
+    )

@@ -17,6 +17,8 @@ from hrleval.trees import Array
 class Push(Adjustable):
     """A force on a body's centre of mass, for a few steps at a time."""
 
+    takes_tensors = True
+
     force: Amount = 50.0
     """Its size, in newtons."""
     direction: str | tuple[float, ...] = "x"

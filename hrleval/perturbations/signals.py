@@ -18,7 +18,7 @@ from hrleval.perturbations.strengths import Adjustable
 from hrleval.protocols import Episode, Perturbation, PerturbationContext
 from hrleval.settings import settings
 from hrleval.streams import Streams
-from hrleval.trees import Array, Tree, leaves, take, tree_map
+from hrleval.trees import Array, Namespace, Tree, leaves, take, tree_map
 
 _ENTRIES_AT_ONCE = 2**18
 """Larger batches of observations are split, or an effect's arrays would outgrow the cache."""
@@ -34,6 +34,8 @@ class Signal(NamedTuple):
     """Counts from 0 in each episode, which is how an effect knows to forget the last one."""
     done: Array | None
     """Whether the episode ends here; known for rewards only."""
+    xp: Namespace = np
+    """The namespace of `values`, which is NumPy's for users' effects. The rest is always NumPy."""
 
 
 Effect: TypeAlias = Callable[[Signal], Array]
@@ -41,6 +43,8 @@ Effect: TypeAlias = Callable[[Signal], Array]
 
 class OnSignal(Adjustable, ABC):
     """Settings with one strength, which is neutral at zero."""
+
+    takes_tensors = True
 
     @abstractmethod
     def effect(self, channel: Channel, streams: Streams, context: PerturbationContext) -> Effect:
@@ -127,7 +131,8 @@ class _SignalPerturbation(SingleStrength):
     ) -> None:
         super().__init__(settings, context)
         self._chosen = {channel.key: channel.chosen for channel in channels}
-        self._streams = [Streams(f"{context.key} {c.key}", context.env.num_slots) for c in channels]
+        self._xp, count = context.env.xp, context.env.num_slots
+        self._streams = [Streams(f"{context.key} {c.key}", count, self._xp) for c in channels]
         self._effects = {
             channel.key: settings.effect(channel, streams, context)
             for channel, streams in zip(channels, self._streams, strict=True)
@@ -142,18 +147,19 @@ class _SignalPerturbation(SingleStrength):
         strength = self.strength[slots]
         if not strength.any():
             return signal
-        step = self.count(slots)
+        step, xp = self.count(slots), self._xp
 
         def change(key: str, values: Array) -> Array:
             if key not in self._effects:
                 return values
             column = (-1,) + (1,) * (values.ndim - 1)
             level = strength.reshape(column)
-            changed = self._effects[key](Signal(slots, values, level, step.reshape(column), done))
+            signal = Signal(slots, values, level, step.reshape(column), done, xp)
+            changed = self._effects[key](signal)
             if strength.all() and self._chosen[key].all():
-                return changed.astype(values.dtype)
-            affected = (level != 0) & self._chosen[key]
-            return np.where(affected, changed.astype(values.dtype, copy=False), values)
+                return xp.array(changed, values.dtype)
+            affected = xp.asarray(level != 0) & xp.asarray(self._chosen[key])
+            return xp.where(affected, xp.asarray(changed, values.dtype), values)
 
         parts = leaves(signal)
         return tree_map(lambda _: change(*next(parts)), signal)
@@ -162,7 +168,7 @@ class _SignalPerturbation(SingleStrength):
 class _ObservationPerturbation(_SignalPerturbation):
     def observation(self, slots: Array, observation: Tree) -> Tree:
         size = max(_ENTRIES_AT_ONCE // max(c.size for c in self._chosen.values()), 1)
-        if len(slots) <= size:
+        if len(slots) <= size or self._xp is not np:
             return self._apply(slots, observation)
         chunks = (slice(first, first + size) for first in range(0, len(slots), size))
         changed = (self._apply(slots[rows], take(observation, rows)) for rows in chunks)
@@ -176,4 +182,4 @@ class _ActionPerturbation(_SignalPerturbation):
 
 class _RewardPerturbation(_SignalPerturbation):
     def reward(self, slots: Array, reward: Array, done: Array) -> Array:
-        return self._apply(slots, reward.astype(float, copy=False), done)
+        return self._apply(slots, self._xp.asarray(reward, float), done)

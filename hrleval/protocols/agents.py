@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
+import numpy as np
 from gymnasium import Space
 
 from hrleval.errors import UserError
 from hrleval.protocols.episodes import Columns, Episode
 from hrleval.settings import Part
-from hrleval.trees import Array, Tree
+from hrleval.trees import Array, Namespace, Tree
 
 if TYPE_CHECKING:
     from hrleval.protocols.envs import EnvSettings
@@ -75,6 +76,8 @@ class AgentContext:
     """Whether files that can run code may be loaded."""
     isolated: bool = False
     """Whether to keep episodes apart at any cost, because they were found to share state."""
+    xp: Namespace = np
+    """The namespace of observations and actions: `numpy`, unless the settings take tensors."""
 
 
 class NeedsOneSlot(Exception):
@@ -126,6 +129,8 @@ class Agent(ABC):
 
     options: Sequence[str] = ()
     """Names for the values of the `option` diagnostic."""
+    option_labels: Mapping[str, str] = {}
+    """What to show people in place of some of those names. Columns keep the names."""
     features: Sequence[str] = ()
     """Names for the columns of the `goal` and `achieved` diagnostics."""
     relative_features: Sequence[str] = ()
@@ -183,6 +188,8 @@ class AgentSettings(Part, ABC):
 
     Only such an agent is played in two threads, or lets worker processes run ahead of each other.
     """
+    takes_tensors: ClassVar[bool] = False
+    """Whether a built-in agent works in `AgentContext.xp`, so that steps stay on Warp's device."""
     usual_env: ClassVar[str] = "walker"
     """The choice of `env=` that is made when the user makes none."""
 

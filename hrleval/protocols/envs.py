@@ -6,15 +6,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
+import numpy as np
 from gymnasium import Space
 
 from hrleval.errors import UserError
 from hrleval.protocols.agents import Provenance
 from hrleval.protocols.episodes import Case, Columns, Episode, Reduction
 from hrleval.settings import Part, to_config
-from hrleval.trees import Array, Tree
+from hrleval.trees import Array, Namespace, Tree
 
-Physics: TypeAlias = Literal["cpu", "mjx"]
+Physics: TypeAlias = Literal["cpu", "warp"]
 
 ENDING = "ending"
 """The column that says why an episode ended, and the entry of a Gymnasium `info` that fills it."""
@@ -77,6 +78,8 @@ class EnvBatch(ABC):
     """Names for the values of `info["mask"]`."""
     endings: Sequence[str] = ()
     """The causes for which it ends an episode, such as `fell` and `goal`; see `ending`."""
+    xp: Namespace = np
+    """The namespace of its observations, actions, rewards and `info`; see `use_tensors`."""
 
     @abstractmethod
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Tree:
@@ -87,6 +90,13 @@ class EnvBatch(ABC):
         """Advance `slots` (n,) by one step, with the actions (n, *action_shape).
 
         All other slots stay as they are, and so does a finished slot until it is reset.
+        """
+
+    def use_tensors(self, device: str) -> None:  # noqa: B027
+        """Take and give tensors from now on, if its steps run on that torch device, and set `xp`.
+
+        This is asked only if all other parts of the job take tensors. Slots and `Step.terminated`
+        stay NumPy arrays, and the batch itself reports actions and rewards that are not finite.
         """
 
     def ending(self, slots: Array) -> Array | None:
@@ -190,9 +200,11 @@ class EnvContext:
     episodes: int = 0
     """How many will be played, or 0 if unknown. A short job does not repay starting workers."""
     physics: Physics = "cpu"
-    """The physics engine. `mjx` is only asked of settings whose `runs_on_mjx` is true."""
+    """The physics engine. `warp` is only asked of settings whose `runs_on_warp` is true."""
+    repeatable: bool = True
+    """Whether Warp must sum in a fixed order, which is slower."""
     device: str = "auto"
-    """The job's own setting. MJX takes the GPU that `cuda:N` names, or else the first."""
+    """The job's own setting. Warp takes the GPU that `cuda:N` names, or else the first."""
     isolated: bool = False
     """Whether to keep episodes apart at any cost, because they were found to share state."""
 
@@ -206,7 +218,7 @@ class EnvSettings(Part, ABC):
         """The name in tables, and of shipped checkpoints: `WalkerHurdles` or `Hopper-v5`."""
 
     @property
-    def runs_on_mjx(self) -> bool:
+    def runs_on_warp(self) -> bool:
         """Whether `build` heeds `EnvContext.physics`."""
         return False
 

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from hrleval.protocols.agents import Agent
 from hrleval.protocols.envs import EnvBatch
 from hrleval.protocols.episodes import Columns, Episode
 from hrleval.settings import Part
-from hrleval.trees import Array, Tree
+from hrleval.trees import Array, Tree, to_host, tree_map
 
 
 @dataclass(slots=True)
@@ -53,6 +54,13 @@ class Transition:
         """A mask (n,) of the rows that are no real steps, which nothing should learn from."""
         return np.isin(self.slots, list(self.errors))
 
+    def on_host(self) -> "Transition":
+        """Return it in NumPy arrays. On Warp, its observations, actions and so on are tensors."""
+        if isinstance(self.reward, np.ndarray):
+            return self
+        names = "observation", "action", "reward", "next_observation", "info"
+        return replace(self, **{name: tree_map(to_host, getattr(self, name)) for name in names})
+
 
 class Observer:
     """Watches every transition, and gives columns for each episode that ends.
@@ -60,6 +68,9 @@ class Observer:
     Episodes in different slots start and end at different times, so keep what you gather in arrays
     with an entry for each slot.
     """
+
+    takes_tensors: ClassVar[bool] = False
+    """Whether it can watch transitions on Warp's device. If not, it is given NumPy copies."""
 
     def watch(self, transition: Transition) -> None:
         """See one step of the slots that are playing."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from hrleval.protocols.agents import Agent
 from hrleval.protocols.envs import EnvBatch, EnvSettings
@@ -59,6 +59,9 @@ class PerturbationContext:
 
 class PerturbationSettings(Part, ABC):
     """Chooses a perturbation, as `perturbation=NAME` does on the command line."""
+
+    takes_tensors: ClassVar[bool] = False
+    """Whether a built-in one works in `EnvBatch.xp`, so that steps stay on Warp's device."""
 
     def for_env(self, env: EnvSettings) -> Self:
         """Return these settings with what they measure on `env` filled in, for the manifest."""

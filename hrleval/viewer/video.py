@@ -1,7 +1,8 @@
 """Writes frames to films and pictures, and records the episodes that `video=` asks for.
 
 A scored episode is filmed by playing it again, and the film is kept only if that gives the same
-row. An agent with diagnostics is filmed with the panels of `command=watch`, and any other without.
+row; on Warp it is drawn from its recorded poses instead. An agent with diagnostics is filmed with
+the panels of `command=watch` if it is played again, and any other without.
 """
 
 import dataclasses
@@ -11,7 +12,7 @@ import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from hrleval.errors import UserError, missing_extra
+from hrleval.evaluation import poses
 from hrleval.evaluation.episodes import with_cases
 from hrleval.evaluation.observers import Row
 from hrleval.evaluation.session import Session, open_session
@@ -58,14 +60,16 @@ def record_videos(evaluation: Evaluation, rows: pd.DataFrame, folder: Path, prog
         return
     folder.mkdir(exist_ok=True)
     steps = sum(row["length"] for row in missing.values())
-    # MJX's last bits follow the size of its batch, however few of the slots are in use.
-    slots = evaluation.num_envs if evaluation.physics == "mjx" else 1
+    on_warp = evaluation.physics == "warp"
+    if on_warp:
+        _record_missing_poses(evaluation, list(missing.values()), folder)
+    alone = dataclasses.replace(evaluation, num_envs=1, physics="cpu")
     with (
-        open_session(dataclasses.replace(evaluation, num_envs=slots), render=True) as session,
+        open_session(alone, render=True) as session,
         progress_bar(steps, "step", desc="video", disable=not progress) as bar,
     ):
         for path, row in missing.items():
-            _replay(evaluation, session, row, path, bar)
+            (_draw_poses if on_warp else _replay)(evaluation, session, row, path, bar)
 
 
 def _choose(evaluation: Evaluation, rows: pd.DataFrame) -> pd.DataFrame:
@@ -74,6 +78,39 @@ def _choose(evaluation: Evaluation, rows: pd.DataFrame) -> pd.DataFrame:
         return rows.head(evaluation.video if isinstance(evaluation.video, int) else 0)
     ascending = evaluation.video == "worst"
     return rows.sort_values([evaluation.metric, "return"], ascending=ascending).head(1)
+
+
+def _record_missing_poses(evaluation: Evaluation, rows: list[Row], folder: Path) -> None:
+    """Play again the episodes that were scored without `video`; keep those that repeat."""
+    lacking = {r["episode"]: r for r in rows if not poses.file_of(folder, r["episode"]).exists()}
+    if not lacking:
+        return
+    listed = (Episode(row["episode"], row["seed"]) for row in lacking.values())
+    all_wanted = dataclasses.replace(evaluation, video=len(lacking))
+    with open_session(evaluation, tensors=True) as session:
+        recording = poses.recording(session, all_wanted, folder)
+        played = recording.rows(with_cases(listed, evaluation.env.cases()))
+        for again in list(itertools.chain.from_iterable(played)):
+            row = lacking[again["episode"]]
+            if (again["return"], again["length"]) != (row["return"], row["length"]):
+                poses.file_of(folder, row["episode"]).unlink(missing_ok=True)
+
+
+def _draw_poses(
+    evaluation: Evaluation, session: Session, row: Row, path: Path, bar: "tqdm[Any]"
+) -> None:
+    """Film an episode from its recorded poses, on the course that its seed gives."""
+    source, env = poses.file_of(path.parent, row["episode"]), cast(Any, session.env)
+    if not source.exists():
+        warn(f"no video of episode {row['episode']}: played again, it gave another result")
+        return
+    episodes = with_cases([Episode(row["episode"], row["seed"])], evaluation.env.cases())
+    env.reset(np.zeros(1, np.int64), list(episodes))
+    stride = math.ceil(env.fps / _MOST_FPS)
+    with movie(path, env.fps / stride) as write:
+        for qpos in np.load(source, allow_pickle=False)[::stride]:
+            write(env.picture(0, qpos))
+    bar.update(row["length"])
 
 
 def _replay(

@@ -121,6 +121,8 @@ def reproduce(run: Path | Result, request: Request, alone: bool) -> Finding:
     verdict = "cannot tell" if flaws and finding.agrees else finding.verdict
     if recorded.summary.get("repeatable") is False and finding.verdict != "identical":
         changes.append("its episodes did not repeat when it was recorded, so rows cannot be equal")
+    elif job.physics == "warp" and not job.repeatable and finding.verdict != "identical":
+        changes.append("with repeatable=false a GPU sums in any order, so rows cannot be equal")
     reasons = dict.fromkeys([*swapped, *finding.reasons, *flaws, *changes])
     return Finding("different" if swapped else verdict, tuple(reasons))
 

@@ -45,7 +45,7 @@ class Hsd3(AgentSettings, Trainable):
     value in the original's experiments.
     """
 
-    batch_independent = True
+    batch_independent = takes_tensors = True
     method: ClassVar[str] = METHOD
     chooses: ClassVar[bool] = True
     """Whether a policy chooses the subset at each decision."""

@@ -10,7 +10,7 @@ import numpy as np
 from hrleval.agents.hsd3.goal_space import ObservationView
 from hrleval.agents.hsd3.gradients import DifferentiableHierarchy
 from hrleval.agents.hsd3.hierarchy import Hierarchy
-from hrleval.agents.hsd3.subsets import feature_ids
+from hrleval.agents.hsd3.subsets import feature_ids, labels
 from hrleval.agents.vectors import Bounds, action_scaler
 from hrleval.errors import UserError
 from hrleval.nn.networks import bounded_std, for_acting, infer
@@ -18,7 +18,7 @@ from hrleval.protocols import Agent, AgentContext, Columns, Episode
 from hrleval.protocols.agents import Tap, Taps
 from hrleval.protocols.gradients import DifferentiablePolicy
 from hrleval.streams import Streams
-from hrleval.trees import Array, Tree, take
+from hrleval.trees import Array, Namespace, Tree, take
 
 
 class Skill:
@@ -28,49 +28,57 @@ class Skill:
     """
 
     def __init__(
-        self, hierarchy: Hierarchy, num_slots: int, device: str, taps: Taps = Agent.taps
+        self,
+        hierarchy: Hierarchy,
+        num_slots: int,
+        device: str,
+        taps: Taps = Agent.taps,
+        xp: Namespace = np,
     ) -> None:
-        self._interface, self._taps = hierarchy.wiring.interface, taps
+        self._interface, self._taps = hierarchy.wiring.interface.on(xp), taps
         self.network = for_acting(hierarchy.networks["skill"], device, half=True)
-        self._device = device
-        self.subset = np.zeros(num_slots, np.int64)
-        self.target = np.zeros((num_slots, len(self._interface.ids)))
-        self._goal = np.zeros((num_slots, self._interface.goal_size))
+        self._device, self._xp = device, xp
+        self.subset = xp.zeros(num_slots, np.int64)
+        self.target = xp.zeros((num_slots, len(self._interface.ids)))
+        self._goal = xp.zeros((num_slots, self._interface.goal_size))
 
     def command(self, slots: Array, subset: Array, goal: Array, observation: Tree) -> None:
         """Give these slots a new subset (slots,) and a normalised goal (slots, goal_size).
 
         A goal that is a displacement counts from where `observation` says that the robot is.
         """
-        features = self._interface.features(observation)
-        self.subset[slots], self._goal[slots] = subset, goal
-        self.target[slots] = self._interface.target(subset, goal, features)
+        features, rows = self._interface.features(observation), self._xp.asarray(slots)
+        self.subset[rows], self._goal[rows] = subset, self._xp.asarray(goal, float)
+        self.target[rows] = self._interface.target(subset, goal, features)
 
     def act(self, slots: Array, observation: Tree) -> Array:
         """The skill's mean action for each slot, as (slots, actions) in [-1, 1]."""
-        subset, target, goal = self.subset[slots], self.target[slots], self._goal[slots]
+        rows = self._xp.asarray(slots)
+        subset, target, goal = self.subset[rows], self.target[rows], self._goal[rows]
         if (perturbed := self._taps("low.goal", slots, goal)) is not goal:
             target += self._interface.in_raw_units(subset, perturbed - goal)
         inputs = self._interface.skill_input(subset, target, observation)
-        return np.tanh(infer(self.network, inputs, self._device))
+        return self._xp.tanh(infer(self.network, inputs, self._device))
 
 
 class _GoalSetter(Agent):
     """The base of agents that set goals for a skill, and report them as diagnostics."""
 
     def __init__(self, hierarchy: Hierarchy, context: AgentContext, *taps: Tap) -> None:
-        self._interface = hierarchy.wiring.interface
+        self._xp = xp = context.xp
+        interface = hierarchy.wiring.interface
+        self._interface = interface.on(xp)
         self.taps = Taps(*taps, observation_space=context.observation_space)
-        features = [self._interface.space.features[i] for i in self._interface.ids]
+        features = [interface.space.features[i] for i in interface.ids]
         self.features = [feature.name for feature in features]
         self.relative_features = [feature.name for feature in features if feature.delta]
         self.angular_features = [feature.name for feature in features if feature.twist]
-        self._skill = Skill(hierarchy, context.num_slots, context.device, self.taps)
+        self._skill = Skill(hierarchy, context.num_slots, context.device, self.taps, xp)
         self._steps = np.zeros(context.num_slots, np.int64)
         self._decided = np.zeros(context.num_slots, bool)
-        self._goal = np.zeros_like(self._skill.target)
-        self._achieved = np.zeros_like(self._skill.target)
-        self._nan_where_free = np.where(self._interface.task > 0, 0.0, np.nan)
+        self._goal = xp.zeros_like(self._skill.target)
+        self._achieved = xp.zeros_like(self._skill.target)
+        self._nan_where_free = xp.asarray(np.where(interface.task > 0, 0.0, np.nan))
 
     @abstractmethod
     def _is_due(self, steps: Array) -> Array:
@@ -87,18 +95,19 @@ class _GoalSetter(Agent):
     def act(self, slots: Array, observation: Tree) -> Array:
         """Set new goals where they are due, and let the skill act."""
         skill_view = self.taps("low.observation", slots, observation)
-        steps = self._steps[slots]
+        steps, xp = self._steps[slots], self._xp
         self._decided[slots] = decided = self._is_due(steps)
         due = decided.nonzero()[0]
         if len(due):
-            deciding, seen = slots[due], take(observation, due)
+            deciding, due = slots[due], xp.asarray(due)
+            seen, rows = take(observation, due), xp.asarray(deciding)
             subset, goal = self._choose(deciding, seen)
             # A displacement counts from where the skill thinks it is.
             origin = seen if skill_view is observation else take(skill_view, due)
             self._skill.command(deciding, subset, goal, origin)
-            self._goal[deciding] = self._skill.target[deciding] + self._nan_where_free[subset]
+            self._goal[rows] = self._skill.target[rows] + self._nan_where_free[subset]
         self._steps[slots] = steps + 1
-        self._achieved[slots] = self._interface.features(observation)
+        self._achieved[xp.asarray(slots)] = xp.asarray(self._interface.features(observation), float)
         return self._skill.act(slots, skill_view)
 
     def diagnostics(self, slots: Array) -> Columns:
@@ -107,11 +116,12 @@ class _GoalSetter(Agent):
         `goal` and `achieved` are raw values of (slots, steered features). `goal` is NaN for the
         features that the subset leaves free.
         """
+        rows = self._xp.asarray(slots)
         return {
-            "option": self._skill.subset[slots],
+            "option": self._skill.subset[rows],
             "decided": self._decided[slots],
-            "goal": self._goal.take(slots, axis=0),
-            "achieved": self._achieved.take(slots, axis=0),
+            "goal": self._xp.take(self._goal, rows, axis=0),
+            "achieved": self._xp.take(self._achieved, rows, axis=0),
         }
 
 
@@ -119,16 +129,19 @@ class Hsd3Agent(_GoalSetter):
     """The whole agent. It decides at an episode's first step, and then every `interval` steps."""
 
     def __init__(self, hierarchy: Hierarchy, context: AgentContext, deterministic: bool) -> None:
-        self._view = ObservationView(hierarchy.wiring.goal_space, context.observation_space)
-        self._to_bounds = action_scaler(context.action_space)
+        self._view = ObservationView(
+            hierarchy.wiring.goal_space, context.observation_space, context.xp
+        )
+        self._to_bounds = action_scaler(context.action_space, context.xp)
         self._action_space = context.action_space
         viewed_context = replace(context, observation_space=self._view.observation_space)
         super().__init__(hierarchy, viewed_context, *get_args(Tap))
         self.options, self._interval = hierarchy.wiring.subsets, hierarchy.wiring.interval
+        self.option_labels = labels(self.options, hierarchy.wiring.goal_space)
         self._device, self._deterministic = context.device, deterministic
         self._subset_network = for_acting(hierarchy.networks["subset"], context.device)
         self._goal_network = for_acting(hierarchy.networks["goal"], context.device, deterministic)
-        self._streams = Streams("policy", context.num_slots)
+        self._streams = Streams("policy", context.num_slots, context.xp)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         """Restart these slots' step counts, and seed their sampling from their episodes."""
@@ -151,11 +164,12 @@ class Hsd3Agent(_GoalSetter):
         subset = self._streams.categorical(slots, logits) if sampling else logits.argmax(axis=1)
         # The axes are the slot, the mean or the log std, the subset, and the goal's entry.
         heads = outputs["goal"].reshape(len(slots), -1, *self._interface.goal_mask.shape)
-        chosen = heads[np.arange(len(slots)), :, subset]
+        chosen = heads[self._xp.arange(len(slots)), :, subset]
         goal = chosen[:, 0]
         if sampling:
-            goal = goal + bounded_std(chosen[:, 1]) * self._streams.normal(slots, goal.shape[1:])
-        return subset, np.tanh(goal) * self._interface.goal_mask[subset]
+            std = bounded_std(chosen[:, 1], self._xp)
+            goal = goal + std * self._streams.normal(slots, goal.shape[1:])
+        return subset, self._xp.tanh(goal) * self._interface.goal_mask[subset]
 
     def differentiable_policy(self) -> DifferentiablePolicy:
         """Both levels as a torch function of the observation, for `obs_attack`."""
@@ -221,4 +235,4 @@ class SkillAgent(_GoalSetter):
         return steps == 0
 
     def _choose(self, slots: Array, observation: Tree) -> tuple[Array, Array]:
-        return self._subset[slots], self._episode_goal[slots]
+        return self._xp.asarray(self._subset[slots]), self._xp.asarray(self._episode_goal[slots])

@@ -20,7 +20,7 @@ from hrleval.errors import UserError
 from hrleval.io.files import read_limited
 from hrleval.protocols import EnvBatch
 from hrleval.settings import Index, Settings, describe_invalid, locate, settings
-from hrleval.trees import Array, Tree
+from hrleval.trees import Array, Namespace, Tree, to_host, tree_map
 
 _WIDTH_EPSILON = 1e-7
 
@@ -204,8 +204,8 @@ class ObservationView:
     features' values. A feature's function is imported only when the first observation comes.
     """
 
-    def __init__(self, space: GoalSpace, observation_space: Space[Any]) -> None:
-        self._space = space
+    def __init__(self, space: GoalSpace, observation_space: Space[Any], xp: Namespace = np) -> None:
+        self._space, self._xp = space, xp
         given = part_sizes(observation_space, space.robot_key)
         self._features_are_observed = all(
             f.index is None and not f.function for f in space.features
@@ -222,10 +222,11 @@ class ObservationView:
         space, parts = self._space, flat_parts(observation, self._space.robot_key)
         if self._features_are_observed:
             return parts
-        values = np.empty((len(parts[space.robot_key]), len(space.features)), np.float32)
+        values = self._xp.zeros((len(parts[space.robot_key]), len(space.features)), np.float32)
         for i, feature in enumerate(space.features):
             if feature.function:
-                values[:, i] = self._computed(feature, observation, len(values))
+                computed = self._computed(feature, tree_map(to_host, observation), len(values))
+                values[:, i] = self._xp.asarray(computed)
             else:
                 key, index = space.place_of(i)
                 values[:, i] = parts[key][:, index]

@@ -1,5 +1,6 @@
 """HSD-3's networks, the interface that joins its levels, and their place in a checkpoint."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from hrleval.agents.hsd3.subsets import feature_ids
 from hrleval.errors import UserError
 from hrleval.nn.networks import Architecture, Input, Network, restore
 from hrleval.settings import Count, Index, Settings, settings, to_config
-from hrleval.trees import Array, Tree
+from hrleval.trees import Array, Namespace, Tree
 
 _CERTAIN = 1000.0
 """A gap between logits that no sample crosses."""
@@ -30,6 +31,8 @@ class Interface:
     `subset` is an index for each row of the batch, `goal` is (rows, goal_size) in [-1, 1], and
     `features` and `target` are (rows, steered features) in raw units.
     """
+
+    _xp: Namespace = np
 
     def __init__(
         self,
@@ -56,10 +59,19 @@ class Interface:
         features = [space.features[i] for i in self.ids]
         self.relative = np.array([delta_actions or feature.delta for feature in features])
         """Whether each feature's goal is a displacement rather than a place."""
-        self._twist = [column for column, feature in enumerate(features) if feature.twist]
+        self._twist = np.flatnonzero([feature.twist for feature in features])
         self._visible = _slices_around(space.hidden)
         self._half_width = space.psi_inverse[self.ids]
         self._centre = 0.0 if delta_actions else space.offset_inverse[self.ids]
+
+    def on(self, xp: Namespace) -> "Interface":
+        """Return a copy whose tables, arguments and results are arrays of this namespace."""
+        moved = copy.copy(self)
+        moved._xp = xp
+        for name, table in vars(self).items():
+            if isinstance(table, np.ndarray):
+                setattr(moved, name, xp.asarray(table))
+        return moved
 
     def features(self, observation: Tree) -> Array:
         """The present raw values of the steered features."""
@@ -76,7 +88,7 @@ class Interface:
     def remaining(self, subset: Array, target: Array, features: Array) -> Array:
         """The displacement still to go, in raw units; zero outside the subset."""
         difference = target - features
-        if self._twist:
+        if len(self._twist):
             difference[:, self._twist] = wrap(difference[:, self._twist])
         return difference * self.task[subset]
 
@@ -89,7 +101,8 @@ class Interface:
         remaining = self.remaining(subset, target, self.features(observation))
         robot = observation[self.space.robot_key]
         visible = [robot[:, run] for run in self._visible]
-        return np.concatenate([remaining, *visible, self.task[subset]], axis=1, dtype=np.float32)
+        parts = [remaining, *visible, self.task[subset]]
+        return self._xp.concatenate(parts, axis=1, dtype=np.float32)
 
     def high_level_input(self, observation: Tree) -> Array:
         """What the high level observes, as (rows, inputs).
@@ -98,7 +111,8 @@ class Interface:
         since the last decision, which is 0 whenever the high level acts.
         """
         parts = [observation[key] for key in sorted(observation) if key != self.space.key]
-        return np.concatenate([*parts, np.zeros((len(parts[0]), 1))], axis=1, dtype=np.float32)
+        no_steps = self._xp.zeros((len(parts[0]), 1))
+        return self._xp.concatenate([*parts, no_steps], axis=1, dtype=np.float32)
 
 
 def _slices_around(hidden: Sequence[int]) -> list[slice]:

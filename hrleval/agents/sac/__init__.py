@@ -15,7 +15,7 @@ class Sac(checkpoints.Checkpointed, Trainable):
     """One network from observations to motor actions."""
 
     method = METHOD
-    batch_independent = True
+    batch_independent = takes_tensors = True
 
     checkpoint: Path | None = None
     """A checkpoint of hrleval's, or the HSD-3 code's `checkpoint.pt`; by default the shipped."""

@@ -27,7 +27,7 @@ from hrleval.protocols import Agent, AgentContext, Episode
 from hrleval.protocols.gradients import DifferentiablePolicy, PolicyOutput
 from hrleval.settings import to_config
 from hrleval.streams import Streams
-from hrleval.trees import Array, Tree
+from hrleval.trees import Array, Namespace, Tree
 
 FOR_HIERARCHIES = "goal_features"
 """The part of the benchmark's observation that a flat policy does not read."""
@@ -41,10 +41,10 @@ class Policy:
     parts: Mapping[str, int]
     """The size of each part of the observation that it reads, in the order of its input."""
 
-    def read(self, observation: Tree) -> Array:
+    def read(self, observation: Tree, xp: Namespace = np) -> Array:
         """Join the parts of a batch of observations into the network's input, (rows, inputs)."""
         parts = flat_parts(observation)
-        return np.concatenate([parts[key] for key in self.parts], axis=1, dtype=np.float32)
+        return xp.concatenate([parts[key] for key in self.parts], axis=1, dtype=np.float32)
 
     def save(self, path: Path, **labels: Any) -> None:
         """Write a checkpoint; `labels` are the rest of its header."""
@@ -80,12 +80,12 @@ class SacAgent(Agent):
     """Acts with the tanh of its policy's mean, or of a sample."""
 
     def __init__(self, policy: Policy, context: AgentContext, deterministic: bool) -> None:
-        self._scale = action_scaler(context.action_space)
+        self._xp, self._scale = context.xp, action_scaler(context.action_space, context.xp)
         self._action_space: Any = context.action_space
         _check_fit(policy, context)
         self._policy, self._deterministic, self._device = policy, deterministic, context.device
         self._network = for_acting(policy.network, context.device)
-        self._streams = Streams("policy", context.num_slots)
+        self._streams = Streams("policy", context.num_slots, context.xp)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         """Seed these slots' sampling from their episodes."""
@@ -93,11 +93,13 @@ class SacAgent(Agent):
 
     def act(self, slots: Array, observation: Tree) -> Array:
         """Choose an action for each slot, between the environment's bounds."""
-        output = infer(self._network, self._policy.read(observation), self._device)
-        action, log_std = np.split(output, 2, axis=1)
+        xp = self._xp
+        output = infer(self._network, self._policy.read(observation, xp), self._device)
+        size = output.shape[1] // 2
+        action, log_std = output[:, :size], output[:, size:]
         if not self._deterministic:
-            action = action + bounded_std(log_std) * self._streams.normal(slots, action.shape[1:])
-        return self._scale(np.tanh(action))
+            action = action + bounded_std(log_std, xp) * self._streams.normal(slots, (size,))
+        return self._scale(xp.tanh(action))
 
     def differentiable_policy(self) -> DifferentiablePolicy:
         """The mean action as a torch function of the observation, for `obs_attack`."""

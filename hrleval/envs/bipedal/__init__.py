@@ -81,8 +81,8 @@ class Bipedal(BatchTuning, EnvSettings):
         return MIN_MUJOCO_ENVS_PER_THREAD
 
     @property
-    def runs_on_mjx(self) -> bool:
-        return self.robot == "walker"
+    def runs_on_warp(self) -> bool:
+        return True
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -94,13 +94,10 @@ class Bipedal(BatchTuning, EnvSettings):
         return goal_lists.of(self.robot).cases(self.goals_per_subset or _USUAL_GOALS_PER_SUBSET)
 
     def build(self, context: EnvContext) -> EnvBatch:
-        if context.physics == "mjx":
-            from hrleval.envs.bipedal.mjx import MjxBipedalBatch
-
-            return MjxBipedalBatch(self, context)
         from hrleval.envs.bipedal.batch import BipedalBatch
+        from hrleval.envs.physics.batch import on_physics
 
-        return BipedalBatch(self, context)
+        return on_physics(BipedalBatch(self, context), context)
 
 
 def register() -> None:

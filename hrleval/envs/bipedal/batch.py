@@ -3,7 +3,6 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from types import ModuleType
 from typing import NamedTuple
 
 import mujoco
@@ -13,11 +12,13 @@ from numpy.random import RandomState
 
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.corridors import Gaps, Hurdles, HurdlesLimbo, Limbo, Stairs
+from hrleval.envs.bipedal.course_features import course_features
 from hrleval.envs.bipedal.goals import Goals
 from hrleval.envs.bipedal.props import GoalWall, PoleBalance
 from hrleval.envs.bipedal.robots import BodyState
 from hrleval.envs.bipedal.tasks import (
     FAILURE_REWARD,
+    AllCourses,
     Courses,
     StepState,
     Task,
@@ -25,12 +26,13 @@ from hrleval.envs.bipedal.tasks import (
     Touches,
     touch_sensor_entries,
 )
-from hrleval.envs.physics.batch import MujocoBatch
+from hrleval.envs.physics.batch import ControlStep, MujocoBatch, Scored
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
 from hrleval.envs.physics.pairs import list_pairs
 from hrleval.protocols import Columns, EnvContext, Episode, Step
-from hrleval.trees import Array, Tree
+from hrleval.protocols.families import ReportsEpisodeMetrics
+from hrleval.trees import Array, Namespace, Tree
 
 TASKS: Mapping[str, type[Task]] = {
     "flat": Task,
@@ -49,7 +51,7 @@ _ROBOT_NOISE, _PROP_NOISE = 0.1, 0.01
 _STAGE = mujoco.mjtStage.mjSTAGE_VEL
 
 
-class BipedalBatch(MujocoBatch):
+class BipedalBatch(MujocoBatch, ReportsEpisodeMetrics):
     """A batch of robots on one task.
 
     An observation is a dictionary with the task's keys, then `observation` for the robot's own
@@ -60,6 +62,7 @@ class BipedalBatch(MujocoBatch):
         self.task = task = TASKS[settings.task](settings)
         self._robot, self._with_features = task.robot, settings.goal_features
         self.metrics = {"score": "sum", "fell_over": "last", **task.metrics}
+        self.endings = "fell", *task.endings
         spec = self._robot.spec()
         robot_bodies = [body.name for body in spec.bodies[1:]]
         task.add_to_model(spec)
@@ -68,6 +71,9 @@ class BipedalBatch(MujocoBatch):
 
         self.num_slots, self.max_steps = context.num_slots, settings.step_limit
         self._touch_entries = touch_sensor_entries(model)
+        sensed = frozenset(["sensordata"] if len(self._touch_entries) else [])
+        fields = sensed | {"xpos", "xquat", "cfrc_ext"}
+        self.control_step = ControlStep(self._robot.substeps, fields, current=True, recorded=sensed)
         # An `MjData` for each slot would flood the caches.
         self.physics = CpuPhysics(model, self.num_slots, context.threads, persistent=False)
         self._fields = BodyState(*map(self.physics.batch.bind, BodyState._fields))
@@ -81,7 +87,8 @@ class BipedalBatch(MujocoBatch):
         self._scratch = copy.copy(model), mujoco.MjData(model)
         self._kicks = np.tile(_stale_kick(*self._scratch), (self.num_slots, 1))
         self._random = RandomState(0)
-        self.courses = {
+        self._endings = np.zeros(self.num_slots, np.int64)
+        self.kept = self.courses = {
             name: values[None].repeat(self.num_slots, axis=0)
             for name, values in task.draw_course(self._random).items()
         }
@@ -113,7 +120,35 @@ class BipedalBatch(MujocoBatch):
         self.physics.ctrl[slots] = action
         course_info = self._course_info(Courses(self.courses, slots))
         state, outcome = self._score_and_update(slots, self._simulate(slots))
-        return self._step(np, state, outcome, course_info, self.physics.errors(slots))
+        step = self._step(np, state, outcome, course_info, self.physics.errors(slots))
+        if self.task.endings and np.count_nonzero(step.terminated):
+            self._endings[slots] = self.task.ending(np, state, outcome)
+        return step
+
+    def ending(self, slots: Array) -> Array:
+        return self._endings[slots]
+
+    def episode_metrics(self, slots: Array) -> Columns:
+        """Return the `course.*` columns, which describe the start of each slot's course."""
+        return course_features(self.task, self.courses, slots)
+
+    def score_batch(self, xp: Namespace, fields: Columns, kept: Columns, action: Array) -> Scored:
+        courses = AllCourses(kept, xp.arange(self.num_slots))
+        readings = xp.zeros(self._untouched.shape)
+        if len(self._touch_entries):  # A substep senses the state that the one before it left.
+            sensed = fields["recorded_sensordata"][:, 1:], fields["sensordata"][:, None]
+            readings = xp.concatenate(sensed, axis=1)[:, :, xp.asarray(self._touch_entries)]
+        bodies = BodyState(*(fields[name] for name in BodyState._fields))
+        state, outcome = self._score(xp, courses, bodies, Touches(readings))
+
+        moved, x = {}, state.robot.qpos[:, self._robot.x_index]
+        if (obstacles := self.task.obstacles(xp, courses, x)) is not None:
+            moved["mocap_pos"] = obstacles[..., :3]
+            if self.task.resizes:
+                others = fields["geom_size"][:, : -obstacles.shape[1]]
+                moved["geom_size"] = xp.concatenate([others, obstacles[..., 3:]], axis=1)
+        step = self._step(xp, state, outcome, self._course_info(courses), errors={})
+        return Scored(step, outcome.achieved, moved, self.task.ending(xp, state, outcome))
 
     def observe(self, slots: Array) -> Tree:
         """Return the observation of these slots as they stand, and move the obstacles to match."""
@@ -181,26 +216,26 @@ class BipedalBatch(MujocoBatch):
             if self._obstacle_sizes is not None:
                 self._obstacle_sizes[courses.slots] = obstacles[..., 3:]
 
-    # The rest is pure, and serves MJX as well.
+    # The rest is pure, and serves both back ends.
 
     def _course_info(self, courses: Courses) -> Columns:
         """Return the entries of `info` that describe the course as the agent saw it."""
         return {name: courses.whole(name) for name in ["obstacle_distance"] if name in self.courses}
 
     def _score(
-        self, xp: ModuleType, courses: Courses, fields: BodyState, touches: Touches
+        self, xp: Namespace, courses: Courses, fields: BodyState, touches: Touches
     ) -> tuple[StepState, TaskStep]:
-        robot = self._robot_part.read(fields, courses.slots)
+        robot = self._robot_part.read(xp, fields, courses.slots)
         x = robot.qpos[:, self._robot.x_index]
         if (ground := self.task.ground(xp, courses, x)) is not None:
             robot = self._robot.above(xp, robot, ground)
-        prop = self._prop_part.read(fields, courses.slots) if self._prop_part else robot
+        prop = self._prop_part.read(xp, fields, courses.slots) if self._prop_part else robot
         state = StepState(robot, prop, self._robot.has_fallen(xp, robot), touches)
         return state, self.task.score_step(xp, courses, state)
 
     def _step(
         self,
-        xp: ModuleType,
+        xp: Namespace,
         state: StepState,
         outcome: TaskStep,
         course_info: Columns,
@@ -219,7 +254,7 @@ class BipedalBatch(MujocoBatch):
             errors=errors,
         )
 
-    def _observation(self, xp: ModuleType, state: StepState, outcome: TaskStep) -> Tree:
+    def _observation(self, xp: Namespace, state: StepState, outcome: TaskStep) -> Tree:
         robot = state.robot
         observation = outcome.observation | {"observation": self._robot.observation(xp, robot)}
         if self._with_features:
@@ -245,8 +280,9 @@ class _ModelPart(NamedTuple):
         found = [np.flatnonzero(np.isin(owner, bodies)) for owner in owners]
         return cls(*map(_slice_if_contiguous, found))
 
-    def read(self, fields: BodyState, slots: Array) -> BodyState:
-        columns = self.qpos, self.dofs, self.bodies, self.bodies, self.bodies
+    def read(self, xp: Namespace, fields: BodyState, slots: Array) -> BodyState:
+        qpos, dofs, bodies = [i if type(i) is slice else xp.asarray(i) for i in self]
+        columns = qpos, dofs, bodies, bodies, bodies
         return BodyState(*[field[:, i][slots] for field, i in zip(fields, columns, strict=True)])
 
 

@@ -7,7 +7,6 @@ is simulated by body i modulo their number, until the robot has left it out of r
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import mujoco
@@ -28,7 +27,7 @@ from hrleval.envs.bipedal.tasks import (
     add_touch_sensor,
     add_wall,
 )
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace
 
 HALF_WIDTH = 8.0
 REACH = 1.8
@@ -75,7 +74,7 @@ class Corridor(Task, ABC):
 
     @abstractmethod
     def observe_course(
-        self, xp: ModuleType, courses: Courses, x: Array, passed: Array
+        self, xp: Namespace, courses: Courses, x: Array, passed: Array
     ) -> list[Array]:
         """Return the columns (n,) that a robot observes with `passed` markers behind it."""
 
@@ -96,9 +95,9 @@ class Corridor(Task, ABC):
         """Add what the robot stands on."""
         super().add_to_model(spec)
 
-    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+    def score_step(self, xp: Namespace, courses: Courses, state: StepState) -> TaskStep:
         x, progress = state.robot.qpos[:, self.robot.x_index], courses.whole("progress")
-        passed = count_below(courses, "markers", x)
+        passed = courses.count_below("markers", x)
         ahead = self.observe_course(xp, courses, x, passed)
         seen = stack_columns(xp, [*ahead, passed >= progress])
         score = xp.where(passed > progress, 1.0, 0.0)
@@ -106,12 +105,12 @@ class Corridor(Task, ABC):
         achieved = {"progress": xp.maximum(passed, progress), "obstacle_distance": to_next}
         return TaskStep({self.key: seen}, score, score, achieved=achieved)
 
-    def obstacles(self, xp: ModuleType, courses: Courses, x: Array) -> Array:
+    def obstacles(self, xp: Namespace, courses: Courses, x: Array) -> Array:
         return courses.at("obstacles", self.nearby(xp, courses, x))
 
-    def nearby(self, xp: ModuleType, courses: Courses, x: Array) -> Array:
+    def nearby(self, xp: Namespace, courses: Courses, x: Array) -> Array:
         """Return which obstacle each body of the window stands for, (n, bodies)."""
-        return self._window_from(xp, courses, count_below(courses, "ends", x - REACH))
+        return self._window_from(xp, courses, courses.count_below("ends", x - REACH))
 
     def obstacles_in_view(self, courses: Courses, x: float, y: float) -> Iterable[Array]:
         first, last = courses.whole("ends")[0].searchsorted([x - _SHOWN_BEHIND, x + _SHOWN_AHEAD])
@@ -120,7 +119,7 @@ class Corridor(Task, ABC):
         shown[..., Y], shown[..., HALF_Y] = y + _SHOWN_CENTRE, SHOWN_HALF_WIDTH
         return shown
 
-    def _window_from(self, xp: ModuleType, courses: Courses, first: Array) -> Array:
+    def _window_from(self, xp: Namespace, courses: Courses, first: Array) -> Array:
         size = len(self.window)
         first = xp.minimum(first, courses.length("ends") - size)[:, None]
         return first + (xp.arange(size) - first) % size
@@ -138,13 +137,8 @@ def course(markers: Array, obstacles: Array, **more: Array) -> Course:
     } | more
 
 
-def count_below(courses: Courses, name: str, x: Array) -> Array:
-    """Return how many items of each course's entry `name` lie before `x`, (n,)."""
-    return (courses.whole(name) < x[:, None]).sum(axis=1, dtype=np.int16)  # Wider is slower.
-
-
 def distance(
-    xp: ModuleType, courses: Courses, name: str, index: Array, x: Array, if_none: Array | float
+    xp: Namespace, courses: Courses, name: str, index: Array, x: Array, if_none: Array | float
 ) -> Array:
     """Return how far ahead of `x` item `index` of an entry lies, or `if_none` past the last."""
     last = courses.length(name) - 1
@@ -184,16 +178,17 @@ class Barriers(Corridor):
                 )
 
     def observe_course(
-        self, xp: ModuleType, courses: Courses, x: Array, passed: Array
+        self, xp: Namespace, courses: Courses, x: Array, passed: Array
     ) -> list[Array]:
         to_next = distance(xp, courses, "markers", passed, x, self.after_last[0])
         return [to_next, courses.at("heights", passed)]
 
-    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+    def score_step(self, xp: Namespace, courses: Courses, state: StepState) -> TaskStep:
         outcome = super().score_step(xp, courses, state)
         if not self.settings.notouch:
             return outcome
-        bars = self.nearby(xp, courses, state.robot.qpos[:, self.robot.x_index])[:, self._bars]
+        nearby = self.nearby(xp, courses, state.robot.qpos[:, self.robot.x_index])
+        bars = nearby[:, xp.asarray(self._bars)]
         now = (bars[..., None] == xp.arange(COUNT)) & state.touches.happened(xp)[..., None]
         before = courses.whole("touched")
         touched = before | now.any(axis=1)
@@ -266,7 +261,7 @@ class HurdlesLimbo(Barriers):
         return self._course(markers, obstacles, heights)
 
     def observe_course(
-        self, xp: ModuleType, courses: Courses, x: Array, passed: Array
+        self, xp: Namespace, courses: Courses, x: Array, passed: Array
     ) -> list[Array]:
         return [passed % 2, *super().observe_course(xp, courses, x, passed)]
 
@@ -285,6 +280,7 @@ class Gaps(Corridor):
     """A point for each platform whose start the torso passes. Touching a gap ends the episode."""
 
     key = "next_gap_platform"
+    endings = ("stepped_in_gap",)
     resizes = True
     COUNT = 200
     _FIXED_LENGTHS = np.array([12.0, *[0.2, 2.5] * COUNT])
@@ -314,7 +310,7 @@ class Gaps(Corridor):
         return course(starts[2::2], boxes, gap_starts=starts[1::2])
 
     def observe_course(
-        self, xp: ModuleType, courses: Courses, x: Array, passed: Array
+        self, xp: Namespace, courses: Courses, x: Array, passed: Array
     ) -> list[Array]:
         gap = passed + (courses.at("gap_starts", xp.minimum(passed, self.COUNT - 1)) < x)
         return [
@@ -322,11 +318,15 @@ class Gaps(Corridor):
             distance(xp, courses, "markers", passed, x, 1.0),
         ]
 
-    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+    def score_step(self, xp: Namespace, courses: Courses, state: StepState) -> TaskStep:
         outcome = super().score_step(xp, courses, state)
         touched = xp.any(state.touches.happened(xp), axis=1)
         reward = xp.where(touched, FAILURE_REWARD, outcome.reward)
         return outcome._replace(reward=reward, terminated=touched)
+
+    def ending(self, xp: Namespace, state: StepState, outcome: TaskStep) -> Array:
+        """A robot that has also fallen did so because of the gap."""
+        return xp.where(outcome.terminated, 1, 0)
 
 
 class Stairs(Corridor):
@@ -339,6 +339,7 @@ class Stairs(Corridor):
     _START = 3.0
     _IS_STEP = np.arange(21) != 10
     _TOPS = 0.2 * np.r_[1:11, 10, 10:0:-1]
+    _LEVELS = np.append(_TOPS, 0.0)
 
     def draw_course(self, random: RandomState) -> Course:
         lengths = np.full(len(self._TOPS), 6.0)
@@ -346,12 +347,12 @@ class Stairs(Corridor):
         boxes, _ = _end_to_end(self._START, lengths, self._TOPS, thickness=self._TOPS)
         return course(boxes[self._IS_STEP, X], boxes)
 
-    def ground(self, xp: ModuleType, courses: Courses, x: Array) -> Array:
-        tops = xp.append(self._TOPS, 0.0)
-        return xp.where(x < self._START, 0.0, tops[count_below(courses, "ends", x)])
+    def ground(self, xp: Namespace, courses: Courses, x: Array) -> Array:
+        tops = xp.asarray(self._LEVELS)
+        return xp.where(x < self._START, 0.0, tops[courses.count_below("ends", x)])
 
     def observe_course(
-        self, xp: ModuleType, courses: Courses, x: Array, passed: Array
+        self, xp: Namespace, courses: Courses, x: Array, passed: Array
     ) -> list[Array]:
         finished = passed == courses.length("markers")
         return [

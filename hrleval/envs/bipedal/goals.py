@@ -1,7 +1,7 @@
 """The skill's own task: from a standing start on an empty floor, reach one goal."""
 
 from collections.abc import Mapping
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from hrleval.envs.bipedal.robots import wrapped
 from hrleval.envs.bipedal.tasks import Course, Courses, StepState, Task, TaskStep
 from hrleval.errors import UserError
 from hrleval.protocols import Reduction
+from hrleval.trees import Namespace
 
 REACHED_WITHIN = 0.1
 """The original's test of success: the distance, with each feature's range scaled to [-1, 1]."""
@@ -23,6 +24,7 @@ class Goals(Task):
     metrics: Mapping[str, Reduction] = MappingProxyType(
         {"success": "last", "goal_distance": "last"}
     )
+    endings = ("goal",)
     eye, gaze = (0.0, -4.0, 1.8), (0.0, 0.0, 0.9)
 
     def __init__(self, settings: Bipedal) -> None:
@@ -51,17 +53,17 @@ class Goals(Task):
             )
         return {"goal": np.array([goal.get(i, np.nan) for i in self._features], float)}
 
-    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+    def score_step(self, xp: Namespace, courses: Courses, state: StepState) -> TaskStep:
         features = self.robot.goal_features(xp, state.robot)
         goal, start = courses.whole("goal"), courses.whole("start")
         start = xp.where(xp.isnan(start), features, start)
         is_asked = ~xp.isnan(goal)
-        left = xp.where(is_asked, goal + start * self._is_relative - features, 0.0)
+        left = xp.where(is_asked, goal + start * xp.asarray(self._is_relative) - features, 0.0)
         left = xp.where(self._is_angle, wrapped(left), left)
 
-        distance = xp.linalg.norm(left / self._half_widths, axis=1)
+        distance = xp.linalg.norm(left / xp.asarray(self._half_widths), axis=1)
         reached = (distance < REACHED_WITHIN) & ~state.fell_over
         score = xp.where(reached, 1.0, 0.0)
-        seen = {"goal": left.astype(xp.float32), "goal_mask": is_asked.astype(xp.float32)}
+        seen = {"goal": xp.asarray(left, xp.float32), "goal_mask": xp.asarray(is_asked, xp.float32)}
         info = {"success": reached, "goal_distance": distance}
         return TaskStep(seen, score, score, reached, {"start": start}, info)

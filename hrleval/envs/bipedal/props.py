@@ -1,6 +1,5 @@
 """GoalWall and PoleBalance: an open floor, and a ball to kick or a pole to carry."""
 
-from types import ModuleType
 from typing import Any
 
 import mujoco
@@ -18,13 +17,14 @@ from hrleval.envs.bipedal.tasks import (
     add_touch_sensor,
     add_wall,
 )
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace
 
 
 class GoalWall(Task):
     """Kick the ball at a target on the wall, from behind a line. It ends when the ball arrives."""
 
     prop = "ball"
+    endings = "missed_target", "goal"
     eye, gaze = (-2.0, -4.2, 2.0), (2.4, 0.0, 0.7)
     _LINE_X, _WALL_X, _TARGET_RADIUS = 4.0, 6.5, 0.4
     _AT_WALL, _BY_ROBOT = 0, 1
@@ -78,7 +78,7 @@ class GoalWall(Task):
         spot = [2.5, 0.25, 0] if self.robot.planar else [2.5, 0, 0.25]
         return np.concatenate([fine[:3] + spot, coarse[3:]])
 
-    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+    def score_step(self, xp: Namespace, courses: Courses, state: StepState) -> TaskStep:
         happened = state.touches.happened(xp)
         arrived = happened[:, self._AT_WALL]
         _, y, z = state.touches.last_point(xp, self._AT_WALL).T
@@ -93,13 +93,18 @@ class GoalWall(Task):
         if self.settings.touch_ball_reward:
             before = courses.whole("touched")
             achieved["touched"] = touched = before | happened[:, self._BY_ROBOT]
-            observation["touched_ball"] = touched[:, None].astype(xp.float32)
+            observation["touched_ball"] = xp.asarray(touched[:, None], xp.float32)
             reward = score + self.settings.touch_ball_reward * (touched & ~before)
         past_line = state.robot.qpos[:, self.robot.x_index] > self._LINE_X
         reward, nearness = (xp.where(past_line, 0.0, pay) for pay in (reward, nearness))
         return TaskStep(observation, score, reward, arrived, achieved, {"nearness": nearness})
 
-    def _ball(self, xp: ModuleType, state: StepState) -> Array:
+    def ending(self, xp: Namespace, state: StepState, outcome: TaskStep) -> Array:
+        """A hit from beyond the line counts as a miss, since it is not paid."""
+        behind_line = state.robot.qpos[:, self.robot.x_index] <= self._LINE_X
+        return xp.where(state.fell_over, 0, xp.where((outcome.score > 0) & behind_line, 2, 1))
+
+    def _ball(self, xp: Namespace, state: StepState) -> Array:
         """Its position, along the floor from the torso, and its velocities."""
         x, y, z = (state.prop.xpos[:, 0] - state.robot.xpos[:, 0] * xp.asarray([1, 1, 0])).T
         pose = [x, z, wrapped(state.prop.qpos[:, 2])] if self.robot.planar else [x, y, z]
@@ -110,6 +115,7 @@ class PoleBalance(Task):
     """A point for each step with the robot standing and the pole on top of it upright."""
 
     prop = "pole"
+    endings = ("dropped_pole",)
     eye, gaze = (0.0, -4.0, 1.8), (0.0, 0.0, 1.05)
     _LOWEST_COSINE = 0.8
 
@@ -127,7 +133,7 @@ class PoleBalance(Task):
     def add_visuals(self, spec: mujoco.MjSpec) -> None:
         spec.geom("pole").rgba = spec.material("obstacle").rgba
 
-    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+    def score_step(self, xp: Namespace, courses: Courses, state: StepState) -> TaskStep:
         _, x, y, _ = state.prop.xquat[:, 0].T
         cosine = 1 - 2 * (x * x + y * y)
         dropped = cosine < self._LOWEST_COSINE

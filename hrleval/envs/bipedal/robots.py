@@ -3,12 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 import mujoco
+import numpy as np
 
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace
 
 
 class BodyState(NamedTuple):
@@ -39,20 +39,20 @@ class Robot(ABC):
         """Return the model of the robot alone, to which a task adds its floor and obstacles."""
         return mujoco.MjSpec.from_file(str(self.model_file))
 
-    def observation(self, xp: ModuleType, body: BodyState) -> Array:
+    def observation(self, xp: Namespace, body: BodyState) -> Array:
         """Return joint positions and velocities, and each body's clipped contact wrench."""
         contact = body.cfrc_ext.clip(-1.0, 1.0).reshape(len(body.qpos), -1)
         return xp.concatenate([body.qpos, body.qvel, contact], axis=1, dtype=xp.float32)
 
     @abstractmethod
-    def goal_features(self, xp: ModuleType, body: BodyState) -> Array:
+    def goal_features(self, xp: Namespace, body: BodyState) -> Array:
         """Return the features (n, features) of the original's `bodyfeet` goal space."""
 
-    def has_fallen(self, xp: ModuleType, body: BodyState) -> Array:
+    def has_fallen(self, xp: Namespace, body: BodyState) -> Array:
         """Return whether each robot has fallen, (n,)."""
         return body.qpos[:, self.height_index] < self.lowest_height
 
-    def above(self, xp: ModuleType, body: BodyState, ground: Array) -> BodyState:
+    def above(self, xp: Namespace, body: BodyState, ground: Array) -> BodyState:
         """Return the state with its height measured from `ground`, as in `bodyfeet-relz`."""
         is_height = xp.arange(body.qpos.shape[1]) == self.height_index
         return body._replace(qpos=body.qpos - ground[:, None] * is_height)
@@ -69,7 +69,7 @@ class Walker(Robot):
     _PITCH = 2
     _TORSO, _RIGHT_FOOT, _LEFT_FOOT = 0, 3, 6
 
-    def goal_features(self, xp: ModuleType, body: BodyState) -> Array:
+    def goal_features(self, xp: Namespace, body: BodyState) -> Array:
         """Height, x and pitch; then x and z of the left and the right foot in the torso's frame."""
         pitch = body.qpos[:, self._PITCH]
         cos, sin = xp.cos(pitch), xp.sin(pitch)
@@ -79,7 +79,7 @@ class Walker(Robot):
             features += [cos * x - sin * z, sin * x + cos * z]
         return stack_columns(xp, features)
 
-    def has_fallen(self, xp: ModuleType, body: BodyState) -> Array:
+    def has_fallen(self, xp: Namespace, body: BodyState) -> Array:
         return super().has_fallen(xp, body) | (xp.abs(body.qpos[:, self._PITCH]) > 1.4)
 
 
@@ -93,7 +93,7 @@ class Humanoid(Robot):
 
     _TORSO, _PELVIS, _RIGHT_FOOT, _LEFT_FOOT = 0, 3, 6, 9
 
-    def goal_features(self, xp: ModuleType, body: BodyState) -> Array:
+    def goal_features(self, xp: Namespace, body: BodyState) -> Array:
         """The torso's position, twist and two swings; then the left and the right foot."""
         torso = body.xquat[:, self._TORSO]
         twist = _twist(xp, torso)
@@ -122,12 +122,14 @@ class HumanoidPC(Humanoid):
         return spec
 
 
-def stack_columns(xp: ModuleType, columns: list[Array]) -> Array:
+def stack_columns(xp: Namespace, columns: list[Array]) -> Array:
     """Return columns (n,) as one float32 array (n, columns).
 
-    For small batches this is several times faster than `stack`.
+    For NumPy's small batches, transposing is several times faster than `stack`.
     """
-    return xp.asarray(columns, xp.float32).T.copy()
+    if xp is np:
+        return np.asarray(columns, np.float32).T.copy()
+    return xp.stack([xp.asarray(column, np.float32) for column in columns], axis=1)
 
 
 def wrapped(angle: Array) -> Array:
@@ -135,12 +137,12 @@ def wrapped(angle: Array) -> Array:
     return (angle + math.pi) % math.tau - math.pi
 
 
-def _twist(xp: ModuleType, quaternion: Array) -> Array:
+def _twist(xp: Namespace, quaternion: Array) -> Array:
     """The angle of the rotation's part about the vertical."""
     return 2 * xp.arctan2(quaternion[:, 3], quaternion[:, 0])
 
 
-def _swings(xp: ModuleType, quaternion: Array, twist: Array) -> tuple[Array, Array]:
+def _swings(xp: Namespace, quaternion: Array, twist: Array) -> tuple[Array, Array]:
     """The angles about the world's y and x of what is left of the rotation without its twist."""
     w, x, y, z = quaternion.T
     cos, sin = xp.cos(twist / 2), xp.sin(twist / 2)

@@ -5,7 +5,7 @@ functions over an array namespace, `xp`, so that one definition serves every phy
 """
 
 from collections.abc import Iterable, Mapping
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import mujoco
@@ -15,7 +15,7 @@ from numpy.random import RandomState
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.robots import ROBOTS, BodyState
 from hrleval.protocols import Columns, Reduction
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace
 
 _FOUND_AND_WHERE = sum(
     1 << field.value
@@ -53,15 +53,15 @@ class Touches(NamedTuple):
     readings: Array
     """(n, substeps, sensors, 4): the number of contacts, then the position of one of them."""
 
-    def happened(self, xp: ModuleType) -> Array:
+    def happened(self, xp: Namespace) -> Array:
         """Return whether each sensor's geom was touched in any substep, (n, sensors)."""
         return xp.any(self.readings[..., 0], axis=1)
 
-    def last_point(self, xp: ModuleType, column: int) -> Array:
+    def last_point(self, xp: Namespace, column: int) -> Array:
         """Return where one sensor's geom was last touched, (n, 3). Untouched rows mean nothing."""
-        latest_first = self.readings[:, ::-1, column]
-        substep = xp.argmax(latest_first[..., 0] > 0, axis=1)
-        return latest_first[xp.arange(len(substep)), substep, 1:]
+        readings = self.readings[:, :, column]
+        substep = ((readings[..., 0] > 0) * xp.arange(readings.shape[1])).argmax(axis=1)
+        return readings[xp.arange(len(substep)), substep, 1:]
 
 
 Course: TypeAlias = Mapping[str, Array]
@@ -98,6 +98,20 @@ class Courses(NamedTuple):
             self.slots if index.ndim == 1 else self.slots[:, None], index
         ]
 
+    def count_below(self, name: str, x: Array) -> Array:
+        """Return how many items of that entry lie before `x`, (n,)."""
+        return (self.whole(name) < x[:, None]).sum(axis=1, dtype=np.int16)  # Wider is slower.
+
+
+class AllCourses(Courses):
+    """The courses as tensors, when every slot is being stepped."""
+
+    def whole(self, name: str) -> Array:
+        return self.of_all_slots[name]
+
+    def count_below(self, name: str, x: Array) -> Array:
+        return (self.whole(name) < x[:, None]).sum(axis=1)
+
 
 class StepState(NamedTuple):
     """The simulator's state after a control step, as a task reads it."""
@@ -131,6 +145,8 @@ class Task:
     """Whether obstacles change their size as well as their place."""
     metrics: Mapping[str, Reduction] = MappingProxyType({})
     """Columns beyond those of every task."""
+    endings: tuple[str, ...] = ()
+    """The ways in which the task ends an episode, besides a fall."""
     eye, gaze = (1.2, -5.0, 2.0), (1.2, 0.0, 0.9)
     """Where the camera is and what it looks at, from the floor under the robot."""
 
@@ -156,7 +172,7 @@ class Task:
         """Return the prop's first `qpos`, from two draws with much and with little noise."""
         return fine
 
-    def obstacles(self, xp: ModuleType, courses: Courses, x: Array) -> Array | None:
+    def obstacles(self, xp: Namespace, courses: Courses, x: Array) -> Array | None:
         """Return the centre and size (n, mocap bodies, 6) of the obstacles near torsos at `x`."""
         return None
 
@@ -164,14 +180,18 @@ class Task:
         """Return the centres and sizes (mocap bodies, 6) that draw one course around (x, y)."""
         return ()
 
-    def ground(self, xp: ModuleType, courses: Courses, x: Array) -> Array | None:
+    def ground(self, xp: Namespace, courses: Courses, x: Array) -> Array | None:
         """Return the level (n,) from which height is measured at `x`, or `None` for zero."""
         return None
 
-    def score_step(self, xp: ModuleType, courses: Courses, state: StepState) -> TaskStep:
+    def score_step(self, xp: Namespace, courses: Courses, state: StepState) -> TaskStep:
         """Return the task's observation, reward and ending for the step that led to `state`."""
         nothing = xp.zeros(len(state.fell_over))
         return TaskStep({}, nothing, nothing)
+
+    def ending(self, xp: Namespace, state: StepState, outcome: TaskStep) -> Array:
+        """Return why each episode ended, if it did (n,): 0 for a fall, and from 1 on `endings`."""
+        return xp.where(state.fell_over, 0, len(self.endings))
 
 
 def add_floor(spec: mujoco.MjSpec, height: float = 0.0) -> None:

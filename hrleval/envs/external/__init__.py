@@ -69,7 +69,7 @@ class _Native(NamedTuple):
     build: Callable[[EnvContext], EnvBatch | None]
     preferred_slots: int
     min_envs_per_thread: int | None
-    runs_on_mjx: bool
+    runs_on_warp: bool
 
 
 @settings
@@ -141,8 +141,8 @@ class Gym(BatchTuning, SuiteSettings):
         return self._native.min_envs_per_thread if self._native else None
 
     @property
-    def runs_on_mjx(self) -> bool:
-        return self._native is not None and self._native.runs_on_mjx
+    def runs_on_warp(self) -> bool:
+        return self._native is not None and self._native.runs_on_warp
 
     @property
     def expected_columns(self) -> tuple[str, ...]:
@@ -352,15 +352,14 @@ class Gym(BatchTuning, SuiteSettings):
             own: EnvSettings = from_config(registered | kwargs)
             hints = tuning_of(own)
             return _Native(
-                own.build, hints.preferred_slots, hints.min_envs_per_thread, own.runs_on_mjx
+                own.build, hints.preferred_slots, hints.min_envs_per_thread, own.runs_on_warp
             )
         if classic.covers(env_id, kwargs):
             build = partial(classic.native, env_id, kwargs)
-            return _Native(build, _CLASSIC_SLOTS, _CLASSIC_SLOTS // 2, runs_on_mjx=False)
+            return _Native(build, _CLASSIC_SLOTS, _CLASSIC_SLOTS // 2, runs_on_warp=False)
         if locomotion.covers(env_id, kwargs):
             build = partial(locomotion.native, env_id, kwargs)
-            on_mjx = locomotion.runs_on_mjx(env_id, kwargs)
-            return _Native(build, slots_for_mujoco(), MIN_MUJOCO_ENVS_PER_THREAD, on_mjx)
+            return _Native(build, slots_for_mujoco(), MIN_MUJOCO_ENVS_PER_THREAD, runs_on_warp=True)
         return None
 
 

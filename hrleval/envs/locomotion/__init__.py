@@ -12,20 +12,12 @@ def covers(env_id: str, kwargs: Mapping[str, Any]) -> bool:
     return find(env_id, kwargs) is not None
 
 
-def runs_on_mjx(env_id: str, kwargs: Mapping[str, Any]) -> bool:
-    """MJX lacks the Humanoid's solver, and some of its steps of the Ant are far from MuJoCo's."""
-    return env_id.startswith(("Hopper-", "Walker2d-", "HalfCheetah-")) and covers(env_id, kwargs)
-
-
 def native(env_id: str, kwargs: Mapping[str, Any], context: EnvContext) -> EnvBatch | None:
     """The batch, or `None` for an id or a keyword that is not covered."""
     task = find(env_id, kwargs)
     if task is None:
         return None
-    if context.physics == "mjx":
-        from hrleval.envs.locomotion.mjx import MjxLocomotionBatch
-
-        return MjxLocomotionBatch(env_id, task, context)
     from hrleval.envs.locomotion.batch import LocomotionBatch
+    from hrleval.envs.physics.batch import on_physics
 
-    return LocomotionBatch(env_id, task, context)
+    return on_physics(LocomotionBatch(env_id, task, context), context)

@@ -1,9 +1,8 @@
-"""A locomotion task on the CPU physics."""
+"""A locomotion task, as a batch of MuJoCo simulations."""
 
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 
 import gymnasium
 import mujoco
@@ -12,13 +11,13 @@ from gymnasium import spaces
 
 from hrleval.envs.locomotion import mujoco_py
 from hrleval.envs.locomotion.task import Outcome, State, Task
-from hrleval.envs.physics.batch import MujocoBatch
+from hrleval.envs.physics.batch import ControlStep, MujocoBatch, Scored
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics, silence_mujoco_log
 from hrleval.envs.physics.pairs import list_pairs
 from hrleval.envs.physics.stock import check_options
-from hrleval.protocols import EnvContext, Episode, Step
-from hrleval.trees import Array
+from hrleval.protocols import Columns, EnvContext, Episode, Step
+from hrleval.trees import Array, Namespace
 
 _ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 _PICTURE_SIZE = 480
@@ -27,16 +26,22 @@ _PICTURE_SIZE = 480
 class LocomotionBatch(MujocoBatch):
     """For the same seed and actions, a slot gives what Gymnasium's environment gives."""
 
+    endings = ("fell",)
+
     def __init__(self, env_id: str, task: Task, context: EnvContext) -> None:
         self.task, self.num_slots = task, context.num_slots
         self.max_steps = gymnasium.spec(mujoco_py.SUCCESSORS.get(env_id, env_id)).max_episode_steps
         model = load_model(task)
-        self.physics = CpuPhysics(
-            model, self.num_slots, context.threads, persistent="cfrc_ext" in task.fields
-        )
+        if context.physics == "warp":
+            # Warp lacks the Humanoid's PGS, which on that model converges to Newton's solution.
+            model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+        reads_forces = "cfrc_ext" in task.fields and context.physics == "cpu"
+        self.physics = CpuPhysics(model, self.num_slots, context.threads, persistent=reads_forces)
+        self.control_step = ControlStep(task.frame_skip, task.fields)
         bound = {"qpos", "qvel", *task.fields} - {"cfrc_ext", "body_mass"}
         self._bound = {name: self.physics.batch.bind(name) for name in bound}
         self._position = np.zeros((self.num_slots, task.ground_axes))
+        self.kept = {"position": self._position}
         self._info = {name: task.info[name] for name in context.info_keys if name in task.info}
         self._dt = model.opt.timestep * task.frame_skip
 
@@ -68,7 +73,11 @@ class LocomotionBatch(MujocoBatch):
         self._position[slots] = outcome.position
         return self._step(np, state, outcome, self.physics.errors(slots))
 
-    def _step(self, xp: ModuleType, state: State, outcome: Outcome, errors: dict[int, str]) -> Step:
+    def score_batch(self, xp: Namespace, fields: Columns, kept: Columns, action: Array) -> Scored:
+        outcome = self.task.judge(xp, fields, action, kept["position"], self._dt)
+        return Scored(self._step(xp, fields, outcome, errors={}), {"position": outcome.position})
+
+    def _step(self, xp: Namespace, state: State, outcome: Outcome, errors: dict[int, str]) -> Step:
         return Step(
             self.task.observation(xp, state),
             outcome.reward,

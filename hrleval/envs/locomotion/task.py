@@ -7,10 +7,9 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
 from typing import Literal, NamedTuple, TypeAlias
 
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace
 
 Range: TypeAlias = tuple[float, float]
 State: TypeAlias = Mapping[str, Array]
@@ -31,7 +30,7 @@ class Outcome(NamedTuple):
     contact: Array
 
 
-Quantity: TypeAlias = Callable[[ModuleType, Outcome], Array]
+Quantity: TypeAlias = Callable[[Namespace, Outcome], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +83,7 @@ class Task:
         placed = ["xpos"] if self.observes_torso_position else []
         return frozenset([*self._sensed, *tracking[self.tracked], *charged, *placed])
 
-    def observation(self, xp: ModuleType, state: State) -> Array:
+    def observation(self, xp: Namespace, state: State) -> Array:
         hidden = self.ground_axes if self.exclude_current_positions_from_observation else 0
         parts = [state["qpos"][:, hidden:], _clip(xp, state["qvel"], self.observed_velocity_range)]
         for name, first_row in self._sensed.items():
@@ -94,7 +93,7 @@ class Task:
             parts.append(state["xpos"][:, 1])
         return xp.concatenate(parts, axis=1)
 
-    def position(self, xp: ModuleType, state: State) -> Array:
+    def position(self, xp: Namespace, state: State) -> Array:
         """Where the robot is on the ground, (n, ground_axes)."""
         if self.tracked == "root":
             return state["qpos"][:, : self.ground_axes]
@@ -104,7 +103,7 @@ class Task:
         return xp.einsum("nb,nbj->nj", mass, state["xipos"])[:, :2] / mass.sum(axis=1)[:, None]
 
     def judge(
-        self, xp: ModuleType, state: State, action: Array, previous: Array, dt: float
+        self, xp: Namespace, state: State, action: Array, previous: Array, dt: float
     ) -> Outcome:
         """Score the step of `dt` seconds that led from the position `previous` to `state`."""
         position = self.position(xp, state)
@@ -113,7 +112,7 @@ class Task:
         healthy = self._is_healthy(xp, state)
         terminated = ~healthy & self.terminate_when_unhealthy
         survive = (healthy | terminated if self.version == 4 else healthy) * self.healthy_reward
-        effort = action.astype(forward.dtype) if self.control_in_float64 else action
+        effort = xp.asarray(action, forward.dtype) if self.control_in_float64 else action
         control = self.ctrl_cost_weight * xp.square(effort).sum(axis=1)
         contact = self._contact_cost(xp, state)
         reward = (forward + survive) - (control + contact)
@@ -130,7 +129,7 @@ class Task:
             if getattr(self, f"include_{name}_in_observation")
         }
 
-    def _is_healthy(self, xp: ModuleType, state: State) -> Array:
+    def _is_healthy(self, xp: Namespace, state: State) -> Array:
         qpos = state["qpos"]
         if self.healthy_z_range is None:
             return xp.ones(len(qpos), bool)
@@ -143,10 +142,10 @@ class Task:
             healthy = healthy & _within(rest, self.healthy_state_range).all(axis=1)
         return healthy
 
-    def _contact_forces(self, xp: ModuleType, state: State) -> Array:
+    def _contact_forces(self, xp: Namespace, state: State) -> Array:
         return _clip(xp, state["cfrc_ext"], self.contact_force_range)
 
-    def _contact_cost(self, xp: ModuleType, state: State) -> Array:
+    def _contact_cost(self, xp: Namespace, state: State) -> Array:
         if not self.contact_cost_weight:
             return xp.full(len(state["qpos"]), max(self.contact_cost_range[0], 0.0))
         squares = xp.square(_flat(self._contact_forces(xp, state))).sum(axis=1)
@@ -157,7 +156,7 @@ def _within(values: Array, limits: Range) -> Array:
     return (limits[0] < values) & (values < limits[1])
 
 
-def _clip(xp: ModuleType, values: Array, limits: Range | None) -> Array:
+def _clip(xp: Namespace, values: Array, limits: Range | None) -> Array:
     return values if limits is None else xp.minimum(xp.maximum(values, limits[0]), limits[1])
 
 

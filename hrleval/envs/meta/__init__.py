@@ -14,7 +14,7 @@ from hrleval.protocols import EnvBatch, EnvContext
 from hrleval.protocols.tuning import MIN_MUJOCO_ENVS_PER_THREAD, BatchTuning
 from hrleval.settings import Count, settings
 from hrleval.streams import hash_text
-from hrleval.trees import Array
+from hrleval.trees import Array, Namespace
 
 
 @settings
@@ -44,7 +44,11 @@ class Running(BatchTuning, Family, ABC):
     def min_envs_per_thread(self) -> int:
         return MIN_MUJOCO_ENVS_PER_THREAD
 
-    def pay(self, task: Array, velocity: Array) -> Array:
+    @property
+    def runs_on_warp(self) -> bool:
+        return True
+
+    def pay(self, xp: Namespace, task: Array, velocity: Array) -> Array:
         """The reward for a velocity over the ground, before the robot's own bonus and costs."""
         return velocity[:, 0]
 
@@ -54,8 +58,9 @@ class Running(BatchTuning, Family, ABC):
 
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.meta.running import RunningBatch
+        from hrleval.envs.physics.batch import on_physics
 
-        return RunningBatch(self, context)
+        return on_physics(RunningBatch(self, context), context)
 
 
 @settings
@@ -76,8 +81,8 @@ class CheetahVel(_Cheetah):
     def draw(self, random: np.random.Generator, count: int) -> Array:
         return random.uniform(0.075, 3, (count, 1))
 
-    def pay(self, task: Array, velocity: Array) -> Array:
-        return -np.abs(velocity - task)[:, 0]
+    def pay(self, xp: Namespace, task: Array, velocity: Array) -> Array:
+        return -xp.abs(velocity - task)[:, 0]
 
 
 @settings
@@ -101,7 +106,7 @@ class CheetahDir(_Cheetah):
     def label(self, task: Sequence[float]) -> str:
         return f"{self.noun} {task[0]:+g}"
 
-    def pay(self, task: Array, velocity: Array) -> Array:
+    def pay(self, xp: Namespace, task: Array, velocity: Array) -> Array:
         return (task * velocity)[:, 0]
 
 
@@ -114,8 +119,8 @@ class AntDir(Running):
     def draw(self, random: np.random.Generator, count: int) -> Array:
         return random.uniform(0, 2 * math.pi, (count, 1))
 
-    def pay(self, task: Array, velocity: Array) -> Array:
-        return velocity[:, 0] * np.cos(task[:, 0]) + velocity[:, 1] * np.sin(task[:, 0])
+    def pay(self, xp: Namespace, task: Array, velocity: Array) -> Array:
+        return velocity[:, 0] * xp.cos(task[:, 0]) + velocity[:, 1] * xp.sin(task[:, 0])
 
 
 @settings

@@ -10,8 +10,9 @@ from gymnasium import spaces
 from hrleval.envs.locomotion.batch import LocomotionBatch
 from hrleval.envs.locomotion.catalogue import TASKS
 from hrleval.envs.meta import Running
+from hrleval.envs.physics.batch import Scored
 from hrleval.protocols import Columns, EnvContext, Episode, Step
-from hrleval.trees import Array, take
+from hrleval.trees import Array, Namespace, take
 
 _DIFFERENCES: dict[str, dict[str, Any]] = {
     "HalfCheetah-v5": {"ctrl_cost_weight": 0.05, "observes_torso_position": True},
@@ -40,6 +41,7 @@ class RunningBatch(LocomotionBatch):
         self._axes = ["distance_x", "distance_y"][: stock.ground_axes]
         self.metrics = dict.fromkeys(self._axes, "sum")
         self._tasks = np.zeros((self.num_slots, family.size))
+        self.kept = {**self.kept, "task": self._tasks}
         self._asked: dict[int, tuple[Columns, Columns]] = {}
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
@@ -56,12 +58,19 @@ class RunningBatch(LocomotionBatch):
         return super().reset(slots, [Episode(e.index, e.seed) for e in episodes]).astype(np.float32)
 
     def step(self, slots: Array, action: Array) -> Step:
-        step = super().step(slots, action)
+        return self._paid(np, super().step(slots, action), self._tasks[slots])
+
+    def score_batch(self, xp: Namespace, fields: Columns, kept: Columns, action: Array) -> Scored:
+        scored = super().score_batch(xp, fields, kept, action)
+        return scored._replace(step=self._paid(xp, scored.step, kept["task"]))
+
+    def _paid(self, xp: Namespace, step: Step, tasks: Array) -> Step:
+        """Return the robot's step with the family's pay, and the distances that it covered."""
         velocity = step.info["velocity"]
         return replace(
             step,
-            observation=step.observation.astype(np.float32),
-            reward=step.reward + self._family.pay(self._tasks[slots], velocity),
+            observation=xp.asarray(step.observation, xp.float32),
+            reward=step.reward + self._family.pay(xp, tasks, velocity),
             info=dict(zip(self._axes, velocity.T / self.fps, strict=True)),
         )
 

@@ -1,6 +1,6 @@
 """MuJoCo on the CPU: a batch of simulations that reports its silent failures."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -55,9 +55,24 @@ class CpuPhysics:
         forces = np.zeros((len(slots), substeps, self.model.nbody, 6))
         out = {"sensordata": before, "cfrc_ext": forces}
         self._noting_failures(self.batch.rollout, substeps, record=[*out], ids=slots, out=out)
-        self._noting_failures(self.batch.forward, slots, mujoco.mjtStage.mjSTAGE_VEL)
+        self.forward(slots, mujoco.mjtStage.mjSTAGE_VEL)
         self._cfrc_ext[slots] = forces[:, -1]  # That stage has left another slot's there.
         return np.concatenate([before[:, 1:], latest[slots, None]], axis=1)
+
+    def step_and_record(
+        self, slots: Array, substeps: int, ctrl: Array, names: Sequence[str]
+    ) -> dict[str, Array]:
+        """Advance under `ctrl` (n, substeps or 1, nu), and return fields after each substep.
+
+        The fields have an entry for each degree of freedom, so each result is (n, substeps, nv).
+        """
+        out = {name: np.zeros((len(slots), substeps, self.model.nv)) for name in names}
+        self._noting_failures(self.batch.rollout, substeps, ctrl, record=names, ids=slots, out=out)
+        return out
+
+    def forward(self, slots: Array, stage: int) -> None:
+        """Derive these slots' fields from their state, up to a stage of MuJoCo's pipeline."""
+        self._noting_failures(self.batch.forward, slots, stage)
 
     def errors(self, slots: Array) -> dict[int, str]:
         """Return the cause for each of these slots that has failed since its reset.

@@ -141,7 +141,6 @@ def test_reset_options_are_refused_as_gymnasium_has_none():
     ("env_id", "kwargs"),
     [
         ("Reacher-v5", {}),
-        ("Hopper-v3", {}),
         ("Hopper-v5", {"xml_file": "mine.xml"}),
         ("Hopper-v4", {"frame_skip": 2}),
         ("Hopper-v5", {"frame_skip": 0}),
