@@ -167,7 +167,8 @@ class WarpPhysics:
         by_substep = {k: wp.to_torch(v).transpose(0, 1) for k, v in self._by_substep.items()}
         self.controls = by_substep.pop("ctrl")
         self.fields = {f"recorded_{name}": values for name, values in by_substep.items()}
-        for name in {*STATE, *PLACED, "geom_size", "overflow", *self._control_step.fields}:
+        checked = "overflow", "qacc_smooth"
+        for name in {*STATE, *PLACED, "geom_size", *checked, *self._control_step.fields}:
             array = getattr(self._data if hasattr(self._data, name) else self._model, name)
             if array.size:
                 tensor = wp.to_torch(array)

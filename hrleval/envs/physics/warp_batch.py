@@ -184,7 +184,8 @@ class WarpBatch(EnvBatch, ReportsEpisodeMetrics):
         """
         fields, overflow = self.physics.fields, self.physics.fields["overflow"]
         step, kept, moved, ending = self.host.score_batch(xp, fields, self.kept, self._action)
-        state = xp.concatenate([fields["qpos"], fields["qvel"]], axis=1)
+        # A huge force can overflow float32 inside the solver, which then silently ignores it.
+        state = xp.concatenate([fields[k] for k in ("qpos", "qvel", "qacc_smooth")], axis=1)
         diverged = (overflow & DIVERGED > 0) | ~(state.abs() < mujoco.mjMAXVAL).all(axis=1)
         faults = xp.stack(
             [
