@@ -23,6 +23,8 @@ _PGD_REACH = 2.5
 class ObservationAttack(AddedToObservation):
     """Moves each observation, within a box around it, to where the agent's action changes most."""
 
+    takes_tensors = False  # The gradient attack pads and clips its batches in NumPy.
+
     epsilon: Amount = 0.05
     """The furthest that the attack may move any entry of the observation, in `units`."""
     method: Literal["pgd", "fgsm", "uniform"] = "pgd"

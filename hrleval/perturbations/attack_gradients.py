@@ -178,11 +178,11 @@ def _policy_of(context: PerturbationContext) -> DifferentiablePolicy:
     agent = context.agent
     try:
         if not isinstance(agent, Differentiable):
-            raise UserError("it offers no differentiable policy")
+            raise UserError(f"{type(agent).__name__} offers no differentiable policy")
         return agent.differentiable_policy()
     except UserError as error:
         raise UserError(
-            f"obs_attack cannot attack {type(agent).__name__}: {error}. "
+            f"obs_attack cannot attack this agent: {error}. "
             f"Set {context.key}.method=uniform, which needs no gradients"
         ) from error
 

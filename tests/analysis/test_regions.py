@@ -144,7 +144,9 @@ def test_with_no_effect_it_says_so():
     drawn = drawn_by(WhereItFails(), study_of([planted(0, lambda drawn: False, usual=0.3)]))
     assert not drawn["failing_regions"].rows
     [row] = drawn["no_failing_region"].rows
-    assert cell_text(row["finding"]).startswith("no drawn variable has a clear effect on the return")
+    assert cell_text(row["finding"]).startswith(
+        "no drawn variable has a clear effect on the return"
+    )
 
 
 @pytest.mark.parametrize(

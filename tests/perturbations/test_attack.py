@@ -115,7 +115,7 @@ def test_it_works_where_the_caller_has_switched_gradients_off():
 
 
 def test_agents_without_gradients_are_refused():
-    with pytest.raises(UserError, match=r"cannot attack RandomAgent: .*method=uniform"):
+    with pytest.raises(UserError, match=r"RandomAgent offers no .*method=uniform"):
         hrleval.evaluate("random", "Pendulum-v1", perturbation=ObservationAttack(), episodes=2)
     with pytest.raises(UserError, match="no gradient from the policy"):
         moves(lambda observation: linear(observation.detach()))

@@ -161,7 +161,7 @@ class _EdgeFinder:
             self._ranks[among][:, columns], (harm - harm.mean()) / harm.std()
         ).tree_
         paths: dict[int, list[Edge]] = {0: []}
-        for node in np.flatnonzero(tree.children_left >= 0):  # Parents come before children.
+        for node in np.flatnonzero(tree.children_left >= 0).tolist():  # Parents come first.
             column = columns[tree.feature[node]]
             value = self._value_at(column, tree.threshold[node])
             paths[tree.children_left[node]] = [*paths[node], Edge(column, False, value)]

@@ -159,7 +159,8 @@ def _sensitivity(draws: Draws, rows: pd.DataFrame, sign: int, risk: float) -> Se
         (draws.scores == (sign < 0)).astype(float) if draws.group.is_rate else -sign * draws.scores
     )
     region = _clear_region(draws, harm, list(effects.values()), risk)
-    return Sensitivity(draws, ranked, clear, region and measured(region, draws.scores, None))
+    bad_scores = measured(region, draws.scores, None) if region else None
+    return Sensitivity(draws, ranked, clear, bad_scores)
 
 
 def _effects(draws: Draws, result: Array) -> list[Effect]:

@@ -19,9 +19,9 @@ from hrleval.analysis.canvas import (
     short,
 )
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
-from hrleval.analysis.study.variables import Draws, FailingRegion, Sensitivity, sensitivities
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.study.model import Study
+from hrleval.analysis.study.variables import Draws, FailingRegion, Sensitivity, sensitivities
 from hrleval.analysis.study.wording import listed
 from hrleval.analysis.tables import Table, cell_text, counted, number_text
 from hrleval.evaluation.intervals import Estimate
@@ -59,7 +59,9 @@ def _keys(found: Sensitivity, study: Study) -> dict[str, str]:
     """The cells that say which group a row is about."""
     group = found.draws.group
     has_conditions = len(study.rankings) > 1
-    return {"contender": group.contender} | ({"condition": group.condition} if has_conditions else {})
+    return {"contender": group.contender} | (
+        {"condition": group.condition} if has_conditions else {}
+    )
 
 
 def _label(found: Sensitivity, study: Study) -> str:
