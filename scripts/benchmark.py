@@ -1,18 +1,19 @@
 """Prints the tables of docs/performance.md. Run it on idle cores.
 
 pip install '.[benchmark]'
-python scripts/benchmark.py [throughput methods sizes overheads learners]
+python scripts/benchmark.py [throughput methods checkpoints sizes overheads learners]
 """
 
 import argparse
 
-from benchmarks import learners, methods, overheads, sizes, throughput
+from benchmarks import checkpoints, learners, methods, overheads, sizes, throughput
 
 from hrleval.protocols import available_cores
 
 SECTIONS = {
     "throughput": lambda flags: throughput.table(flags.repeats, flags.only),
     "methods": lambda flags: methods.table(flags.repeats),
+    "checkpoints": lambda flags: checkpoints.table(flags.repeats),
     "sizes": lambda flags: sizes.table(flags.everything),
     "overheads": lambda flags: overheads.table(flags.repeats),
     "learners": lambda flags: learners.table(flags.repeats),
