@@ -15,7 +15,7 @@ from hrleval.commands.trained import Scoring, evaluations_of, keep_latest
 from hrleval.errors import UserError
 from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.manifest import Manifest, describe_files
-from hrleval.evaluation.settings import AnyAgent, AnyEnv, Device, Threads, cores_for
+from hrleval.evaluation.settings import AnyAgent, AnyEnv, AnyPhysics, Device, Threads, cores_for
 from hrleval.io.console import note
 from hrleval.io.files import require_file
 from hrleval.protocols.training import SNAPSHOTS, Trainable, TrainingJob, merged
@@ -44,6 +44,10 @@ class Train(Command):
     """Cores for simulators and learner; `auto` is all that this process may use."""
     device: Device = "auto"
     """Where networks are trained: `cpu`, `cuda[:N]`, or `auto` for a GPU if there is one."""
+    physics: AnyPhysics = "cpu"
+    """`cpu`, or `warp` to simulate the training episodes on a GPU. Validation stays on the CPU."""
+    repeatable: bool = True
+    """Whether `physics=warp` simulates to the same last bit every time. `false` is faster."""
     trust: bool = False
     """Whether goal spaces and source policies may name code, which is then run."""
     evaluation: Scoring | None = Scoring()
@@ -97,6 +101,8 @@ class Train(Command):
             report_on(folders, failures, self.report, launch.output)
 
     def _check(self, launch: Launch) -> None:
+        from hrleval.evaluation.session import check_physics
+
         if self.seed is not None and (self.train_seed is None or "seed" in launch.swept):
             raise UserError(
                 "seed only chooses evaluation episodes, so each value would train the same agent; "
@@ -106,6 +112,7 @@ class Train(Command):
             raise UserError(f"agent={launch.choices['agent']} cannot be trained")
         if not self.trust:
             self.agent.refuse_code(self.env)
+        check_physics(self.physics, self.env)
         self.agent.check_trainable(self.env)
 
     def _train(self, folder: Path, manifest: Manifest, resume: bool, keep_all: bool) -> Path:
@@ -124,7 +131,8 @@ class Train(Command):
         device, threads = resolve_device(self.device), cores_for(self.threads)
         if self.device == "auto" and device != "cpu":
             note(f"device=auto chose {device}; with small networks, device=cpu may be faster")
-        job = TrainingJob(self.env, self.train_seed or 0, folder, log, device, threads)
+        seed, physics = self.train_seed or 0, self.physics
+        job = TrainingJob(self.env, seed, folder, log, device, threads, physics, self.repeatable)
         with (
             claim(folder, manifest, resume) as manifest,
             self.logger.open(folder) as logger,
@@ -140,8 +148,8 @@ class Train(Command):
     def _manifest(self, launch: Launch, device: str) -> Manifest:
         from hrleval.evaluation.identity import describe_training
 
-        manifest = describe_training(self.agent, self.env, self.train_seed or 0)
-        how = {"name": self.name, "threads": self.threads, "device": self.device}
+        manifest = describe_training(self.agent, self.env, self.train_seed or 0, self.physics)
+        how = {key: getattr(self, key) for key in ("name", "threads", "device", "repeatable")}
         return dataclasses.replace(
             manifest,
             config=manifest.config | how,

@@ -85,9 +85,13 @@ def describe_stress(manifest: Manifest, stress: Settings) -> Manifest:
     )
 
 
-def describe_training(agent: AgentSettings, env: EnvSettings, train_seed: int) -> Manifest:
+def describe_training(
+    agent: AgentSettings, env: EnvSettings, train_seed: int, physics: str = "cpu"
+) -> Manifest:
     """Return the manifest of a training run that has not started."""
     config = to_config({"agent": agent, "env": env, "train_seed": train_seed})
+    if physics != "cpu":  # Left out otherwise, so that runs from before the setting still resume.
+        config["physics"] = physics
     read = {key: path for key, path in vars(agent).items() if isinstance(path, Path)}
     manifest = Manifest(
         command="train",

@@ -26,8 +26,6 @@ def file_of(folder: Path, episode: int) -> Path:
 
 def recording(session: Session, evaluation: Evaluation, folder: Path) -> Session:
     """Return the session, changed so that it saves the poses for its videos in `folder`."""
-    if evaluation.physics != "warp" or not evaluation.video:
-        return session
     recorder = _Recorder(session, evaluation, folder)
     observers = [*session.observers, recorder]
     return dataclasses.replace(session, observers=observers, on_rows=recorder.keep_wanted)

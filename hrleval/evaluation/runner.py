@@ -125,11 +125,19 @@ def _play_into(folder: Path, job: Job, progress: bool, earlier_seconds: float) -
             rollouts.recorded_in(manifest).write(folder)  # A resumed run goes on in isolation.
             summary = _play_missing(job, rollouts, journal, progress)
         rows, summary = journal.rows(), summary | rollouts.summary
-        journal.sort()
-        write_json(folder / SUMMARY, summary)
-        manifest = _ended(rollouts.recorded_in(manifest), summary)
-        manifest.write(folder)
+        manifest = close_run(folder, rollouts.recorded_in(manifest), journal, summary)
     return Result(rows, summary, manifest, folder)
+
+
+def close_run(
+    folder: Path, manifest: Manifest, journal: Journal, summary: Mapping[str, Any]
+) -> Manifest:
+    """Sort a played run's rows, and write its summary and its final manifest, which is returned."""
+    journal.sort()
+    write_json(folder / SUMMARY, summary)
+    manifest = _ended(manifest, summary)
+    manifest.write(folder)
+    return manifest
 
 
 def _with_look_past(job: Job, journal: Journal) -> Job:
@@ -161,9 +169,9 @@ def _play_missing(
         if job.folder and evaluation.trajectories:
             observers.append(Trajectories(job.folder / "trajectories", session.env.num_slots))
         session = dataclasses.replace(session, observers=observers)
-        return (
-            poses.recording(session, evaluation, job.folder / "videos") if job.folder else session
-        )
+        if job.folder and evaluation.video and evaluation.physics == "warp":
+            return poses.recording(session, evaluation, job.folder / "videos")
+        return session
 
     steps, seconds, done = 0, 0.0, len(journal.played())
     limit = _episodes_at(evaluation, job.look)

@@ -14,7 +14,7 @@ from hrleval.perturbations.channels import Channel, Entries
 from hrleval.perturbations.noise import ObservationNoise
 from hrleval.perturbations.signals import SingleStrength
 from hrleval.perturbations.strengths import Adjustable, Amount, Fraction
-from hrleval.protocols import EnvSettings, Episode, Perturbation, PerturbationContext
+from hrleval.protocols import Agent, EnvSettings, Episode, Perturbation, PerturbationContext
 from hrleval.protocols.agents import Tap
 from hrleval.settings import NonNegative, settings
 from hrleval.streams import Streams
@@ -25,6 +25,7 @@ from hrleval.trees import Array, Tree
 class NoiseByLevel(Adjustable, ABC):
     """Gaussian noise on one kind of signal, with a strength for each level."""
 
+    takes_tensors = True
     taps: ClassVar[Mapping[str, Tap]]
     """The signal at each level."""
 
@@ -113,7 +114,8 @@ class _NoiseAtLevels(Perturbation):
 class _WithStreams(SingleStrength):
     def __init__(self, settings: Adjustable, context: PerturbationContext) -> None:
         super().__init__(settings, context)
-        self.streams = Streams(context.key, context.env.num_slots)
+        self.xp = context.env.xp
+        self.streams = Streams(context.key, context.env.num_slots, self.xp)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         super().reset(slots, episodes)
@@ -123,18 +125,21 @@ class _WithStreams(SingleStrength):
 class _GoalJitter(_WithStreams):
     def observation(self, slots: Array, observation: Tree) -> Tree:
         noise = self.streams.normal(slots, observation.shape[1:])
-        return observation + (self.strength[slots] * noise.T).T.astype(observation.dtype)
+        strength = self.strength[slots].reshape(-1, *[1] * (noise.ndim - 1))
+        return observation + self.xp.asarray(self.xp.asarray(strength) * noise, observation.dtype)
 
 
 @settings
 class OptionRule(Adjustable, ABC):
     """Narrows the high level's choice. Among what is left, it chooses as it would have."""
 
+    takes_tensors = True
     taps: ClassVar[Mapping[str, Tap]] = {"p": "high.option"}
     """The signal that each strength acts on, from which a report knows its level."""
 
     options: Entries | None = None
-    """Names, or patterns such as `*3+4*`. A name with a comma needs quotes: `"['0,1']"`."""
+    """Names or patterns, as shown (`*left foot*`) or as stored (`*3+4*`). A name with a comma or a
+    space needs quotes: `"['height + left foot']"`."""
     p: Fraction = 1.0
     """The chance that the rule holds at a decision."""
 
@@ -144,22 +149,28 @@ class OptionRule(Adjustable, ABC):
 
     def build(self, context: PerturbationContext) -> Perturbation:
         context.agent.taps.require("high.option")
-        allowed = self.allowed(self._named(context.agent.options))
+        allowed = self.allowed(self._named(context.agent))
         if not allowed.any():
             raise UserError(f"{context.key}.options forbids all {len(allowed)} options; leave one")
         rule = _OptionMask(self, context, allowed)
         context.agent.taps.attach("high.option", rule.mask)
         return rule
 
-    def _named(self, known: Sequence[str]) -> Array:
+    def _named(self, agent: Agent) -> Array:
+        """Return which options the settings name (options,), by stored name or else by label."""
+        known = list(agent.options)
+        labels = [agent.option_labels.get(name, name) for name in known]
         if self.options is None:
-            raise UserError(f"options must be set, to some of: {' '.join(known)}")
-        named: set[str] = set()
+            raise UserError(f"options must be set, to some of: {'; '.join(labels)}")
+        named = np.zeros(len(known), bool)
         for pattern in self.options:
-            if not (matches := [pattern] if pattern in known else fnmatch.filter(known, pattern)):
-                raise unknown("option", pattern, known)
-            named.update(matches)
-        return np.array([name in named for name in known])
+            for names in (known, labels):
+                if matches := [pattern] if pattern in names else fnmatch.filter(names, pattern):
+                    named |= np.isin(names, matches)
+                    break
+            else:
+                raise unknown("option", pattern, dict.fromkeys([*labels, *known]))
+        return named
 
 
 @settings
@@ -188,5 +199,6 @@ class _OptionMask(_WithStreams):
 
     def mask(self, slots: Array, preferences: Array) -> Array:
         """Rule options out of `preferences` (n, options), in the rows where the rule holds."""
-        holds = self.streams.uniform(slots) < self.strength[slots]
-        return np.where(holds[:, None] & ~self._allowed, -np.inf, preferences)
+        xp = self.xp
+        holds = self.streams.uniform(slots) < xp.asarray(self.strength[slots])
+        return xp.where(holds[:, None] & xp.asarray(~self._allowed), -np.inf, preferences)

@@ -10,7 +10,8 @@ from typing import Any
 from pydantic import BeforeValidator
 
 from hrleval.errors import unknown
-from hrleval.protocols import EnvSettings
+from hrleval.protocols import EnvContext, EnvSettings
+from hrleval.protocols.envs import Physics
 from hrleval.protocols.families import TaskFamily
 from hrleval.settings import (
     BatchSize,
@@ -140,6 +141,10 @@ class TrainingJob:
     """Where networks are trained: `cpu` or `cuda[:N]`."""
     threads: int
     """The cores that simulators and learner may use."""
+    physics: Physics = "cpu"
+    """The back end that the training episodes are simulated on."""
+    repeatable: bool = True
+    """Whether Warp must sum in a fixed order, which is slower."""
 
     def __post_init__(self) -> None:
         if isinstance(self.env, TaskFamily):
@@ -152,6 +157,16 @@ class TrainingJob:
         In a sweep each is kept, and becomes a point of the report's learning curves.
         """
         return self.folder / "latest.safetensors"
+
+    def env_context(self, num_slots: int) -> EnvContext:
+        """Return what builds an environment for this many training episodes at once."""
+        return EnvContext(
+            num_slots,
+            self.threads,
+            physics=self.physics,
+            repeatable=self.repeatable,
+            device=self.device,
+        )
 
     def snapshot(self, stage: str) -> Path:
         """Where a stage keeps what it needs to resume, until the whole job is complete."""

@@ -12,7 +12,7 @@ from hrleval.agents.random import Random
 from hrleval.agents.sac import Sac
 from hrleval.envs.bipedal import Bipedal
 from hrleval.nn import tensors
-from hrleval.perturbations import delays, faults, noise
+from hrleval.perturbations import delays, faults, levels, noise
 from hrleval.protocols import AgentContext, EnvContext, Episode, PerturbationContext
 from hrleval.streams import Streams
 from hrleval.trees import leaves, take, to_host, tree_map
@@ -103,6 +103,9 @@ PERTURBATIONS = [
     delays.ActionDelay(steps=2),
     delays.ActionRepeat(),
     delays.RewardDelay(),
+    levels.LevelNoise(),
+    levels.GoalNoise(),
+    levels.OptionForbid(options=["*1*"], p=0.5),
 ]
 
 

@@ -113,7 +113,7 @@ def test_an_agent_without_taps_is_refused_before_anything_is_written(perturbatio
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ({"perturbation": OptionForbid()}, "some of: stay forward back"),
+        ({"perturbation": OptionForbid()}, "some of: stay; forward; back"),
         ({"perturbation": OptionForbid(options="foward")}, "did you mean 'forward'"),
         ({"perturbation": OptionForbid(options="*")}, "forbids all 3"),
         ({"also": {k: OptionForce(options=k) for k in ("stay", "back")}}, "leave no option"),

@@ -50,7 +50,7 @@ def train(settings: "Sac", job: TrainingJob) -> Path:
     path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
     best = BestCheckpoint(type(settings)(), job, path, episodes=config.validation_episodes)
     labels = {"env": job.env.name, "train_seed": job.train_seed, "training": to_config(config)}
-    with closing(job.env.build(EnvContext(config.sac.num_envs, job.threads))) as world:
+    with closing(job.env.build(job.env_context(config.sac.num_envs))) as world:
         with learner.seeded_weights(job.train_seed, METHOD) as generator:
             policy = _untrained(world, config)
             student = SacLearner(policy.network, config.sac, generator, job.device)

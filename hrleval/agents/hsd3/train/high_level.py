@@ -25,7 +25,7 @@ from hrleval.agents.hsd3.train.subset_sac import SubsetSac
 from hrleval.agents.vectors import unbounded
 from hrleval.checkpoints import Header
 from hrleval.nn.networks import LOG_STD_RANGE, Architecture, Network, restore
-from hrleval.protocols import EnvBatch, EnvContext, Episode, Step
+from hrleval.protocols import EnvBatch, Episode, Step
 from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.streams import Streams
@@ -71,7 +71,7 @@ def train_high_level(
         type(settings)(), job, path, episodes=stage.validation_episodes, trust=True
     )
     keep = {"best": best, "bandit": bandit.state}
-    with closing(job.env.build(EnvContext(schedule.num_envs, job.threads))) as world:
+    with closing(job.env.build(job.env_context(schedule.num_envs))) as world:
         env = _task(world, skill, stage, job.device)
         env = env if settings.chooses else BanditBatch(env, bandit)
         for steps, figures in learner.train(

@@ -20,7 +20,7 @@ from hrleval.agents.hsd3.hierarchy import Hierarchy, Interface, Wiring
 from hrleval.agents.hsd3.subsets import feature_ids
 from hrleval.agents.hsd3.train import inputs
 from hrleval.nn.networks import Architecture, Network
-from hrleval.protocols import EnvBatch, EnvContext, Episode, Reduction, Step
+from hrleval.protocols import EnvBatch, Episode, Reduction, Step
 from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
 from hrleval.streams import Streams
@@ -49,7 +49,7 @@ def pretrain_skill(
     stage, floor = config.skill, job.env
     if hasattr(floor, "task"):
         floor = dataclasses.replace(floor, task="flat")  # type: ignore[type-var]
-    with closing(floor.build(EnvContext(stage.sac.num_envs, job.threads))) as world:
+    with closing(floor.build(job.env_context(stage.sac.num_envs))) as world:
         task = GoalReaching if stage.reward == "dense" else ChainedGoals
         env = task(viewed(world, wiring.goal_space), wiring.interface, stage)
         sac = _learner(env, wiring, sizes[wiring.goal_space.robot_key], config, job)

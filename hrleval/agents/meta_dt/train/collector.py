@@ -39,7 +39,6 @@ from hrleval.protocols import (
     Case,
     Columns,
     EnvBatch,
-    EnvContext,
     Episode,
     Provenance,
     Step,
@@ -260,7 +259,7 @@ def _train_actor(
     data = config.data
     medium_steps = max(math.ceil(data.medium_at * data.sac.steps), 1)
     steps = medium_steps if data.quality == "medium" else data.sac.steps
-    with closing(family.build(EnvContext(data.sac.num_envs, job.threads))) as batch:
+    with closing(family.build(job.env_context(data.sac.num_envs))) as batch:
         env = _ShowingTask(batch, family, len(cases[0].options[TASK]))
         with learner.seeded_weights(job.train_seed, stage) as generator:
             actor = Network(_architecture(env, cases, family.drifting, data.hidden))

@@ -55,7 +55,7 @@ def train(settings: "Multipolar", job: TrainingJob) -> Path:
     design, packed = check(settings, job.env)
     stage = config.ppo if design.algorithm == "ppo" else config.sac
     path = job.folder / f"{METHOD}{checkpoints.SUFFIX}"
-    with closing(job.env.build(EnvContext(stage.num_envs, job.threads))) as world:
+    with closing(job.env.build(job.env_context(stage.num_envs))) as world:
         try:
             sources = Sources(packed, _context(job.env, world, job.device, trust=True))
         except NeedsOneSlot as reason:
