@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, PlainValidator
 
 from hrleval.envs import classic, locomotion
 from hrleval.envs.external import retired
+from hrleval.envs.external.as_trained import trained_on, trained_under, with_training_keywords
 from hrleval.envs.external.atari import Atari
 from hrleval.envs.external.factory import EnvFactory, Function, find_spec, source_hash
 from hrleval.envs.external.sharing import Isolation
@@ -194,13 +195,13 @@ class Gym(BatchTuning, SuiteSettings):
 
     def _as_trained(self, provenance: Provenance) -> Self:
         """Fill in the id, keywords, preprocessing and dynamics that the agent's files name."""
-        env_id = self.id or (None if self.make else _trained_on(provenance))
-        kwargs = _with_training_keywords(self.kwargs, env_id, provenance)
+        env_id = self.id or (None if self.make else trained_on(provenance))
+        kwargs = with_training_keywords(self.kwargs, env_id, provenance)
         env_id, kwargs = retired.resolve(env_id, kwargs, provenance)
         for wrapper in provenance.env_wrappers.keys() - {"atari", "dynamics", "contact_forces"}:
             raise unknown("training wrapper", wrapper, ["atari"])
         atari: Any = self.atari or provenance.env_wrappers.get("atari")
-        dynamics = _trained_under(provenance, env_id) if self.dynamics is None else self.dynamics
+        dynamics = trained_under(provenance, env_id) if self.dynamics is None else self.dynamics
         if (env_id, kwargs, atari, dynamics) == (self.id, self.kwargs, self.atari, self.dynamics):
             return self
         try:
@@ -381,46 +382,3 @@ def _tell_of_trial(profile: "Profile") -> None:
             f"{profile.name} began alike for 8 different seeds. If it has no randomness, a "
             "deterministic agent plays one episode over and over, and intervals mean nothing"
         )
-
-
-def _trained_on(provenance: Provenance) -> str:
-    if not provenance.env_id:
-        raise UserError("env.id must be set, as the agent's files name no environment")
-    if ":" in provenance.env_id:  # No file gets to choose code that is run.
-        raise UserError(
-            f"the checkpoint's environment imports a module; if you trust it, say "
-            f"env.id={provenance.env_id}"
-        )
-    return provenance.env_id
-
-
-def _with_training_keywords(
-    kwargs: dict[str, Any], env_id: str | None, provenance: Provenance
-) -> dict[str, Any]:
-    """Add the keywords that the agent was trained with, if this is the environment of training."""
-    left_out = {
-        key: value
-        for key, value in provenance.env_kwargs.items()
-        if key not in kwargs and (key, value) != ("render_mode", "human")
-    }
-    if not left_out:
-        return kwargs
-    trained_on = (provenance.env_id or "").rpartition(":")[2]
-    same_ids = (trained_on, retired.RETIRED.get(trained_on))
-    if not env_id or env_id.rpartition(":")[2] not in same_ids:
-        warn(f"the agent was trained with {left_out}; to play with those here, set env.kwargs")
-        return kwargs
-    for setting in reaching_outside({"kwargs": left_out}):
-        raise UserError(
-            f"the checkpoint's environment names code, a file or a server; if you trust it, say "
-            f"env.id={env_id} env.{setting}"
-        )
-    return left_out | kwargs
-
-
-def _trained_under(provenance: Provenance, env_id: str | None) -> dict[str, float] | None:
-    dynamics = provenance.env_wrappers.get("dynamics")
-    if not dynamics or env_id != provenance.env_id:
-        return None
-    note("using the dynamics that the agent was trained with; env.dynamics={} is nominal")
-    return dict(dynamics)
