@@ -24,7 +24,6 @@ from hrleval.envs.suites import SuiteSettings
 from hrleval.envs.suites.settings import Names
 from hrleval.errors import UserError, unknown
 from hrleval.io.console import note, warn
-from hrleval.io.trust import reaching_outside
 from hrleval.protocols import (
     Case,
     EnvBatch,
