@@ -155,7 +155,7 @@ class Levels(Settings):
         """Return the verdict and its evidence, in words."""
         verdicts = {
             "high": "The high level is at fault.",
-            "low": "The low level is the limit.",
+            "low": "The low level is the limit, as far as this search can tell.",
             "cannot tell": "It cannot tell which level is at fault, if either.",
         }
         return f"{verdicts[self.level]} {self._on_decisions()} {self._on_goals()}"
@@ -275,8 +275,8 @@ class Diagnosis(Settings):
             return f"{said} To diagnose low returns, set fail_below."
         counts = Counter(one.ending for one in self.failures).most_common(_MOST_ENDINGS)
         if counts:
-            endings = ", ".join(f"{count} with {ending}" for ending, count in counts)
-            said += f" Of the {len(self.failures):,} diagnosed, the episodes end: {endings}."
+            endings = ", ".join(f"{count} end with {ending}" for ending, count in counts)
+            said += f" {len(self.failures):,} were diagnosed, of which {endings}."
         if self.unrepeated:
             said += f" {self.unrepeated:,} did not repeat when played again, and are left out."
         if self.altered:

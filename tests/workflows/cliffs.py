@@ -134,7 +134,7 @@ class FieldBatch(EnvBatch):
 
 @settings
 class Compass(AgentSettings):
-    """Every third step it picks a quarter of the compass, and a goal up to 1.5 m that way for its low level."""
+    """Every third step it picks a quarter of the compass, and a goal up to 1.5 m that way."""
 
     fault: str = "none"
 
@@ -170,6 +170,8 @@ class CompassAgent(Agent):
             return 0.3 * action
         if self._fault == "crossed legs":
             return action[:, ::-1]
+        if self._fault == "shaky legs":
+            return action + 1.5 * self._streams.normal(slots, (2,))
         return action
 
     def _decide(self, slots, observation):

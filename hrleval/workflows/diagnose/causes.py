@@ -72,7 +72,7 @@ def _play_without(
         perturbation=None if "perturbation" in removed else evaluation.perturbation,
         also={name: p for name, p in evaluation.also.items() if f"also.{name}" not in removed},
     )
-    found = {}
+    found: dict[int, Row] = {}
     with without_notices(), open_rollouts(rest) as rollouts:
         for rows in rollouts.rows(episodes):
             count_steps(sum(row["length"] for row in rows))

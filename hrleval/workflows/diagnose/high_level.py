@@ -27,7 +27,7 @@ _PER_DECISION = 4
 """Alternatives to one decision share its luck, which makes their differences clearer."""
 _THRESHOLDS = (0.05, 0.4)
 """The gains that advice must promise, in standard deviations of the gains that the search saw."""
-_SHIFT_SIZES = (0.03, 2.0)
+_SMALLEST, _LARGEST = 0.03, 2.0
 """The range of a goal's shift, in standard deviations of the goals that the high level set."""
 _SHIFTS = 16
 _FACTORS = (-1.0, 0.0, 0.5, 1.5, 2.0, 4.0)
@@ -98,7 +98,7 @@ def _alternatives(
     count = round(effort * np.clip(_SEARCH_STEPS / cost, _FEWEST_TRIES, _MOST_TRIES))
     random, tried = np.random.default_rng(0), []
     for kind in itertools.islice(itertools.cycle(kinds), count // _PER_DECISION):
-        decision = decisions[random.integers(len(decisions))]
+        decision = decisions[int(random.integers(len(decisions)))]
         if kind == "option":
             options = random.permutation(len(decision.preferences))[:_PER_DECISION].tolist()
             tried += [(decision, Alternative(option=option)) for option in options]
@@ -154,7 +154,7 @@ class _LearnedAdvisor:
 
     def other_goals(self, goal: Array, random: np.random.Generator) -> Array:
         """Return alternatives (n, count, size) to the goals (n, size): shifted, and multiplied."""
-        sizes = np.exp(random.uniform(*np.log(_SHIFT_SIZES), (_SHIFTS // 2, 1)))
+        sizes = _SMALLEST * (_LARGEST / _SMALLEST) ** random.random((_SHIFTS // 2, 1))
         shifts = sizes * self._scale * random.standard_normal((_SHIFTS // 2, len(self._scale)))
         goal, factors = goal[:, None], np.array(_FACTORS)[:, None]
         others = np.concatenate([goal + shifts, goal - shifts, goal * factors], axis=1)

@@ -80,10 +80,10 @@ def _survival(study: Study, palette: Palette) -> Chart | None:
     drawn = []
     for axes, curves in placed:
         for name, curve in list(curves.items())[:MAX_LINES]:
-            step, look = curve["step"], palette.line(name) | {"markevery": [len(curve) - 1]}
-            band = {"color": look["color"], "alpha": 0.16, "linewidth": 0}
-            axes.fill_between(step, curve["low"], curve["high"], step="post", **band)
-            axes.step(step, curve["survival"], where="post", linewidth=1.6, **look)
+            step, share, low, high = curve.to_numpy().T
+            colour, look = palette.colour(name), palette.line(name)
+            axes.fill_between(step, low, high, step="post", color=colour, alpha=0.16, linewidth=0)
+            axes.step(step, share, where="post", linewidth=1.6, markevery=[len(step) - 1], **look)
             drawn.append(name)
         axes.set(xlabel="step", ylabel="not yet failed", ylim=(-0.03, 1.03), xlim=(0, None))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
