@@ -29,7 +29,7 @@ from hrleval.analysis.tables import (
 )
 from hrleval.evaluation.endings import ending_flags, telling_endings
 from hrleval.evaluation.folder import Result
-from hrleval.evaluation.summary import Labels, clusters_of, estimate, scored
+from hrleval.evaluation.summary import Labels, clusters_of, estimate, option_use, scored
 
 _GAP = "  "
 _UNLIMITED = 10_000
@@ -42,7 +42,7 @@ _MAX_NAMED = 4
 def print_results(results: Sequence[Result], metric: str | None = None) -> None:
     """Print a row per job, with the settings in which they differ, and cautions on `metric`."""
     runs, keys = factors.factors_of([result.manifest for result in results])
-    keys = _telling_apart(runs, keys)
+    keys = factors.telling_apart(runs, keys)
     jobs = sorted(zip(runs, results, strict=True), key=lambda job: factors.ordering(job[0], keys))
     headings = {factors.short_key(key, keys): key for key in keys}
     rows = [
@@ -58,14 +58,14 @@ def print_results(results: Sequence[Result], metric: str | None = None) -> None:
         print_text(caution, "yellow")
     _print_endings([result for _, result in jobs], rows, list(headings))
     for run, result in jobs:
-        if use := result.summary.get("option_use"):
+        if use := option_use(result.summary):
             _print_option_use(factors.label(run, keys), use)
 
 
 def cautions_on(results: Sequence[Result], metric: str | None = None) -> list[str]:
     """A sentence for each thing that some runs' intervals do not show, which names those runs."""
     runs, keys = factors.factors_of([result.manifest for result in results])
-    keys = _telling_apart(runs, keys)
+    keys = factors.telling_apart(runs, keys)
     named: dict[str, list[str]] = {}
     for run, result in zip(runs, results, strict=True):
         for caution in cautions(result, metric or run.get("metric", "return")):
@@ -90,14 +90,6 @@ def print_first_rows(table: Table, most: int, source: str) -> None:
     more = len(table.rows) - most
     note = f"{source} has {counted(more, 'more row')}. " * (more > 0) + table.note
     print_table(replace(table, rows=table.rows[:most], note=note))
-
-
-def _telling_apart(runs: Sequence[Flat], keys: list[str]) -> list[str]:
-    """The factors, then whichever labels and other settings it takes to tell the rows apart."""
-    for key in dict.fromkeys([*factors.TRAINING, *factors.differing(runs)]):
-        if factors.varies_within(runs, key, keys):
-            keys = [*keys, key]
-    return keys
 
 
 def _setting(value: Any) -> str:

@@ -172,13 +172,15 @@ class AuditedRollouts:
         return dataclasses.replace(manifest, **changes)
 
     @property
-    def summary(self) -> dict[str, bool]:
-        """Entries for `summary.json`: `repeatable` if it is false, and `sampled` if it is true."""
-        entries = {}
+    def summary(self) -> dict[str, Any]:
+        """Entries that `summary.json` may need: `repeatable`, `sampled`, `option_labels`."""
+        entries: dict[str, Any] = {}
         if self._finding and self._finding.get("outcome") == "unrepeatable":
             entries["repeatable"] = False
         if any(agent.samples for agent in self._agents):
             entries["sampled"] = True
+        if self._agents and self._agents[0].option_labels:
+            entries["option_labels"] = dict(self._agents[0].option_labels)
         return entries
 
     def _audit(self) -> Finding:

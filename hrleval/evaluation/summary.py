@@ -181,6 +181,12 @@ def summarise_run(
     return summarise(rows, planned, labels) | timing | ({"groups": groups} if groups else {})
 
 
+def option_use(summary: Mapping[str, Any]) -> dict[str, float]:
+    """Each option's share of the steps, under the name that people are shown."""
+    labels = summary.get("option_labels", {})
+    return {labels.get(name, name): share for name, share in summary.get("option_use", {}).items()}
+
+
 def split(rows: pd.DataFrame, label: str) -> dict[str, pd.DataFrame]:
     """The rows for each value of a label, which is given as text."""
     if label not in rows or rows[label].nunique() > MAX_GROUPS:

@@ -102,7 +102,7 @@ class Compositor(Observer):
         self._legend = Legend(
             env.action_names,
             int(env.action_space.start) if isinstance(env.action_space, Discrete) else 0,
-            agent.options,
+            [agent.option_labels.get(name, name) for name in agent.options],
             agent.features,
             env.classes,
             class_colours(env.classes, colours),

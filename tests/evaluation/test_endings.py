@@ -108,6 +108,13 @@ def test_a_journal_from_before_endings_goes_on_without(tmp_path):
     assert journal.rows()["ending"].tolist() == ["fell"]
 
 
+def test_a_run_from_before_endings_is_reproduced_as_identical(cli):
+    cli("agent=random env.id=CartPole-v1 episodes=3 logger=none hydra.run.dir=run")
+    table = Path("run/episodes.csv")
+    table.write_text(table.read_text().replace(",ending", "").replace(",dropped_pole", ""))
+    assert "Verdict: identical" in cli("command=reproduce runs=run")[1]
+
+
 def _rows(**scores):
     cells = [(name, score) for name, own in scores.items() for score in own]
     rows = pd.DataFrame(cells, columns=["ending", "return"])

@@ -78,7 +78,11 @@ def test_only_the_harmful_perturbation_is_called_a_cause():
     both = {"perturbation": ActionNoise(std=0.01), "also": {"late": ObservationDelay(steps=4)}}
     found = diagnosed(Driver(careful=True), Road(), **both)
     verdicts = {cause.key: (cause.is_cause, cause.cures.value) for cause in found.causes}
-    assert verdicts == {"perturbation": (False, 0), "also.late": (True, 1), "all together": (True, 1)}
+    assert verdicts == {
+        "perturbation": (False, 0),
+        "also.late": (True, 1),
+        "all together": (True, 1),
+    }
     assert "obs_delay (also.late) cures 100%" in found.findings()["Which cause"]
 
 

@@ -100,6 +100,8 @@ def _load(folder: Path) -> Result:
 def _summary(rows: pd.DataFrame, planned: int, sources: Sequence[Result]) -> dict[str, Any]:
     labels = max((Labels.recorded(run.summary) for run in sources), key=lambda own: len(own.groups))
     summary = summarise(rows, planned, labels)
+    for run in sources:
+        summary |= {key: run.summary[key] for key in run.summary.keys() & {"option_labels"}}
     return summary if all(map(is_repeatable, sources)) else summary | {"repeatable": False}
 
 

@@ -32,6 +32,7 @@ from hrleval.analysis.tables import (
 )
 from hrleval.evaluation.hierarchy import ERROR_PREFIX, SAMPLE, SAMPLED_EPISODES
 from hrleval.evaluation.observers import OPTION_PREFIX
+from hrleval.evaluation.summary import option_use
 from hrleval.settings import settings
 from hrleval.trees import Array
 
@@ -121,7 +122,7 @@ def _option_use(study: Study) -> Chart | None:
 
 
 def _mean_use(group: Group) -> dict[str, float]:
-    runs = [entry.result.summary.get("option_use", {}) for entry in group.chosen]
+    runs = [option_use(entry.result.summary) for entry in group.chosen]
     options = dict.fromkeys(option for run in runs for option in run)
     return {option: sum(run.get(option, 0.0) for run in runs) / len(runs) for option in options}
 
@@ -170,8 +171,9 @@ def _cells(group: Group) -> Iterator[tuple[_Cell, float, dict[int, str]]]:
     """Each episode's sample, its number of decisions, and the names of its options."""
     for entry in group.chosen:
         rows = entry.result.episodes
-        uses = (name for name in rows if name.startswith(OPTION_PREFIX))
-        names = dict(enumerate(name.removeprefix(OPTION_PREFIX) for name in uses))
+        stored = (c.removeprefix(OPTION_PREFIX) for c in rows if c.startswith(OPTION_PREFIX))
+        labels = entry.result.summary.get("option_labels", {})
+        names = dict(enumerate(labels.get(name, name) for name in stored))
         kept = rows.reindex(columns=[SAMPLE, "decisions"]).dropna()
         for text, decisions in kept.head(SAMPLED_EPISODES // len(group.chosen) or 1).to_numpy():
             with contextlib.suppress(pydantic.ValidationError):  # A figure is not worth the report.
