@@ -119,12 +119,32 @@ def inches(width: Width) -> float:
 
 
 def fit(figure: Figure) -> None:
-    """In a paper, give a figure the width at which it is printed, whatever its panel asked for."""
-    if (width := _paper_width.get()) is not None:
-        if width in ("auto", "column"):  # Some figures, such as wide heat maps, need the page.
-            limit = COLUMN_WIDTH * (1.5 if width == "column" else 1)
-            width = "column" if figure.get_figwidth() <= limit else "page"
-        figure.set_size_inches(inches(width), min(figure.get_figheight(), _MAX_HEIGHT))
+    """In a paper, give a figure the width at which it is printed, and wrap its labels to suit."""
+    if not is_for_paper():
+        return
+    figure.set_size_inches(_printed_width(figure), min(figure.get_figheight(), _MAX_HEIGHT))
+    for axes in figure.axes:
+        if place := axes.get_subplotspec():
+            rows, columns, *_ = place.get_geometry()
+            rooms = figure.get_size_inches() / [columns, rows]
+            for label, room in zip((axes.xaxis.label, axes.yaxis.label), rooms, strict=True):
+                if "\n" not in (text := label.get_text()):
+                    label.set_text(textwrap.fill(text, _letters(room), break_long_words=False))
+
+
+def _printed_width(figure: Figure) -> float:
+    """In a paper, this overrules the inches that a panel asked for."""
+    if (width := _paper_width.get()) is None:
+        return figure.get_figwidth()
+    if width in ("auto", "column"):  # Some figures, such as wide heat maps, need the page.
+        limit = COLUMN_WIDTH * (1.5 if width == "column" else 1)
+        width = "column" if figure.get_figwidth() <= limit else "page"
+    return inches(width)
+
+
+def _letters(room: float) -> int:
+    """How many letters of a paper's font fit along a panel of these inches, less its other axis."""
+    return max(int(17 * (room - 0.45)), 12)
 
 
 @dataclass(frozen=True)
@@ -176,9 +196,10 @@ class Palette:
         shown = list(dict.fromkeys(names))
         handles = [Line2D([], [], **self.line(name)) for name in shown]
         labels = [short(name) for name in shown]
-        fit(figure)
-        across = int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, labels))))
-        figure.legend(handles, labels, loc="outside lower center", ncols=max(across, 1))
+        across = max(int(_printed_width(figure) / (0.6 + 0.07 * max(map(len, labels)))), 1)
+        if is_for_paper():  # The panels are too low to give up room for further rows.
+            figure.set_figheight(figure.get_figheight() + 0.17 * ((len(shown) - 1) // across))
+        figure.legend(handles, labels, loc="outside lower center", ncols=across)
 
 
 def grid(
@@ -191,7 +212,7 @@ def grid(
         width, letters = 6.5 if columns == 1 else 10.0, 90 // max(columns, 2)
     else:
         width, columns = _paper_columns(paper_width, len(shown), across)
-        letters = int(17 * (width / columns - 0.45))  # The y axis takes 0.45 inches.
+        letters = _letters(width / columns)
         height = height * _PAPER_SCALE + 0.13 * any(len(title) > letters for title, _ in shown)
     rows = math.ceil(len(shown) / columns)
     figure = Figure((width, height * rows + (0.2 if paper_width else 0.3)), layout="constrained")
