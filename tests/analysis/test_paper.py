@@ -153,6 +153,15 @@ def test_figures_have_their_printed_width_and_legible_text_in_words(width, inche
     assert exhibits["results"].exhibit.rows[1]["Condition"] == "action noise 0.1"
 
 
+def test_long_names_push_nothing_out_of_a_figure():
+    names = {"ppo": "learning_rate=0.001 clip=0.2", "sac": "learning_rate=0.004 clip=0.2"}
+    report = build_report(trained(steps=(500, 1000)), ReportSettings(style="paper", names=names))
+    for one in report.exhibits.values():
+        if isinstance(one.exhibit, Chart):
+            drawn, page = one.exhibit.figure.get_tightbbox(), one.exhibit.figure.bbox_inches
+            assert page.padded(0.02).count_contains(drawn.corners()) == 4, one.name
+
+
 def test_lines_differ_without_their_colour():
     with styled("column"):
         looks = list(map(Palette("abcdefgh").line, "abcdefgh"))

@@ -1,7 +1,7 @@
 """Scores across tasks, as Agarwal et al. (2021) report them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
@@ -35,6 +35,7 @@ _AGGREGATES = {
     "optimality gap": "Optimality gap",
 }
 """The title of each column's panel."""
+_MAX_LABEL = 28
 _INTERVALS = "95% stratified bootstrap intervals over training runs"
 
 
@@ -85,7 +86,7 @@ def _aggregates_chart(study: Study, palette: Palette, table: Table) -> Chart | N
     for axes, column in placed:
         for y, row in enumerate(rows):
             interval_bar(axes, y, row[column], palette.line(row["contender"]))
-        name_bars(axes, [_row_name(row, row["contender"]) for row in rows])
+        name_bars(axes, list(map(_row_name, rows)))
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5]))
         axes.set_xlabel("normalised score")
         if (place := axes.get_subplotspec()) and not place.is_first_col():
@@ -137,12 +138,16 @@ def _improvement(study: Study, suites: Sequence[Suite]) -> Table:
 def _improvement_chart(palette: Palette, table: Table) -> Chart | None:
     if not (rows := table.rows[:MAX_BARS]):
         return None
-    figure, [(axes, _)] = grid({"": None}, height=0.5 + 0.26 * len(rows))
+    labels = [[row["contender"], f"> {row['against']}", row.get("condition")] for row in rows]
+    parts = [[short(part, _MAX_LABEL) for part in label if part] for label in labels]
+    lines = 1  # Long names get a line each, or they would leave no room for the bars.
+    if any(len(label) > 2 or len(" ".join(label)) > _MAX_LABEL for label in parts):
+        lines = max(map(len, parts))
+    figure, [(axes, _)] = grid({"": None}, height=0.5 + 0.24 * lines * len(rows))
     axes.axvline(0.5, color=GREY, linewidth=0.8, linestyle="--")
     for y, row in enumerate(rows):
         interval_bar(axes, y, row["probability"], palette.line(row["contender"]))
-    pairs = [f"{short(row['contender'], 20)} > {short(row['against'], 20)}" for row in rows]
-    name_bars(axes, [_row_name(row, pair) for row, pair in zip(rows, pairs, strict=True)])
+    name_bars(axes, [(" " if lines == 1 else "\n").join(label) for label in parts])
     axes.set(xlim=(-0.03, 1.03), xlabel="probability of improvement")
     left_out = f" Drawn: the first {len(rows)} of {len(table.rows)} pairs."
     return Chart(table.title, table.note + left_out * (len(table.rows) > len(rows)), figure, table)
@@ -172,8 +177,8 @@ def _learning_curves(study: Study, palette: Palette, suites: Sequence[Suite]) ->
     return chart
 
 
-def _row_name(row: Any, name: str) -> str:
-    return short(f"{name}, {row['condition']}" if row.get("condition") else name, 48)
+def _row_name(row: Mapping[str, Any]) -> str:
+    return short(", ".join(filter(None, [row["contender"], row.get("condition")])), 48)
 
 
 def _condition(suite: Suite) -> dict[str, Any]:
