@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 QUICK_TESTS := tests/evaluation tests/perturbations tests/nn tests/envs/bipedal tests/envs/classic \
 	tests/envs/suites tests/analysis/test_statistics.py tests/test_streams.py
 
-.PHONY: run test test-warp quick lint docs
+.PHONY: run test test-warp test-libraries quick lint docs
 
 run: $(VENV)/.run
 	$(BIN)/python run.py agent=hsd3 env=walker -m
@@ -18,6 +18,12 @@ test: lint
 # Apart from the rest, because Warp's first compilation takes minutes.
 test-warp: $(VENV)/.dev
 	$(BIN)/pytest -m warp
+
+# Trains with the real libraries, and compares our actions with theirs. It installs them apart.
+test-libraries: $(VENV)/.dev
+	$(BIN)/python tests/agents/libraries/trainers/train_all.py $(VENV)/libraries
+	HRLEVAL_TRAINED=$(VENV)/libraries/trained \
+		$(BIN)/pytest tests/agents/libraries/test_against_libraries.py
 
 quick: $(VENV)/.dev
 	$(BIN)/ruff check .
