@@ -60,6 +60,7 @@ def describe(
         sweep=sweep,
         names={**names, "env": evaluation.env.name},
         files=files,
+        inputs=_environment_files(evaluation),
         details=dict(provenance.details),
         labels=_label_kinds(evaluation.env.cases()),
         groups=evaluation.env.groups,
@@ -113,8 +114,16 @@ def _config_and_hashes(evaluation: Evaluation, files: Mapping[str, Any]) -> dict
     identity["agent"] = {key: value for key, value in config["agent"].items() if key not in files}
     identity["files"] = {role: file["sha256"] for role, file in files.items()}
     identity["env"] = evaluation.env.identity()
+    for key, file in _environment_files(evaluation).items():
+        identity["env"][key.removeprefix("env.")] = file.sha256
     identity = format_1.without_later_defaults(identity, Evaluation, format_1.FIELDS["evaluate"])
     return {"config": config, **_hashes(identity, config)}
+
+
+def _environment_files(evaluation: Evaluation) -> dict[str, manifests.Source]:
+    """Return the record of each file that the environment reads, as `env.ROLE`."""
+    files = describe_files(evaluation.env.files(evaluation.trust))
+    return {f"env.{role}": manifests.Source(**file, part="env") for role, file in files.items()}
 
 
 def _hashes(identity: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:

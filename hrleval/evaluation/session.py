@@ -64,6 +64,7 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     labels = {k: getattr(provenance, k) for k in LABELS if getattr(evaluation, k) is None}
     env = evaluation.env.for_agent(provenance)
     check_physics(evaluation.physics, env)
+    env.files(evaluation.trust)  # Refuses them before a perturbation builds it, to measure it.
     if evaluation.max_steps:
         env.check_max_steps(evaluation.max_steps)
     parts: dict[str, Any] = {
@@ -186,6 +187,7 @@ def _built(
         render=render,
         step_timeout=evaluation.step_timeout,
         episodes=evaluation.planned,
+        trust=evaluation.trust,
         physics=evaluation.physics,
         repeatable=evaluation.repeatable,
         device=evaluation.device,

@@ -31,6 +31,7 @@ WARP = ("mujoco-warp", "warp-lang")
 """The packages that `physics=warp` adds."""
 _SIMULATORS = {
     "hrleval.envs.bipedal": ("mujoco-core",),
+    "hrleval.envs.robot": ("mujoco-core",),
     "hrleval.envs.meta.PointRobot": (),
     "hrleval.envs.meta": ("mujoco-core",),
     "hrleval.envs.driving.carla": ("carla",),
@@ -62,7 +63,7 @@ def with_sources(manifest: Manifest) -> Manifest:
     return dataclasses.replace(
         manifest,
         modules=manifest.modules | _script(manifest.config),
-        inputs=dict(_inputs(manifest)),
+        inputs=manifest.inputs | dict(_inputs(manifest)),
     )
 
 

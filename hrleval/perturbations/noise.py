@@ -55,7 +55,8 @@ class AddedToObservation(OnObservation, ABC):
     def for_env(self, env: EnvSettings) -> Self:
         if not self._unmeasured:
             return self
-        context = EnvContext(min(reference.EPISODES, tuning_of(env).preferred_slots))
+        # Resolving the job has already refused files that need a trust which was not given.
+        context = EnvContext(min(reference.EPISODES, tuning_of(env).preferred_slots), trust=True)
         with closing(env.build(context)) as batch:
             return self._measured(batch)
 

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -207,6 +208,8 @@ class EnvContext:
     """The job's own setting. Warp takes the GPU that `cuda:N` names, or else the first."""
     isolated: bool = False
     """Whether to keep episodes apart at any cost, because they were found to share state."""
+    trust: bool = False
+    """Whether the environment's files may run code, or read files outside their folder."""
 
 
 class EnvSettings(Part, ABC):
@@ -247,6 +250,14 @@ class EnvSettings(Part, ABC):
     def identity(self) -> dict[str, Any]:
         """Return all that decides its episodes, as JSON. Rows are mixed only if this is equal."""
         return to_config(self)
+
+    def files(self, trust: bool) -> Mapping[str, Path]:
+        """Return every file that it reads, by role, or refuse those that need a missing `trust`.
+
+        The manifest has their hashes. A setting that is named like a role counts by its file's
+        content, wherever that lies.
+        """
+        return {}
 
     def for_agent(self, provenance: Provenance) -> Self:
         """Return these settings, with what the user left open taken from the agent's files."""
