@@ -9,6 +9,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from hrleval.errors import UserError
 from hrleval.perturbations.dynamics import ChangedDynamics, Dynamics
 from hrleval.perturbations.strengths import Adjustable, Amount, Signed, Strength
 from hrleval.protocols import Episode, Perturbation, PerturbationContext
@@ -69,6 +70,14 @@ class Latency(_Addition):
 
     def parameter(self, strength: str) -> str:
         return "latency_ms"
+
+    def build(self, context: PerturbationContext) -> Perturbation:
+        try:
+            return super().build(context)
+        except UserError as error:
+            raise UserError(
+                f"latency is for env=robot; on {context.env_name}, use action_delay or obs_delay"
+            ) from error
 
 
 class _Added(ChangedDynamics):

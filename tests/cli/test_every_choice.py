@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from hrleval.settings import choices
+from tests.envs.robot import pup
 from tests.samples import sb3_zip
 
 BRIEF = "episodes=2 max_steps=3 threads=1 logger=none"
@@ -15,6 +16,9 @@ NEEDS = {
     "agent=multipolar": "env.id=Acrobot-v1",
     "env=gym": "env.id=CartPole-v1",
     "env=ogbench": "env.id=pointmaze-medium-navigate-v0",
+    "env=robot": f"env.file={pup.FILE}",
+    "perturbation=latency": pup.COMMAND_LINE,
+    "experiment=robot_report": f"{pup.COMMAND_LINE} video=0 repeats=1 stress.resolution=1",
     "perturbation=dynamics": "perturbation.scale.mass=2",
     "perturbation=option_forbid": "perturbation.options=[1]",
     "perturbation=option_force": "perturbation.options=[1]",
