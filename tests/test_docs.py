@@ -1,14 +1,19 @@
 """The manual's commands run as they are written, only shorter."""
 
+import ast
+import json
 import re
 import runpy
 import shlex
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
+import yaml
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+import hrleval
 from tests.samples import sb3_zip
 
 ROOT = Path(__file__).parents[1]
@@ -72,6 +77,61 @@ def test_every_command_of_a_page_runs(cli, monkeypatch, name):
         elif words[0] == "python" and Path(words[1]).exists():
             runpy.run_path(words[1])
     assert ran >= 4
+
+
+@pytest.mark.filterwarnings("ignore:Path .* does not exist")
+@pytest.mark.usefixtures("no_training", "cli")
+def test_the_tutorial_in_python_runs(monkeypatch, capsys):
+    save_listings((ROOT / "docs/tutorial.md").read_text("utf-8"))
+    runpy.run_path("train.py")
+    for name in ("evaluate", "sweep", "stress"):
+        function = getattr(hrleval, name)
+
+        def shorter(*given, function=function, **settings):
+            return function(*given, **settings | {"episodes": 6, "max_steps": 40})
+
+        monkeypatch.setattr(hrleval, name, shorter, raising=False)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    exec("\n".join(blocks), {})
+    assert "### The gate" in capsys.readouterr().out
+    assert Path("outputs/study/report.html").exists()
+
+
+@pytest.mark.usefixtures("cli")
+def test_each_cell_of_the_example_notebook_shows_a_table_or_a_picture():
+    cells = json.loads((ROOT / "docs/example.ipynb").read_text("utf-8"))["cells"]
+    names = {}
+    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+        *statements, last = ast.parse("".join(cell["source"])).body
+        exec(compile(ast.Module(statements, []), cell["id"], "exec"), names)
+        shown = eval(compile(ast.Expression(last.value), cell["id"], "eval"), names)
+        assert shown._repr_png_() if hasattr(shown, "savefig") else "<table" in shown._repr_html_()
+    assert shown.status == "failed"
+    assert not list(Path().iterdir())
+
+
+def test_the_ci_recipe_passes_a_better_checkpoint_and_fails_a_worse_one(cli):
+    page = (ROOT / "docs/gate.md").read_text("utf-8")
+    save_listings(page)
+    steps = yaml.safe_load(Path(".github/workflows/gate.yml").read_text())["jobs"]["gate"]["steps"]
+    [step] = [shlex.split(s["run"]) for s in steps if s.get("run", "").startswith("hrleval")]
+    *sweeps, baseline, again = commands(page)
+    shorter = ["episodes=24", "logger=none"]
+
+    def exit_code(words, *more):
+        return cli("", *words[1:], *more)[0]
+
+    for worse, better, expected in [("old.zip", "new.zip", 0), ("new.zip", "old.zip", 3)]:
+        Path(worse + "_first").mkdir()
+        with chdir(worse + "_first"):
+            sb3_zip(worse, "Hopper-v5", 0)
+            sb3_zip(better, "Hopper-v5", 1)
+            assert exit_code(baseline, *shorter) == 0
+            assert exit_code(step, *shorter) == exit_code(again) == expected
+            assert Path("gate/gate.md").exists()
+            assert Path("gate/report.html").exists()
+            for words in sweeps if expected == 0 else ():
+                assert exit_code(words, *shorter) == 0
 
 
 def run(cli, words):
