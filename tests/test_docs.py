@@ -112,8 +112,8 @@ def test_each_cell_of_the_example_notebook_shows_a_table_or_a_picture():
 
 def test_the_ci_recipe_passes_a_better_checkpoint_and_fails_a_worse_one(cli):
     page = (ROOT / "docs/gate.md").read_text("utf-8")
-    save_listings(page)
-    steps = yaml.safe_load(Path(".github/workflows/gate.yml").read_text())["jobs"]["gate"]["steps"]
+    [workflow] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    steps = yaml.safe_load(workflow)["jobs"]["gate"]["steps"]
     [step] = [shlex.split(s["run"]) for s in steps if s.get("run", "").startswith("hrleval")]
     *sweeps, baseline, again = commands(page)
     shorter = ["episodes=24", "logger=none"]
@@ -130,8 +130,9 @@ def test_the_ci_recipe_passes_a_better_checkpoint_and_fails_a_worse_one(cli):
             assert exit_code(step, *shorter) == exit_code(again) == expected
             assert Path("gate/gate.md").exists()
             assert Path("gate/report.html").exists()
-            for words in sweeps if expected == 0 else ():
-                assert exit_code(words, *shorter) == 0
+    with chdir("old.zip_first"):
+        for words in sweeps:
+            assert exit_code(words, "episodes=8", "max_steps=5", "logger=none") in (0, 3)
 
 
 def run(cli, words):

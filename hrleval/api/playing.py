@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,11 @@ from hrleval.api.arguments import (
     evaluation_of,
     writable,
 )
-from hrleval.api.results import Runs
+from hrleval.api.results import Gate, Runs
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.looks import Look
-from hrleval.evaluation.manifest import NAME, Manifest
+from hrleval.evaluation.manifest import NAME
 from hrleval.evaluation.settings import LABELS, Evaluation
 from hrleval.io.console import progress_bar, warn
 from hrleval.io.files import locked
@@ -39,7 +40,7 @@ from hrleval.protocols import ObserverSettings
 from hrleval.settings import choices
 from hrleval.workflows import MAX_JOBS
 from hrleval.workflows.checkpoint_sets import env_id_of, find_checkpoints
-from hrleval.workflows.evaluate import job_folder_name, run_evaluation
+from hrleval.workflows.evaluate import job_folder, run_evaluation
 
 
 def evaluate(
@@ -144,14 +145,16 @@ def sweep(
     if path is None:
         results = [dataclasses.replace(result, folder=None) for result in results]
     runs = Runs(results, failures)
-    if not (path or report):
-        return runs
-    from hrleval.api.reporting import compare
-
-    compared = compare(runs, **(report or {}))
+    # Imported here, since `evaluate` has no need of Matplotlib.
     if path:
-        compared.save(path)
-    return dataclasses.replace(runs, gate=compared.gate)
+        from hrleval.api.reporting import compare
+
+        compare(runs, **(report or {})).save(path)
+    if not reporting.is_gate:
+        return runs
+    from hrleval.workflows.gate import judge
+
+    return dataclasses.replace(runs, gate=Gate(judge(results, reporting, failures)))
 
 
 @dataclass(frozen=True)
@@ -188,6 +191,14 @@ class _Job:
         evaluation = evaluation_of(contender.agent, env, {**settings, **contender.labels})
         return _Job(evaluation, contender, swept)
 
+    @property
+    def label(self) -> str:
+        """The values that tell it from the other jobs, for a message."""
+        agent = self.contender.agent
+        named = {"agent": agent} if isinstance(agent, str | PathLike) else self.contender.labels
+        values = {**named, "env": self.evaluation.env.name, **self.swept}
+        return " ".join(f"{key}={value}" for key, value in values.items())
+
     def keep(self, result: Result) -> Result:
         """Keep a live model's snapshot with its result, so that the run can be reproduced."""
         if self.contender.is_snapshot:
@@ -197,10 +208,6 @@ class _Job:
                 source = snapshot.checkpoint.parent
                 shutil.copytree(source, result.folder / source.name, dirs_exist_ok=True)
         return result
-
-    def folder_in(self, sweep_folder: Path, manifest: Manifest) -> Path:
-        """Return its run folder, named as the command line names it."""
-        return sweep_folder / job_folder_name(manifest, self.swept)
 
 
 def _contenders(agents: Any, checkpoints: Folder | None) -> list[_Contender]:
@@ -288,10 +295,13 @@ def _play(
         hidden = not progress or len(jobs) == 1
         for number in progress_bar(len(waiting), "job", iterable=waiting, disable=hidden):
             job = jobs[number]
+            place = folder and partial(
+                job_folder, folder, swept=job.swept, baseline=settings.baseline
+            )
             try:
                 results[number] = run_evaluation(
                     job.evaluation,
-                    partial(job.folder_in, folder) if folder else None,
+                    place,
                     resume=folder is not None,
                     progress=progress,
                     sweep=folder.name if folder else None,
@@ -308,7 +318,7 @@ def _play(
 
         if (look := next_look(look, list(results.values()), settings, bool(errors))) is None:
             break
-    failures = [without_secrets(f"job {n} failed: {error}") for n, error in errors.items()]
+    failures = [without_secrets(f"{jobs[n].label} failed: {e}") for n, e in errors.items()]
     for failure in failures:
         warn(failure)
     return [jobs[number].keep(result) for number, result in results.items()], failures

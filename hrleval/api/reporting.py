@@ -14,7 +14,7 @@ from hrleval.analysis.gate.baseline import select_runs, with_method
 from hrleval.analysis.gate.decision import decide
 from hrleval.analysis.gate.summary import save_summary
 from hrleval.analysis.report import page
-from hrleval.analysis.report.building import BuiltReport, report_of, study_of_runs
+from hrleval.analysis.report.building import BuiltReport, flaws_of, report_of, study_of_runs
 from hrleval.analysis.report.exports import to_frame
 from hrleval.analysis.report.writing import save_report
 from hrleval.analysis.statistics import comparisons
@@ -22,8 +22,7 @@ from hrleval.analysis.study.frames import has_episodes, runs_of_episodes, study_
 from hrleval.analysis.study.model import Study
 from hrleval.analysis.study.selection import with_display_names
 from hrleval.analysis.study.settings import ReportSettings
-from hrleval.analysis.tables import Table, counted, shortfall
-from hrleval.analysis.terminal import cautions_on
+from hrleval.analysis.tables import Table, counted
 from hrleval.api.arguments import Folder, checking, writable
 from hrleval.api.results import MOST_SHOWN, Gate, Runs, as_html, displayable
 from hrleval.errors import UserError
@@ -115,8 +114,7 @@ class Report:
     @property
     def notes(self) -> list[str]:
         """What a reader must know before trusting the numbers."""
-        flaws = [f"Incomplete: {lacking}." for lacking in map(shortfall, self._results) if lacking]
-        flaws += cautions_on(self._results, self._study.metric)
+        flaws = flaws_of(self._results, self._study.metric)
         return list(dict.fromkeys([*self._notes, *self._study.notes, *flaws]))
 
     @cached_property

@@ -68,7 +68,7 @@ def rewrite(override: str) -> str:
     elif key == "agent.sources" and not re.search(r"['\"{]|\],\[", value):  # One list of paths.
         paths = filter(None, value.strip("[]").split(","))
         value = f"[{','.join(quote(path.strip()) for path in paths)}]"
-    elif key in _TEXTS and not _is_quoted(value):
+    elif (key in _TEXTS or _is_named_baseline(key, value)) and not _is_quoted(value):
         value = quote(value)
     # With ++, Hydra takes keys that no YAML file lists; the settings classes then check them.
     return f"{prefix if key.startswith('hydra.') else '++'}{key}={value}"
@@ -82,6 +82,11 @@ def key_of(override: str) -> str:
 def for_hydra(overrides: Sequence[str]) -> list[str]:
     """Return the overrides that set Hydra's own config, rather than a job's."""
     return [override for override in overrides if _HYDRA_KEY.match(key_of(override))]
+
+
+def _is_named_baseline(key: str, value: str) -> bool:
+    """Whether a baseline is a path or a name that Hydra may misread. A number stays a number."""
+    return key == "report.baseline" and not re.fullmatch(r"[\w.+-]*", value, re.ASCII)
 
 
 def _is_quoted(text: str) -> bool:

@@ -1,6 +1,7 @@
 """`command=evaluate`, the default."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from hrleval.analysis.study.settings import ReportSettings
@@ -31,12 +32,15 @@ class Evaluate(Evaluation, Command):
 
     def run(self, launch: Launch) -> Path:
         """Evaluate into the job's run folder, and return that folder."""
-        from hrleval.workflows.evaluate import job_folder_name, run_evaluation
+        from hrleval.workflows.evaluate import job_folder, run_evaluation
 
+        in_sweep = partial(
+            job_folder, launch.output, swept=launch.swept, baseline=self.report.baseline
+        )
         look = launch.look if self.report.plays_in_looks else None
         result = run_evaluation(
             launch.with_its_share(self),
-            lambda manifest: launch.folder(job_folder_name(manifest, launch.swept)),
+            in_sweep if launch.in_sweep else launch.output,
             # A used sweep folder has been refused already, so whatever is there is this job's own.
             resume=self.resume or launch.in_sweep,
             names=launch.choices,

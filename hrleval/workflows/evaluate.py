@@ -3,9 +3,11 @@
 import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from hrleval.analysis.gate.baseline import checkpoint_of, may_name
+from hrleval.errors import UserError
 from hrleval.evaluation import runner
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.looks import Look
@@ -15,8 +17,26 @@ from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
 from hrleval.viewer import video
 
 
-def job_folder_name(manifest: Manifest, swept: Mapping[str, object]) -> str:
-    """Name the folder of a sweep's job by what it does. `swept` are its values of what varies."""
+def job_folder(
+    sweep: Path, manifest: Manifest, swept: Mapping[str, object], baseline: object = None
+) -> Path:
+    """Return the folder of a sweep's job. `swept` are its values of what varies.
+
+    Copies of one checkpoint share a folder, except for a copy that `report.baseline` names: an
+    unchanged checkpoint must still have a baseline to be compared with.
+    """
+    usual = sweep / _folder_name(manifest, swept)
+    if (checkpoint := checkpoint_of(manifest)) is None:
+        return usual
+    apart = usual.with_name(f"{usual.name}-baseline")
+    for folder in (apart, usual):
+        with suppress(UserError):  # A job that was begun stays where it is.
+            if checkpoint_of(Manifest.read(folder)) == checkpoint:
+                return folder
+    return apart if baseline is not None and may_name(str(baseline), checkpoint) else usual
+
+
+def _folder_name(manifest: Manifest, swept: Mapping[str, object]) -> str:
     # Jobs that differ only in how they are run, such as num_envs=1,16, share a fingerprint.
     differences = {key: value for key, value in swept.items() if key in NOT_EVALUATED}
     if shard := manifest.config["shard"]:

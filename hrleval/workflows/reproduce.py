@@ -29,6 +29,7 @@ from hrleval.io.secrets import hidden_keys, without_secrets
 from hrleval.io.trust import refuse_foreign_code
 from hrleval.loggers.wandb import downloads
 from hrleval.nn.devices import resolve_device
+from hrleval.protocols.envs import ENDING
 from hrleval.settings import from_config
 from hrleval.viewer import video
 
@@ -196,8 +197,9 @@ def recorded_evaluation(
 
 def _live_evaluation(result: Result) -> Evaluation | None:
     """Return the settings with which this process played a run, at that run's batch size."""
-    num_envs = result.manifest.num_envs or "auto"
-    return result.evaluation and dataclasses.replace(result.evaluation, num_envs=num_envs)
+    if result.evaluation is None:
+        return None
+    return dataclasses.replace(result.evaluation, num_envs=result.manifest.num_envs or "auto")
 
 
 def _find_files(manifest: Manifest, folder: Path) -> dict[str, Path]:
@@ -283,6 +285,8 @@ def compare_rows(
     `margin` is a share of the recorded mean's size, or of its standard deviation if that is larger.
     Where the `labels` show that episodes share tasks or routes, the interval is over those.
     """
+    if ENDING not in recorded:  # The run was stored before endings were recorded.
+        again = again.drop(columns=ENDING, errors="ignore")
     old, new = _comparable(recorded, again), _comparable(again, recorded)
     old, new = old.align(new[old.columns], axis=0)
     differs = (old != new) & (old.notna() | new.notna())

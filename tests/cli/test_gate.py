@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +24,16 @@ def test_checkpoints_are_named_by_their_files(cli):
     assert cli(f"{line} report.baseline=new report.fail_if=worse")[0] == FAILED
     assert "| **failed** | `old.zip` |" in Path("s/gate.md").read_text()
     assert cli("command=report runs=s report.baseline=old.zip report.fail_if=worse")[0] == 0
+
+
+def test_an_unchanged_checkpoint_passes_the_strictest_gate_and_resumes_in_its_folders(cli):
+    sb3_zip("old.zip", "CartPole-v1")
+    shutil.copy("old.zip", "new.zip")
+    line = "agent.checkpoint=old.zip,new.zip env.id=CartPole-v1 logger=none hydra.sweep.dir=s -m"
+    assert cli(f"{line} report.baseline=old report.fail_if=not_as_good")[0] == 0
+    assert [len(rows) for rows in rows_in("s")] == [20, 20]
+    assert cli(f"{line} resume=true")[0] == 0
+    assert [len(rows) for rows in rows_in("s")] == [50, 50]
 
 
 @pytest.mark.parametrize(("value", "code", "word"), [(-2, FAILED, "failed"), (2, 0, "passed")])

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -5,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import hrleval
 from hrleval import checkpoints
-from hrleval.workflows.reproduce import compare_rows
+from hrleval.evaluation.summary import Labels
+from hrleval.workflows.reproduce import _as_recorded_now, compare_rows
 
 SHIPPED = checkpoints.PRETRAINED / "hsd3-WalkerHurdles.safetensors"
 QUICK = "episodes=3 max_steps=15 logger=none agent.deterministic=false perturbation=obs_noise"
@@ -131,3 +134,35 @@ def test_verdicts_follow_the_paired_interval_and_the_margin(n, shift, spread, ve
     recorded = rows.assign(**{"return": random.normal(100, 10, n)})
     again = rows.assign(**{"return": recorded["return"] + random.normal(shift, spread, n)})
     assert compare_rows(recorded, again, "return", margin=0.05).verdict == verdict
+
+
+def test_episodes_of_a_few_tasks_are_not_taken_for_many_independent_ones():
+    rows = pd.DataFrame({"episode": range(300), "seed": range(300), "outcome": "truncated"})
+    recorded = rows.assign(task=[0, 1, 2] * 100, **{"return": 100.0})
+    again = recorded.assign(**{"return": [90.0, 100.0, 110.0] * 100})
+    assert compare_rows(recorded, again, "return", 0.05).verdict == "equivalent"
+    assert compare_rows(recorded, again, "return", 0.05, Labels(["task"])).verdict == "cannot tell"
+
+
+def test_a_shipped_checkpoint_that_has_changed_is_named_with_the_way_out(cli, tmp_path):
+    cli(f"{QUICK} hydra.run.dir=run")
+
+    def as_of_an_older_release(manifest):
+        manifest["files"]["checkpoint"]["sha256"] = "0" * 64
+        manifest["versions"]["hrleval"] = "0.0.9"
+
+    edit_manifest(tmp_path / "run", as_of_an_older_release)
+    code, output, _ = cli("command=reproduce runs=run")
+    assert code == 1
+    assert "hrleval 0.0.9, which made the run, with agent.checkpoint=FILE" in output
+
+
+def test_the_empty_sums_of_format_1_are_zeros(cli, tmp_path):
+    hrleval.evaluate("random", "CartPole-v1", episodes=2, folder="run")
+    recorded = hrleval.Result.load("run")
+    rows = recorded.episodes.assign(bonus=[np.nan, 2])
+    config = recorded.manifest.config | {"metrics": {"bonus": "sum"}}
+    for version, filled in [(1, True), (2, False)]:
+        manifest = dataclasses.replace(recorded.manifest, format=version, config=config)
+        old = dataclasses.replace(recorded, episodes=rows, manifest=manifest)
+        assert (_as_recorded_now(old)["bonus"].tolist() == [0, 2]) is filled

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from hrleval.analysis.statistics.comparisons import baseline_of
 from hrleval.analysis.study.arrangement import arrange
+from hrleval.analysis.study.factors import value_text
 from hrleval.analysis.study.runs import find_runs, folders_of, join_shards, load_runs
 from hrleval.analysis.study.selection import filtered
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.identity import agent_content
+from hrleval.evaluation.manifest import Manifest
 
 STORED = "baseline"
 """The name under which a stored run is compared."""
@@ -36,8 +38,8 @@ def select_runs(loaded: Sequence[Result], settings: ReportSettings) -> Selection
     that is none of these is left for the report to refuse.
     """
     results, notes = join_shards(filtered(loaded, settings.filter))
-    wanted = settings.baseline
-    if not isinstance(wanted, str) or _names_contender(results, settings):
+    wanted = value_text(settings.baseline)
+    if not wanted or _names_contender(results, settings):
         return Selection(results, settings, notes)
     if path := _checkpoint_named(wanted, results):
         names = _file_names(results)
@@ -66,24 +68,35 @@ def _names_contender(results: Sequence[Result], settings: ReportSettings) -> boo
     return False
 
 
-def _checkpoint(result: Result) -> Path | None:
-    file = result.manifest.files.get("checkpoint")
-    # The path as it was typed comes first, since the recorded one has its links resolved.
-    given = result.manifest.config.get("agent", {}).get("checkpoint")
-    return Path(given or file["path"]) if file else None
+def checkpoint_of(manifest: Manifest) -> Path | None:
+    """Return the path of a run's checkpoint, as it was typed if it was."""
+    file, typed = (
+        manifest.files.get("checkpoint"),
+        manifest.config.get("agent", {}).get("checkpoint"),
+    )
+    return Path(typed or file["path"]) if file else None
+
+
+def may_name(wanted: str, checkpoint: Path) -> bool:
+    """Whether `report.baseline=wanted` fits a checkpoint's file or its folder."""
+    return _names_file(wanted, checkpoint) or _ends_in(checkpoint.parent, wanted)
+
+
+def _names_file(wanted: str, path: Path) -> bool:
+    return _ends_in(path, wanted) or _ends_in(path.with_suffix(""), wanted)
+
+
+def _ends_in(path: Path, wanted: str) -> bool:
+    ending = Path(wanted).expanduser().parts
+    return bool(ending and path.name) and path.absolute().parts[-len(ending) :] == ending
 
 
 def _checkpoint_named(wanted: str, results: Sequence[Result]) -> Path | None:
     """Return the checkpoint whose path ends in `wanted`, or else whose folder does."""
-    paths = {path for result in results if (path := _checkpoint(result))}
-    ending = Path(wanted).expanduser().parts
-
-    def fits(path: Path) -> bool:
-        return bool(ending) and path.absolute().parts[-len(ending) :] == ending
-
-    matches = [path for path in paths if fits(path) or fits(path.with_suffix(""))]
+    paths = {path for result in results if (path := checkpoint_of(result.manifest))}
+    matches = [path for path in paths if _names_file(wanted, path)]
     if not (matches or find_runs([Path(wanted).expanduser()])):
-        matches = [path for path in paths if path.parent.name and fits(path.parent)]
+        matches = [path for path in paths if may_name(wanted, path)]
     if len(matches) > 1:
         choices = ", ".join(sorted(map(str, matches)))
         raise UserError(f"report.baseline '{wanted}' could be any of: {choices}")
@@ -92,7 +105,7 @@ def _checkpoint_named(wanted: str, results: Sequence[Result]) -> Path | None:
 
 def _file_names(results: Sequence[Result]) -> dict[Path, str]:
     """Name each checkpoint by its path, without the folder that all of them share."""
-    paths = {path for result in results if (path := _checkpoint(result))}
+    paths = {path for result in results if (path := checkpoint_of(result.manifest))}
     shared = os.path.commonpath([path.absolute().parent for path in paths] or [Path()])
     return {path: str(path.absolute().relative_to(shared)) for path in paths}
 
@@ -103,7 +116,7 @@ def _labelled(results: Sequence[Result], names: Mapping[Path, str]) -> list[Resu
     Two checkpoints that record the same method would otherwise be pooled as one contender.
     """
     return [
-        with_method(result, names[path]) if (path := _checkpoint(result)) else result
+        with_method(result, names[path]) if (path := checkpoint_of(result.manifest)) else result
         for result in results
     ]
 
@@ -114,7 +127,7 @@ def _places(results: Sequence[Result]) -> set[Path]:
 
 def _stored_runs(wanted: str, results: Sequence[Result], settings: ReportSettings) -> list[Result]:
     """Return the runs in the folder `wanted`, which must all be of one contender."""
-    if not (wanted and (folders := find_runs([Path(wanted).expanduser()]))):
+    if not (folders := find_runs([Path(wanted).expanduser()])):
         return []
     loaded, unread = load_runs(folders)
     if unread or not loaded:
