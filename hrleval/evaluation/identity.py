@@ -196,7 +196,6 @@ def continued(
     old_job = format_1.as_resolved_then(asked, job)
     if old_job != job and not (manifest.sweep and folder.exists()):
         old = dataclasses.replace(manifest, **_config_and_hashes(old_job, manifest.files))
-        old = dataclasses.replace(old, names=old.names | {"env": old_job.env.name})
         old = describe_stress(old, stress) if stress else old
         old_folder = find_folder(_renamed(folder, manifest, old.fingerprint), old)
         if (old_folder / manifests.NAME).exists():
@@ -208,6 +207,8 @@ def continued(
                     f"'{old_folder}' keeps the defaults that it began with, though they have been "
                     f"corrected since ({changes}); use a new folder to get the corrected ones"
                 )
+                # Only now, since asking for the name may make a user's environment once more.
+                old = dataclasses.replace(old, names=old.names | {"env": old_job.env.name})
                 return old_job, old, old_folder
     return job, manifest, find_folder(folder, manifest)
 

@@ -105,12 +105,14 @@ def test_a_vector_with_one_seed_for_all_is_unpaired_and_does_not_score_its_reset
     assert result.episodes["length"].min() >= 8
 
 
-def test_a_sweep_on_a_batch_reports_its_comparison_as_unpaired(cli, tmp_path):
+def test_a_sweep_makes_one_batch_for_each_job_and_is_unpaired(cli, tmp_path, monkeypatch):
+    made = []
+    monkeypatch.setattr(f"{BATCHES}.IsaacLike", lambda: made.append(IsaacLike()) or made[-1])
     code, _, error = cli(
         f"agent=random env.make={BATCHES}:IsaacLike seed=0 episodes=6 +labels.arm=a,b logger=none "
         "hydra.sweep.dir=sweep -m"
     )
-    assert code == 0, error
+    assert (code, len(made)) == (0, 2), error
     assert "not repeatable" in (tmp_path / "sweep/report.html").read_text("utf-8")
     assert pd.read_csv(next(tmp_path.glob("sweep/*/episodes.csv")))["success"].mean() == 1 / 3
 
@@ -124,7 +126,7 @@ def test_a_batch_that_takes_no_seed_is_not_continued_with_the_same_starts():
 
 def test_the_users_own_batch_is_left_open():
     env = cart_poles()
-    assert len(evaluate(Random(), lambda: env, episodes=4).episodes) == 4
+    assert len(evaluate(Random(), env, episodes=4).episodes) == 4
     assert not env.closed
 
 
