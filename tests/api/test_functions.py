@@ -126,6 +126,7 @@ def test_a_gate_on_live_policies_stops_early_and_leaves_no_files(value, passes):
     swept = hrleval.sweep(agents, Lottery(), episodes=2000, report=gate)
     assert bool(swept.gate) is passes
     assert swept.summary["episodes"].max() < 300
+    assert swept.gate.checks["contender"].tolist() == ["new"]
     assert swept.gate.checks["measured"][0] == pytest.approx(value, abs=0.6)
     assert not list(Path().iterdir())
     assert swept[0].folder is None

@@ -97,7 +97,7 @@ def against_baseline(study: Study, group: Group, baseline: Group, checks: int) -
     elif low >= -margin:
         outcome, reason = "passed", "surely better" if low > 0 else "surely within the margin"
     elif not rates.is_last:
-        outcome, reason = "undecided", "not sure yet"
+        outcome, reason = "undecided", "not sure when the gate stopped"
     elif study.settings.fail_if == "not_as_good":
         outcome, reason = "failed", f"not surely within the margin{outlook}"
     elif not is_repeatable:
@@ -157,7 +157,7 @@ def against_floor(study: Study, group: Group, name: str, floor: float, checks: i
     elif estimate.low >= floor:
         outcome, reason = "passed", "surely reaches the floor"
     elif not rates.is_last:
-        outcome, reason = "undecided", "not sure yet"
+        outcome, reason = "undecided", "not sure when the gate stopped"
     elif estimate.value < floor:
         outcome, reason = "failed", "below the floor"
     elif study.settings.fail_if == "not_as_good":

@@ -165,8 +165,10 @@ def _clusters(entries: Sequence[Entry]) -> Clusters | None:
 def _contender_names(keys: Sequence[str], entries: Sequence[Entry]) -> dict[Entry, str]:
     """Paths lose the folder that they share, and a method needs no word on what loads it."""
     shown = [dict(entry.settings) for entry in entries]
-    if "method" in keys and not factors.varies_within(shown, "agent", ["method"]):
-        keys = [key for key in keys if key != "agent"]
+    if "method" in keys:
+        loading = [key for key in keys if key in ("agent", "agent.policy", "agent.policy.live")]
+        implied = [key for key in loading if not factors.varies_within(shown, key, ["method"])]
+        keys = [key for key in keys if key not in implied]
     for key in keys:
         paths = [run for run in shown if isinstance(run.get(key), str)]
         shared = os.path.commonprefix([run[key] for run in paths]).rfind("/") + 1  # noqa: RUF071
