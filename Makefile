@@ -47,5 +47,5 @@ $(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
-	$(INSTALL) --no-deps dm_control gymnasium-robotics ogbench  # Each would bring another MuJoCo.
+	$(INSTALL) --no-deps dm_control gymnasium-robotics ogbench  # The tests need few of theirs.
 	@touch $@ $(VENV)/.run

@@ -47,16 +47,21 @@ nav:
       - index.md
       - installing.md
       - Tutorial: tutorial.md
+      - Tutorial in Python: python.md
       - evaluating.md
       - watching.md
       - glossary.md
   - Your own agents:
       - sb3.md
+      - checkpoints.md
       - external-agents.md
       - periodic-evaluation.md
       - extending.md
   - Environments:
       - environments.md
+      - batches.md
+      - goals.md
+      - robots.md
       - bipedal.md
       - suites.md
       - driving.md
@@ -66,10 +71,13 @@ nav:
       - perturbations.md
       - dynamics.md
       - breaking-points.md
+      - failing-regions.md
       - hierarchy.md
   - Results:
       - statistics.md
       - reports.md
+      - papers.md
+      - gate.md
       - sweeps.md
       - reproducing.md
       - wandb.md
