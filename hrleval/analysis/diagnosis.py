@@ -275,8 +275,8 @@ class Diagnosis(Settings):
             return f"{said} To diagnose low returns, set fail_below."
         counts = Counter(one.ending for one in self.failures).most_common(_MOST_ENDINGS)
         if counts:
-            endings = ", ".join(f"{count} end with {ending}" for ending, count in counts)
-            said += f" {len(self.failures):,} were diagnosed, of which {endings}."
+            endings = ", ".join(f"{count} {ending}" for ending, count in counts)
+            said += f" Diagnosed: {len(self.failures):,} ({endings})."
         if self.unrepeated:
             said += f" {self.unrepeated:,} did not repeat when played again, and are left out."
         if self.altered:

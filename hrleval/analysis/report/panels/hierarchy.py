@@ -36,6 +36,7 @@ from hrleval.evaluation.summary import option_use
 from hrleval.settings import settings
 from hrleval.trees import Array
 
+_LONGEST_LABEL = 56
 _MAX_OPTIONS = 40
 _MAX_ROWS = 24
 _MAX_POINTS = 600
@@ -103,13 +104,16 @@ def _option_use(study: Study) -> Chart | None:
     matrix = np.array([[shares.get(option, 0.0) for option in options] for shares in use.values()])
     commonest = np.argsort(-matrix.sum(axis=0), kind="stable")[:_MAX_OPTIONS]
     names = list(use)[:_MAX_ROWS]
-    figure, [(axes, _)] = grid({"": None}, height=1.3 + 0.28 * len(names))
+    labels = [short(options[i], _LONGEST_LABEL) for i in commonest]
+    height = 0.8 + 0.045 * max(map(len, labels)) + 0.28 * len(names)
+    figure, [(axes, _)] = grid({"": None}, height=max(height, 1.3 + 0.28 * len(names)))
     figure.set_figwidth(10)
     shown = 100 * matrix[:_MAX_ROWS, commonest]
     mesh = axes.pcolormesh(shown, cmap="Blues", vmin=0, edgecolor="w", linewidth=1)
     figure.colorbar(mesh, label="% of steps", pad=0.01, aspect=10)
     slanted = {"rotation": 55, "ha": "right", "rotation_mode": "anchor", "size": 8}
-    name_cells(axes, [options[i] for i in commonest], names, **slanted)
+    name_cells(axes, labels, names)
+    axes.set_xticklabels(labels, **slanted)
     rows = [
         {"agent": name, "option": option, "share": share}
         for name, shares in use.items()
@@ -215,10 +219,10 @@ def _shares(
         _stack(axes, edges, shares, colours)
         axes.set(xlabel=against, ylabel="decisions", xlim=edges[[0, -1]], ylim=(0, 1))
     patches = [Patch(color=colour) for colour in colours.values()]
-    names = [short(name) for name in colours]
-    figure.legend(
-        patches, names, loc="outside lower center", ncols=int(figure.get_figwidth() / 1.5)
-    )
+    names = [short(name, _LONGEST_LABEL) for name in colours]
+    across = max(int(figure.get_figwidth() / max(0.06 * max(map(len, names)) + 0.3, 1.5)), 1)
+    figure.legend(patches, names, loc="outside lower center", ncols=across)
+    figure.set_figheight(figure.get_figheight() + 0.1 * len(names) / across)
     rows = [
         {"agent": name, "from": edges[i], "to": edges[i + 1], "option": option, "share": share}
         for name, (edges, shares) in binned.items()
