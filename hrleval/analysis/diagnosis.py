@@ -291,10 +291,11 @@ class Diagnosis(Settings):
         said = []
         for remedy, steps in sorted(warnings.items(), reverse=True):
             median = statistics.median_low(steps)
+            spread = f", with a range of {min(steps)} to {max(steps)}" * (len(set(steps)) > 1)
             said.append(
                 f"{len(steps)} of {len(self.failures)} are saved by {remedy}, at the latest "
                 f"{counted(median, 'step')} ({median / self.fps:.2g} s) before the end in the "
-                f"median, with a range of {min(steps)} to {max(steps)}."
+                f"median{spread}."
             )
         if lost := sum(one.rescue is None for one in self.failures):
             said.append(f"For {lost} it cannot tell: nothing that was tried saves them.")

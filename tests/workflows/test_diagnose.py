@@ -137,6 +137,23 @@ def test_it_asks_what_a_failure_is_and_takes_the_answer():
     assert all(failed.rescue.detour.action[0] > 0 for failed in found.failures)
 
 
+class Corridor(Dice):
+    """It has no step limit, and ends only for an agent that goes forwards."""
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        self.place += action[0]
+        return np.zeros(1), 0.0, self.place > 2, False, {"success": False}
+
+
+def test_a_changed_episode_ends_although_its_task_has_no_step_limit():
+    found = diagnosed(lambda seen: seen + 1, Corridor, {"effort": 0.1}, episodes=2)
+    assert [(failed.length, failed.rescue) for failed in found.failures] == [(3, None)] * 2
+
+
 def test_a_failure_that_nothing_saves_gets_no_point():
     found = diagnosed(Driver(), Road(), {"fail_below": 81}, episodes=3)
     assert [failed.rescue for failed in found.failures] == [None] * 3
@@ -184,7 +201,7 @@ def test_a_fork_goes_on_exactly_as_its_episode_did(agent, env, perturbations):
     also = {str(i): perturbation for i, perturbation in enumerate(perturbations)}
     result = evaluated(agent, env, episodes=2, max_steps=40, also=also)
     rows, episodes = result.episodes, list(result.evaluation.episode_list())
-    with open_replayer(result.evaluation, int) as replayer:
+    with open_replayer(result.evaluation, 40, count_steps=int) as replayer:
         records = replayer.record(episodes, rows["length"].tolist())
         assert replayer.forks
         # In reverse, each lands in another slot than the one that it was saved from.

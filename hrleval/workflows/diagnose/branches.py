@@ -19,6 +19,7 @@ from hrleval.evaluation.observers import Endings, Metrics, Returns, Row, finishe
 from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.session import Session, open_session, without_notices
 from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.step_cap import StepCap
 from hrleval.protocols import (
     EnvBatch,
     Episode,
@@ -94,9 +95,12 @@ class Branch(Episode):
 
 @contextmanager
 def open_replayer(
-    evaluation: Evaluation, count_steps: Callable[[int], object], render: bool = False
+    evaluation: Evaluation, longest: int, count_steps: Callable[[int], object], render: bool = False
 ) -> Iterator["Replayer"]:
-    """Build the parts of a resolved evaluation for playing branches, and close them afterwards."""
+    """Build the parts of a resolved evaluation for playing branches, and close them afterwards.
+
+    Where there is no step limit, `longest` stands in for one: a changed episode may never end.
+    """
     slots = evaluation.num_envs
     if slots == "auto":
         slots = min(tuning_of(evaluation.env).preferred_slots, _MOST_SLOTS)
@@ -108,6 +112,9 @@ def open_replayer(
         evaluation, perturbation=None, also={}, episodes=_PLANNED, num_envs=slots, **whole_list
     )
     with without_notices(), open_session(bare, render) as session:  # The run gave its notices.
+        if not (evaluation.max_steps or session.env.max_steps):
+            chosen = [one for one in session.observers if not isinstance(one, StepCap)]
+            session = dataclasses.replace(session, max_steps=longest, observers=chosen)
         try:
             yield Replayer(session, evaluation, count_steps)
         finally:

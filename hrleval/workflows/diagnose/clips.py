@@ -30,9 +30,10 @@ def film(
 ) -> list[Path]:
     """Write a clip to each path, and return those whose episodes went as in the diagnosis."""
     video.check_encoder()
-    written = []
+    written, alone = [], dataclasses.replace(evaluation, num_envs=1)
+    longest = max(max(f.length, f.rescue.length if f.rescue else 0) for _, f, _ in chosen)
     with (
-        open_replayer(dataclasses.replace(evaluation, num_envs=1), int, render=True) as replayer,
+        open_replayer(alone, longest, count_steps=int, render=True) as replayer,
         progress_bar(len(chosen), "clip", disable=not progress) as bar,
     ):
         for episode, failed, path in chosen:

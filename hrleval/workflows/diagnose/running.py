@@ -13,6 +13,7 @@ from hrleval.evaluation.endings import failures, recorded_endings
 from hrleval.evaluation.episodes import Purpose, seeded_episodes
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.settings import Evaluation
+from hrleval.evaluation.step_cap import USUAL_STEPS
 from hrleval.evaluation.summary import scored
 from hrleval.io.console import note, progress_bar
 from hrleval.io.files import refuse_links, write_json
@@ -31,6 +32,8 @@ from hrleval.workflows.diagnose.levels import find_level, has_levels
 from hrleval.workflows.diagnose.rescue import points_of_no_return
 
 _SHORTEST_HORIZON = 50
+_LONGER = 2
+"""With no step limit, a changed episode may last about this many times the run's longest."""
 _SAMPLE_FACTOR = 4
 """Questions about all episodes, failed or not, take this many times `episodes` of them."""
 
@@ -49,9 +52,10 @@ def diagnose_run(
         rows = rows[rows[ROUND] == 0]
     if rows.empty:
         raise UserError("it has no scored episode to diagnose")
-    with progress_bar(0, "step", desc="diagnose", unit_scale=True, disable=not progress) as bar:
+    with progress_bar(0, " steps", desc="diagnose", disable=not progress) as bar:
         sample = _episodes(evaluation, rows["episode"].head(_SAMPLE_FACTOR * settings.episodes))
-        with open_replayer(evaluation, bar.update) as replayer:
+        longest = _LONGER * int(rows["length"].max()) + (settings.horizon or USUAL_STEPS)
+        with open_replayer(evaluation, longest, bar.update) as replayer:
             rows = _with_endings(rows, sample, replayer, settings)
             diagnosis, judge = _experiment(result, rows, settings, evaluation, replayer)
         if judge and diagnosis.failed and acting_perturbations(evaluation):
