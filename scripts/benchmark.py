@@ -1,12 +1,12 @@
 """Prints the tables of docs/performance.md. Run it on idle cores.
 
 pip install '.[benchmark]'
-python scripts/benchmark.py [throughput methods checkpoints sizes overheads learners]
+python scripts/benchmark.py [throughput methods checkpoints robots sizes overheads learners]
 """
 
 import argparse
 
-from benchmarks import checkpoints, learners, methods, overheads, sizes, throughput
+from benchmarks import checkpoints, learners, methods, overheads, robots, sizes, throughput
 
 from hrleval.protocols import available_cores
 
@@ -14,6 +14,7 @@ SECTIONS = {
     "throughput": lambda flags: throughput.table(flags.repeats, flags.only),
     "methods": lambda flags: methods.table(flags.repeats),
     "checkpoints": lambda flags: checkpoints.table(flags.repeats),
+    "robots": lambda flags: robots.table(flags.repeats),
     "sizes": lambda flags: sizes.table(flags.everything),
     "overheads": lambda flags: overheads.table(flags.repeats),
     "learners": lambda flags: learners.table(flags.repeats),
