@@ -1,113 +1,203 @@
-"""One part of gpu_check.py's benchmark, printed as lines of JSON: HSD-3 on Walker Hurdles.
+"""One part of gpu_check.py's benchmark. It prints its figures as lines of JSON, as they come.
 
-Figures are scored steps per second, each from one run.
+Rates are scored steps a second, each from one run. A later line replaces an earlier one of the
+same name, so a part that is stopped still leaves the rate that it had reached.
 """
 
 import argparse
 import dataclasses
 import json
-import os
 import platform
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from importlib import metadata
 from typing import Any
 
+import psutil
 import torch
 from benchmarks.physics import bare_physics
-from benchmarks.timing import through_hrleval
 
-from hrleval import checkpoints
 from hrleval.agents.hsd3 import Hsd3
-from hrleval.agents.hsd3.hierarchy import Hierarchy
+from hrleval.agents.random import Random
 from hrleval.envs.bipedal import Bipedal
-from hrleval.evaluation.session import open_session
-from hrleval.evaluation.settings import Evaluation
-from hrleval.nn.networks import Network
-from hrleval.protocols import available_cores
+from hrleval.envs.external import Gym
+from hrleval.evaluation.journal import MemoryJournal
+from hrleval.evaluation.parallel import open_rollouts
+from hrleval.evaluation.session import Session
+from hrleval.evaluation.settings import WARP_SLOTS, Evaluation
+from hrleval.perturbations.dynamics import Dynamics
+from hrleval.perturbations.noise import ActionNoise, ObservationNoise
+from hrleval.protocols import Observer, Transition, available_cores
 
-ORIGINAL_SKILL = (1024,) * 4
-DRY: dict[str, Any] = {"episodes": 12, "num_envs": 12, "max_steps": 5, "device": "cpu"}
+Figures = Iterator[dict[str, Any]]
+
+JOBS = {
+    "hurdles": Evaluation(agent=Hsd3(), env=Bipedal(), episodes=WARP_SLOTS),
+    "cheetah": Evaluation(agent=Random(), env=Gym(id="HalfCheetah-v5"), episodes=WARP_SLOTS),
+    # No agent is shipped for it. Random ones fall within seconds, so resets weigh heavily here.
+    "humanoid": Evaluation(agent=Random(), env=Bipedal(robot="humanoid_pc"), episodes=10**6),
+}
+DISTURBANCES = {
+    "actions": ActionNoise(std=0.05),
+    "dynamics": Dynamics(scale={"mass": (0.9, 1.1), "friction": (0.9, 1.1)}),
+    "observations": ObservationNoise(std=0.01),
+}
+WHOLE_RUN_SECONDS, WINDOW_SECONDS, BARE_SECONDS = 30.0, 6.0, 1.5
+"""How long the headline job, any other job, and bare Warp may run."""
+DRY: dict[str, Any] = {"episodes": 12, "num_envs": 12, "max_steps": 5}
 
 
-def machine(dry: bool) -> dict[str, Any]:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import jax
+class StepCounter(Observer):
+    """Counts the steps of all slots, in any number of threads."""
 
-    if not (dry or (torch.cuda.is_available() and jax.default_backend() == "gpu")):
-        sys.exit("torch or JAX finds no GPU; try --dry-run")
-    return {
+    takes_tensors = True
+
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+
+    def watch(self, transition: Transition) -> None:
+        self.sizes.append(len(transition.slots) - len(transition.errors))
+
+
+def machine(dry: bool) -> Figures:
+    """Describe the hardware and the libraries."""
+    import warp as wp
+
+    if not (dry or (torch.cuda.is_available() and wp.is_cuda_available())):
+        sys.exit("torch or Warp finds no GPU; try --dry-run")
+    yield {
         "gpu": None if dry else torch.cuda.get_device_name(),
         "cores": available_cores(),
         "python": platform.python_version(),
-        "torch": torch.__version__,
-        "jax": jax.__version__,
+        **{name: metadata.version(name) for name in ("torch", "warp-lang", "mujoco-warp")},
     }
 
 
-def cpu_physics(job: Evaluation) -> Iterator[dict[str, Any]]:
-    through_hrleval(dataclasses.replace(job, max_steps=2))  # Starts CUDA.
-    yield {"episodes": job.planned, "bare_physics": (bare := bare_physics(job)())}
-    with tempfile.TemporaryDirectory() as scratch:
-        wide = Hsd3(checkpoint=with_wide_skill(Path(scratch) / "wide.safetensors"))
-        variants = {
-            "cuda": job,
-            "cuda_wide_skill": dataclasses.replace(job, agent=wide),
-            "cpu": dataclasses.replace(job, device="cpu"),
-        }
-        for name, variant in variants.items():
-            rate = through_hrleval(variant)
-            yield {name: {"steps_per_second": rate, "of_bare_physics": rate / bare}}
+def first_step(job: Evaluation) -> Figures:
+    """Time this process up to the end of the job's first step, which compiles what is missing."""
+    with open_rollouts(job) as rollouts, closing(rollouts.rows(job.episode_list())) as playing:
+        next(playing)
+        yield {"seconds_to_first_step": time.time() - psutil.Process().create_time()}
 
 
-def on_mjx(job: Evaluation, compile_only: bool) -> Iterator[dict[str, Any]]:
-    with open_session(job):
-        yield {"episodes": job.planned}
-    if not compile_only:
-        yield {"steps_per_second": through_hrleval(job)}
+def timed(name: str, job: Evaluation, limit: float) -> Figures:
+    """Play a job until it ends or `limit` seconds have passed, and give its rate as it goes.
+
+    `whole_run` counts every step and second, with the first resets and the last rows. `steady`
+    leaves out the first step, in which every slot is reset and the graphs are recorded.
+    """
+    counter, journal = StepCounter(), MemoryJournal()
+
+    def counted(session: Session) -> Session:
+        return dataclasses.replace(session, observers=[counter])
+
+    with open_rollouts(job) as rollouts:
+        began = time.perf_counter()
+        with closing(rollouts.rows(job.episode_list(), counted)) as playing:
+            journal.append(next(playing))
+            warm = told = time.perf_counter()
+            first, figures = sum(counter.sizes), {"num_envs": rollouts.num_slots}
+            for rows in playing:
+                if rows:
+                    journal.append(rows)
+                if (now := time.perf_counter()) > told + 1:
+                    told, figures["steady"] = now, (sum(counter.sizes) - first) / (now - warm)
+                    yield {name: figures}
+                if now > warm + limit:
+                    break
+            else:
+                figures["whole_run"] = sum(counter.sizes) / (time.perf_counter() - began)
+            figures["steady"] = (sum(counter.sizes) - first) / (time.perf_counter() - warm)
+            yield {name: figures}
+        if job.physics == "warp":
+            with rollouts.session() as session:
+                figures["bare_warp"] = bare_warp(session.env, session.env.physics)[0]
+            yield {name: figures | {"of_bare_warp": figures["steady"] / figures["bare_warp"]}}
 
 
-def with_wide_skill(path: Path) -> Path:
-    """The shipped agent with a skill of the original's size that acts alike, and so falls alike."""
-    shipped = checkpoints.shipped("hsd3", Bipedal().name)
-    hierarchy = Hierarchy.load(shipped)
-    small: Any = hierarchy.networks["skill"].requires_grad_(False)
-    shape = small.architecture
-    assert (shape.activation, shape.skip, shape.layer_norm) == ("relu", False, False)
-    wide: Any = Network(dataclasses.replace(shape, hidden=ORIGINAL_SKILL, skip=True))
-    for layer in [*wide.requires_grad_(False).layers, wide.head]:
-        torch.nn.init.eye_(layer.weight)
-        layer.bias.zero_()
-    for old, new in [*zip(small.layers, wide.layers, strict=False), (small.head, wide.head)]:
-        rows, columns = old.weight.shape
-        new.weight.zero_()[:rows, :columns], new.bias[:rows] = old.weight, old.bias
-    widened = dataclasses.replace(hierarchy, networks=hierarchy.networks | {"skill": wide})
-    widened.save(path, env=Bipedal().name, train_seed=0, train_step=0, training={})
-    return path
+def bare_warp(env: Any, physics: Any) -> tuple[float, bool]:
+    """Return the rate of Warp's graph alone, and whether it gave the same bits every time.
+
+    Each repeat starts from the states and controls at which `env` stopped.
+    """
+    controls = env.physics.controls.clone()
+
+    def step() -> torch.Tensor:
+        for name, values in env.state.items():
+            physics.fields[name].copy_(values)
+        physics.controls.copy_(controls)
+        physics.advance()
+        return physics.fields["qvel"].to("cpu", copy=True)  # This waits for the device.
+
+    step()  # The graph is recorded in the second step.
+    first, repeats, is_same = step(), 0, True
+    began = time.perf_counter()
+    while time.perf_counter() < began + BARE_SECONDS:
+        is_same &= torch.equal(step().view(torch.int32), first.view(torch.int32))
+        repeats += 1
+    return repeats * env.num_slots / (time.perf_counter() - began), is_same
+
+
+def on_warp(job: Evaluation, is_headline: bool) -> Figures:
+    """Time a job in both modes. The headline is also timed with noise and drawn dynamics."""
+    fast = dataclasses.replace(job, repeatable=False)
+    yield from timed("fast", fast, WHOLE_RUN_SECONDS if is_headline else WINDOW_SECONDS)
+    yield from timed("repeatable", job, WINDOW_SECONDS)
+    if is_headline:
+        yield from timed("perturbed", dataclasses.replace(fast, also=DISTURBANCES), WINDOW_SECONDS)
+
+
+def on_cpu(job: Evaluation) -> Figures:
+    """Time the job on the CPU's physics with all cores, and that physics alone."""
+    brief = dataclasses.replace(
+        job, episodes=min(job.total, 64 * job.cores), max_steps=job.max_steps or 100
+    )
+    yield {"bare_cpu_physics": bare_physics(dataclasses.replace(brief, device="cpu"))()}
+    yield from timed("cpu_physics", job, WINDOW_SECONDS / 2)
+
+
+def determinism(job: Evaluation) -> Figures:
+    """Give the rate of bare Warp under each part of its deterministic mode, and if that repeats."""
+    from mujoco_warp import DeterminismType
+
+    from hrleval.envs.physics.warp import WarpPhysics
+
+    job = dataclasses.replace(job, repeatable=False, max_steps=job.max_steps or 100)
+    with open_rollouts(job) as rollouts, rollouts.session() as session:
+        for _ in session.rows(job.episode_list()):
+            pass
+        env: Any = session.env
+        orders = DeterminismType.CONTACTS | DeterminismType.CONSTRAINT
+        for parts in (orders, DeterminismType.ATOMICS, DeterminismType.ALL, DeterminismType.NONE):
+            device = str(env.tensors.device)
+            physics = WarpPhysics(env.host.physics, env.host.control_step, device, int(parts))
+            rate, repeats = bare_warp(env, physics)
+            yield {str(parts.name): {"bare_warp": rate, "repeats": repeats}}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", help="machine, cpu_physics, or mjx_N for N episodes at once")
-    parser.add_argument("--dry-run", action="store_true")
-    parser.add_argument("--compile-only", action="store_true")
+    parser.add_argument("part", choices=["machine", "start", "warp", "cpu", "determinism"])
+    parser.add_argument("job", choices=JOBS, nargs="?", default="hurdles")
+    parser.add_argument("--fast", action="store_true", help="start with repeatable=false")
+    parser.add_argument("--perturbed", action="store_true", help="start with the disturbances")
+    parser.add_argument("--dry-run", action="store_true", help="tiny sizes, and no GPU")
     flags = parser.parse_args()
 
-    def job(**how: Any) -> Evaluation:
-        how = {"device": "cuda"} | how | (DRY if flags.dry_run else {})
-        return Evaluation(agent=Hsd3(), env=Bipedal(), **how)
-
-    figures: Iterable[dict[str, Any]]
-    if flags.part == "machine":
-        figures = [machine(flags.dry_run)]
-    elif flags.part == "cpu_physics":
-        figures = cpu_physics(job(episodes=2 * Bipedal().preferred_slots))
-    else:
-        count = int(flags.part.removeprefix("mjx_"))
-        figures = on_mjx(job(physics="mjx", episodes=count, num_envs=count), flags.compile_only)
-    for some in figures:
-        print(json.dumps(some), flush=True)
+    job = dataclasses.replace(JOBS[flags.job], **DRY if flags.dry_run else {})
+    warped = dataclasses.replace(job, physics="warp")
+    also = DISTURBANCES if flags.perturbed else {}
+    parts = {
+        "machine": machine(flags.dry_run),
+        "start": first_step(dataclasses.replace(warped, repeatable=not flags.fast, also=also)),
+        "warp": on_warp(warped, is_headline=flags.job == "hurdles"),
+        "cpu": on_cpu(job),
+        "determinism": determinism(warped),
+    }
+    for figures in parts[flags.part]:
+        print(json.dumps(figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -42,6 +43,10 @@ _SMALL_MODEL = 12
 """The most degrees of freedom of a small model."""
 _MOST_CONTACTS, _MOST_ROWS = 512, 2048
 """The buffers of a world grow up to these sizes. An episode that needs more is an error."""
+REPEATABLE = int(mjw.DeterminismType.ALL)
+"""A step sums contacts and constraints by atomic additions. Those repeat only in a fixed order of
+threads, and the threads follow the order of the contacts and of the rows, so all parts are needed.
+"""
 _POSES = frozenset({"xpos", "xquat", "xmat", "xipos", "ximat", "geom_xpos", "site_xpos"})
 
 
@@ -69,18 +74,19 @@ class WarpPhysics:
 
     The tensors in `fields`, and `controls` (worlds, substeps, actuators), share Warp's memory.
     Write the state and the controls there, call `advance`, and read the results. They stay in
-    place until `grow` or `copy_parameters` returns true.
+    place until `grow` or `copy_parameters` returns true. `determinism` has the bits of Warp's
+    `DeterminismType`.
     """
 
     def __init__(
-        self, host: CpuPhysics, control_step: ControlStep, device: str, repeatable: bool
+        self, host: CpuPhysics, control_step: ControlStep, device: str, determinism: int
     ) -> None:
         self._host, self._control_step, self._worlds = host, control_step, host.batch.nsim
-        self._device = wp.device_from_torch(torch.device(device))
+        self._device = wp.device_from_torch(device)
         with wp.ScopedDevice(self._device):
             self._model = _put_model(host.model, control_step)
         # On the CPU, kernels run in one thread, whose sums always have the same order.
-        self._model.opt.deterministic = repeatable and self._device.is_cuda
+        self._model.opt.deterministic = determinism if self._device.is_cuda else 0
         self._own_parameters: dict[str, Tensor] = {}
         self._contacts, self._rows = _FIRST_SIZES[host.model.nv > _SMALL_MODEL]
         self._allocate()
@@ -93,14 +99,16 @@ class WarpPhysics:
 
     def advance(self) -> None:
         """Queue one control step of every world. It leaves its faults in `fields["overflow"]`."""
-        if self._graph is None:
-            with wp.ScopedDevice(self._device), wp.ScopedCapture() as capture:
+        with wp.ScopedDevice(self._device), self._in_order_with_torch():
+            if not self._is_warm:  # The first step compiles and loads kernels, outside any graph.
                 self._substeps()
-            self._graph = capture.graph
-        # On torch's own stream, the graph keeps its place among the tensors' operations.
-        on_gpu = self._device.is_cuda
-        stream = wp.stream_from_torch(self.fields["qpos"].device) if on_gpu else None
-        wp.capture_launch(self._graph, stream)
+            elif self._graph is None:
+                with wp.ScopedCapture() as capture:
+                    self._substeps()
+                self._graph = capture.graph
+            if self._graph is not None:
+                wp.capture_launch(self._graph)
+        self._is_warm = True
 
     def grow(self, overflow: int) -> bool:
         """Double the buffers that these bits say were too small, and return whether any grew."""
@@ -135,6 +143,18 @@ class WarpPhysics:
                     "the dynamics needs on this robot; use physics=cpu"
                 )
 
+    @contextmanager
+    def _in_order_with_torch(self) -> Iterator[None]:
+        """Have the GPU do Warp's work after torch's earlier work, and before its later work."""
+        if not self._device.is_cuda:
+            yield
+            return
+        warps = wp.stream_to_torch(self._device)
+        torchs = torch.cuda.current_stream(warps.device)
+        warps.wait_stream(torchs)
+        yield
+        torchs.wait_stream(warps)
+
     def _host_parameters(self, names: tuple[str, ...]) -> Iterator[tuple[str, Array]]:
         """Yield those of the named model fields that have a value for each slot on the host."""
         for name in names:
@@ -163,6 +183,7 @@ class WarpPhysics:
         self._share_fields()
 
     def _share_fields(self) -> None:
+        self._is_warm = False
         self._graph: Any = None
         by_substep = {k: wp.to_torch(v).transpose(0, 1) for k, v in self._by_substep.items()}
         self.controls = by_substep.pop("ctrl")

@@ -17,6 +17,7 @@ from hrleval.envs.physics.warp import (
     DIVERGED,
     OVERFLOWED,
     PLACED,
+    REPEATABLE,
     STATE,
     WarpPhysics,
     choose_device,
@@ -61,9 +62,8 @@ class WarpBatch(EnvBatch, ReportsEpisodeMetrics):
 
         self._device = choose_device(context.device)
         self.tensors = xp = Tensors(self._device)
-        self.physics = WarpPhysics(
-            host.physics, host.control_step, self._device, context.repeatable
-        )
+        determinism = REPEATABLE if context.repeatable else 0
+        self.physics = WarpPhysics(host.physics, host.control_step, self._device, determinism)
         everyone = np.arange(self.num_slots)
         self.physics.copy_parameters(everyone, xp)
         self.state = self._uploaded(self._host_state(), everyone)
@@ -137,6 +137,9 @@ class WarpBatch(EnvBatch, ReportsEpisodeMetrics):
 
     def close(self) -> None:
         self.host.close()
+        # The graphs refer back to this batch, so the GPU's memory would wait for the collector.
+        vars(self).pop("_load", None)
+        vars(self).pop("_score", None)
 
     def _host_state(self) -> dict[str, Array]:
         batch = self.host.physics.batch
