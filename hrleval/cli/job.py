@@ -54,6 +54,14 @@ def run_job(context: SweepContext, config: DictConfig) -> Outcome:
     return outcome
 
 
+def plan_job(context: SweepContext, config: DictConfig) -> Outcome:
+    """Return a job's settings without running it. A mistake in them is left for `run_job`."""
+    try:
+        return Outcome(_launch(context), command_of(config))
+    except (ValueError, OmegaConfBaseException):
+        return Outcome(_launch(context))
+
+
 def _attempt(launch: Launch, config: DictConfig) -> Outcome:
     try:
         command = _with_run_names(command_of(config), launch)

@@ -12,7 +12,7 @@ from omegaconf.errors import InterpolationResolutionError
 
 from hrleval.cli.arguments import for_hydra, key_of
 from hrleval.cli.hydra_adapter import HydraSession, launcher_kind, quote
-from hrleval.cli.job import SweepContext, command_of, run_job
+from hrleval.cli.job import SweepContext, command_of, plan_job, run_job
 from hrleval.cli.plan import SweepPlan, check_same_launch
 from hrleval.commands import Outcome
 from hrleval.evaluation.looks import Look
@@ -58,11 +58,24 @@ def launch_sweep(hydra: HydraSession, plan: SweepPlan, output: Path) -> list[Out
         return outcomes
 
     with locked(output):
+        may_use_warp = shared.get("physics") == "warp" or "physics" in plan.swept
+        if may_use_warp and launcher_kind(shared) == "BasicLauncher":
+            _play_ahead(hydra, shared, context, plan)
         outcomes = _in_looks(run, len(plan.jobs))
     # Submitit passes each job its config in a pickle, with any key or password as it was typed.
     for path in output.glob(".submitit/**/*.pkl"):
         path.unlink()
     return outcomes
+
+
+def _play_ahead(
+    hydra: HydraSession, shared: DictConfig, context: SweepContext, plan: SweepPlan
+) -> None:
+    """Show the command all of its jobs, since one at a time they would leave a GPU mostly idle."""
+    with hydra.launcher(partial(plan_job, context), shared) as submit:
+        planned = [outcome for outcome in submit(plan.jobs, 0) if outcome.command]
+    if len(planned) > 1:
+        planned[0].command.play_ahead(planned)
 
 
 def _in_looks(run: Callable[[Look, Sequence[int]], list[Outcome]], jobs: int) -> list[Outcome]:

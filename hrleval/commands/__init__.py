@@ -101,6 +101,9 @@ class Command(Settings, ABC):
     def run(self, launch: Launch) -> Path | None:
         """Do the job, and return its run folder if it has one."""
 
+    def play_ahead(self, planned: Sequence[Outcome]) -> None:
+        """Do work that the jobs of a sweep on Warp can share; called on the first, before any."""
+
     def next_look(self, look: Look, outcomes: Sequence[Outcome]) -> Look | None:
         """Return what all jobs are to do after `look`, if anything; called as `conclude` is."""
         return None

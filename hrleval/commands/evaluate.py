@@ -1,6 +1,7 @@
 """`command=evaluate`, the default."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -32,15 +33,12 @@ class Evaluate(Evaluation, Command):
 
     def run(self, launch: Launch) -> Path:
         """Evaluate into the job's run folder, and return that folder."""
-        from hrleval.workflows.evaluate import job_folder, run_evaluation
+        from hrleval.workflows.evaluate import run_evaluation
 
-        in_sweep = partial(
-            job_folder, launch.output, swept=launch.swept, baseline=self.report.baseline
-        )
         look = launch.look if self.report.plays_in_looks else None
         result = run_evaluation(
             launch.with_its_share(self),
-            in_sweep if launch.in_sweep else launch.output,
+            self._folder_in_sweep(launch) if launch.in_sweep else launch.output,
             # A used sweep folder has been refused already, so whatever is there is this job's own.
             resume=self.resume or launch.in_sweep,
             names=launch.choices,
@@ -52,6 +50,35 @@ class Evaluate(Evaluation, Command):
         if look is None or look.is_closing:
             log_saved_run(self.logger, result.folder)
         return result.folder
+
+    def play_ahead(self, planned: Sequence[Outcome]) -> None:
+        """Play the jobs that differ only in strengths in one batch; `run` then finds them done."""
+        from hrleval.evaluation import runner, together
+        from hrleval.evaluation.session import without_notices
+
+        jobs = []
+        for outcome in planned:
+            command, launch = outcome.command, outcome.launch
+            assert isinstance(command, Evaluate)
+            if command.physics != "warp" or command.report.plays_in_looks:
+                continue
+            # Each job gives its own notices and failures when its turn comes.
+            with without_notices(), suppress(Exception):
+                job = runner.prepare(
+                    command,
+                    command._folder_in_sweep(launch),
+                    resume=True,
+                    names=launch.choices,
+                    overrides=launch.overrides,
+                    sweep=launch.sweep,
+                )
+                jobs.append(job)
+        together.play_together(jobs)
+
+    def _folder_in_sweep(self, launch: Launch) -> Callable[..., Path]:
+        from hrleval.workflows.evaluate import job_folder
+
+        return partial(job_folder, launch.output, swept=launch.swept, baseline=self.report.baseline)
 
     def next_look(self, look: Look, outcomes: Sequence[Outcome]) -> Look | None:
         """Have a gate's jobs play on until it is decided, and then close them."""

@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 
 import hrleval
+from hrleval import checkpoints
 from hrleval.agents.hsd3 import Hsd3
 from hrleval.agents.random import Random
+from hrleval.cli import main
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.external import Gym
 from hrleval.evaluation import parallel
@@ -154,6 +156,57 @@ def test_a_video_is_drawn_from_the_poses_of_the_scored_episode(tmp_path, video):
     again = dataclasses.replace(AS_RECORDED, episode=5, video=True)
     assert reproduce(tmp_path, again, alone=True).verdict == "identical"
     assert (tmp_path / "videos" / "episode-5.mp4").exists()
+
+
+@compiles
+def test_a_sweep_over_strengths_is_one_batch_with_the_rows_of_separate_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    opened, open_rollouts = [], parallel.open_rollouts
+    for module in ("together", "audit"):
+        monkeypatch.setattr(
+            f"hrleval.evaluation.{module}.open_rollouts",
+            lambda job: opened.append(job.slots()) or open_rollouts(job),
+        )
+    job = "agent=random env=gym env.id=Hopper-v5 physics=warp episodes=2 max_steps=4 logger=none"
+    swept = "perturbation=action_noise perturbation.std=0,0.5,0.5 +perturbation@also.a=dynamics"
+    line = f"{job} {swept} also.a.scale.mass=1,2 hydra.sweep.dir=study -m"
+    assert main(line.split()) == 0
+    assert opened == [8]
+    runs = [Result.load(path.parent) for path in tmp_path.glob("study/*/manifest.json")]
+    assert len({run.episodes["return"].sum() for run in runs}) == 4
+    for run in runs:
+        assert run.manifest.status == "complete"
+        assert run.summary["steps_per_second"] > 0
+        assert reproduce(run.folder, AS_RECORDED, alone=True).verdict == "identical"
+
+
+@compiles
+def test_stress_and_ppo_run_on_warp(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    from hrleval.envs.physics.warp_batch import WarpBatch
+
+    sizes, step = [], WarpBatch.step
+    monkeypatch.setattr(
+        WarpBatch, "step", lambda *given: sizes.append(len(given[1])) or step(*given)
+    )
+    stress = "command=stress agent=random env=gym env.id=Hopper-v5 perturbation=action_noise"
+    assert (
+        main(f"{stress} physics=warp episodes=8 max_steps=3 stress.floor=0 logger=none".split())
+        == 0
+    )
+    assert max(sizes) > 8
+
+    sizes.clear()
+    skill = checkpoints.shipped("hsd3", "WalkerHurdles")
+    ppo = ["steps=24", "num_envs=12", "horizon=2", "minibatches=1", "epochs=1"]
+    train = [
+        *f"command=train agent.skill={skill} physics=warp logger=none hydra.run.dir=run".split(),
+        *(f"agent.training.high_level.ppo.{each}" for each in ppo),
+        *("agent.training.high_level.validation_episodes=1", "agent.training.reports=1"),
+    ]
+    assert main(train) == 0
+    assert sizes[0] == 12
+    assert json.loads((tmp_path / "run/manifest.json").read_text())["config"]["physics"] == "warp"
 
 
 @pytest.mark.parametrize("env", [Gym(id="Hopper-v5", native=False), Gym(id="CartPole-v1")])
