@@ -121,7 +121,8 @@ class LibraryCheckpoint(AgentSettings):
             raise UserError(f"agent.output={self.output} is not how '{self.checkpoint}' ends")
 
         if "normalizer" in read:
-            actor = replace(actor, statistics=files.read_statistics(read["normalizer"]))
+            statistics = files.read_statistics(read["normalizer"], **actor.normalizer_options)
+            actor = replace(actor, statistics=statistics)
         elif self.normalizer == "none":
             actor = replace(actor, statistics={})
         elif self.normalizer == "own" and not actor.statistics:

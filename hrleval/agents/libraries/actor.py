@@ -103,8 +103,8 @@ class Actor:
     """The normaliser that the checkpoint holds."""
     normalizer_question: str | None = None
     """Why, and how, the user must say whether and by what observations were normalised."""
-    normalised_limit: float = np.inf
-    """The magnitude to which its trainer clips normalised observations."""
+    normalizer_options: Mapping[str, float] = field(default_factory=dict)
+    """Its trainer's `epsilon` and `clip`, for statistics that were saved apart without them."""
     observation_keys: Sequence[str] | None = None
     """The entries of a dict observation that it reads, in order."""
 

@@ -113,8 +113,7 @@ def _moments(actor: Actor) -> Moments:
             f"{actor.inputs}; set agent.normalizer to its own, or to none"
         )
     (moments,) = fitting.values()
-    clip = actor.normalised_limit if moments.clip == np.inf else moments.clip
-    return replace(moments, mean=moments.mean.ravel(), scale=moments.scale.ravel(), clip=clip)
+    return replace(moments, mean=moments.mean.ravel(), scale=moments.scale.ravel())
 
 
 # The network.

@@ -78,7 +78,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         own["noise"] = Noise("actor_logstd", "log")
         own["clip"] = "always"  # By the wrapper `ClipAction`.
         own["normalizer_question"] = _UNSAVED_STATISTICS
-        own["normalised_limit"] = _PPO_OBSERVATION_LIMIT
+        own["normalizer_options"] = {"clip": _PPO_OBSERVATION_LIMIT}
     elif "action_scale" in weights:
         scale, centre = weights.pop("action_scale"), weights.pop("action_bias")
         own["span"] = centre - scale, centre + scale

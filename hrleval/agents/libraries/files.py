@@ -1,6 +1,7 @@
 """Opens another library's checkpoint or normaliser as data, and says which library saved it."""
 
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -37,12 +38,11 @@ def library_of(path: Path) -> Library | None:
         if start.startswith(b"\x80") and _BRAX_PICKLE in start:
             return "brax"
     else:
-        try:
-            with reading(path, "checkpoint"):
-                saved = load_torch(path)
-                return next(name for name in _SAVED_BY_TORCH if _READERS[name].recognises(saved))
-        except UserError:
-            pass
+        with suppress(UserError), reading(path, "checkpoint"):
+            saved = load_torch(path)
+            for library in _SAVED_BY_TORCH:
+                if _READERS[library].recognises(saved):
+                    return library
     return "cleanrl" if path.suffix == cleanrl.SUFFIX else None
 
 
@@ -90,8 +90,11 @@ def read_actor(library: Library, checkpoint: Path, config: Path | None) -> Actor
         return actor
 
 
-def read_statistics(path: Path) -> Statistics:
-    """Return the observation statistics in a normaliser's own file, or in a checkpoint."""
+def read_statistics(path: Path, **options: float) -> Statistics:
+    """Return the observation statistics in a normaliser's own file, or in a checkpoint.
+
+    `options` are the `epsilon` and the `clip` for a file that does not give them.
+    """
     path = path.expanduser()
     if library := library_of(path):
         checkpoint = require_checkpoint(path)
@@ -105,7 +108,7 @@ def read_statistics(path: Path) -> Statistics:
             return Normalizer.read(path).moments
         # Gymnasium's `RunningMeanStd`, pickled, has the same names as attributes.
         entries = saved.state if isinstance(saved, StandIn) else saved
-        return {None: named_moments(arrays_of(entries))}
+        return {None: named_moments(options | arrays_of(entries))}
 
 
 def statistics_files(path: Path) -> dict[str, Path]:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from hrleval.agents.libraries.actor import Actor, Noise, arrays_of, check_widths, numbered, refusal
-from hrleval.agents.normalization import Moments, named_moments
+from hrleval.agents.normalization import named_moments
 from hrleval.io.configs import read_config
 from hrleval.protocols import Provenance
 from hrleval.settings import NonNegative, Positive
@@ -27,7 +27,7 @@ _NOT_FOR_ACTING = ("value", "critic")
 _OBSERVATION = ("OBSERVATIONS", "STATES", "Shape.OBSERVATIONS", "Shape.STATES")
 _OUTPUT = re.compile(r"(?:([\d.]+)\*)?(?:ACTIONS|(tanh)\(ACTIONS\))(?:\*([\d.]+))?")
 _LOST_STATISTICS = (
-    "which preprocessor it had, as skrl saved that apart: "
+    "the statistics of its preprocessor, which skrl may have saved apart: "
     "agent.normalizer=observation_preprocessor_N.pt, or none"
 )
 
@@ -93,11 +93,10 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         network = _from_weights(path, weights)
 
     reads_states = any(container.input.endswith("STATES") for container in model.network)
-    name, options = _preprocessor(saved, config.agent, reads_states)
-    statistics: dict[str | None, Moments] = {}
-    if name in saved:
-        running = arrays_of(saved[name]) | {"epsilon": options.epsilon}
-        statistics[None] = named_moments(running | {"clip": options.clip_threshold})
+    name, scaler = _preprocessor(saved, config.agent, reads_states)
+    options = {"epsilon": scaler.epsilon, "clip": scaler.clip_threshold}
+    running = arrays_of(saved.get(name, {}))
+    is_lost = not running and (role is None or bool(getattr(config.agent, name)))
     log_range = [(model.min_log_std, model.max_log_std)] if model.clip_log_std else []
     is_gaussian = _LOG_STD in weights
     return Actor(
@@ -107,8 +106,9 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         clip_mean=model.clip_mean_actions,
         # skrl evaluates a Gaussian by its mean, which `clip_actions` leaves alone.
         clip=("samples" if is_gaussian else "always") if model.clip_actions else "never",
-        statistics=statistics,
-        normalizer_question=None if role else _LOST_STATISTICS,
+        statistics={None: named_moments(options | running)} if running else {},
+        normalizer_question=_LOST_STATISTICS if is_lost else None,
+        normalizer_options=options,
         provenance=Provenance(
             train_seed=config.seed if config.seed is not None and config.seed >= 0 else None
         ),
@@ -123,12 +123,11 @@ def _preprocessor(saved: Any, agent: _Agent, reads_states: bool) -> tuple[str, _
     skrl 2 renames the preprocessor of such a config.
     """
     of_observations, of_states = _PREPROCESSORS
-    if of_observations not in agent.model_fields_set:
-        name = of_observations if of_observations in saved else of_states
-        return name, agent.state_preprocessor_kwargs or _Scaler()
-    if reads_states:
-        return of_states, agent.state_preprocessor_kwargs or _Scaler()
-    return of_observations, agent.observation_preprocessor_kwargs or _Scaler()
+    if of_observations in agent.model_fields_set:
+        name = of_states if reads_states else of_observations
+        return name, getattr(agent, f"{name}_kwargs") or _Scaler()
+    scaler = agent.observation_preprocessor_kwargs or agent.state_preprocessor_kwargs
+    return of_observations if of_observations in saved else of_states, scaler or _Scaler()
 
 
 def _from_config(

@@ -138,19 +138,21 @@ def test_an_edited_cleanrl_script_is_asked_for_its_activation(cleanrl, tmp_path)
 
 
 def test_skrls_modules_may_be_saved_apart(copied, tmp_path):
-    case = copied("skrl_1_ppo")
+    case, apart = copied("skrl_2_scaled"), tmp_path / "observation_preprocessor_48.pt"
+    pendulum = {"observations": spaces.Box(-8, 8, (3,)), "actions": spaces.Box(-2, 2, (1,))}
     saved = torch.load(case.checkpoint)
     torch.save(saved["policy"], case.checkpoint)
-    torch.save(saved["state_preprocessor"], tmp_path / "state_preprocessor_48.pt")
+    torch.save(saved["observation_preprocessor"], apart)
     with pytest.raises(UserError, match=r"agent\.normalizer"):
-        first_action(case)
-    assert_plays(case, normalizer=tmp_path / "state_preprocessor_48.pt")
+        first_action(case, **pendulum)
+    assert_plays(case, normalizer=apart, **pendulum)  # With the config's own epsilon and clip.
 
 
 def test_the_critics_preprocessor_is_not_the_policys(copied):
     case = copied("skrl_2_ppo")
     unnormalised = first_action(case, normalizer="none")
     edit_checkpoint(case, lambda s: s.update(state_preprocessor=s.pop("observation_preprocessor")))
+    edit_config(case, lambda config: config["agent"].update(observation_preprocessor=None))
     np.testing.assert_array_equal(first_action(case), unnormalised)
 
 
