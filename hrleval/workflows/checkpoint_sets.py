@@ -10,11 +10,12 @@ from unicodedata import normalize
 
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import LABELS
+from hrleval.io import orbax
 from hrleval.io.console import note
 from hrleval.io.spreadsheets import Sheet, read_sheet, simplified
 
 _WHOLE_NUMBERS = ("train_seed", "train_step")
-_SUFFIXES = (".safetensors", ".zip", ".onnx", ".pt2", ".pt")
+_SUFFIXES = (".safetensors", ".zip", ".onnx", ".pt2", ".pt", ".cleanrl_model")
 _TOKEN = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*)", re.ASCII)
 _EXAMPLES = 4
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w*$")
@@ -39,7 +40,8 @@ def find_checkpoints(source: str) -> list[LabelledFile]:
     """Return the files that a pattern, a folder or a table stands for, with their labels."""
     path = Path(source).expanduser()
     if path.is_dir():
-        files = [p for p in sorted(path.rglob("*")) if p.suffix.lower() in _SUFFIXES]
+        inside = sorted(path.rglob("*"))
+        files = [p for p in inside if p.suffix.lower() in _SUFFIXES or orbax.folder_of(p) == p]
         found = [LabelledFile(file, {}) for file in files if file.name != _SKILL_ALONE]
     elif path.suffix.lower() in _TABLES:
         found = _listed(path)
@@ -58,6 +60,11 @@ def env_id_of(label: str) -> str | None:
     """
     env_id = re.sub(rf"^({_NAMESPACES})[-_]+", r"\1/", label)
     return env_id if re.fullmatch(r"([\w.-]+/)?[\w.-]+-v[0-9]+", env_id) else None
+
+
+def _is_saved(path: Path) -> bool:
+    """A checkpoint is a file or, from Brax, an Orbax folder."""
+    return path.is_file() or orbax.folder_of(path) == path
 
 
 def _listed(table: Path) -> list[LabelledFile]:
@@ -91,7 +98,7 @@ def _existing(cell: str, folder: Path) -> Path | None:
     """The table may come from Windows, or from a Mac, which spells accents its own way."""
     spellings = [cell, *(normalize(form, cell) for form in ("NFC", "NFD"))]
     paths = [Path(spelling.replace("\\", "/")).expanduser() for spelling in spellings]
-    return next((p for path in paths for p in (folder / path, path) if p.is_file()), None)
+    return next((p for path in paths for p in (folder / path, path) if _is_saved(p)), None)
 
 
 def _cell_value(sheet: Sheet, line: int, name: str, text: str) -> str | int | float:
@@ -117,7 +124,7 @@ def _matching(pattern: str) -> list[LabelledFile]:
     expression = re.compile("".join(_expression(tokens, i) for i in range(len(tokens))))
     namespaces = [f"{name}/" for name in _NAMESPACES.split("|")] if "{env}" in tokens else []
     paths = {path for namespace in ("", *namespaces) for path in _candidates(tokens, namespace)}
-    matches = {p: expression.fullmatch(p.as_posix()) for p in sorted(paths) if p.is_file()}
+    matches = {p: expression.fullmatch(p.as_posix()) for p in sorted(paths) if _is_saved(p)}
     found = [
         LabelledFile(path, {name: _typed(name, text) for name, text in match.groupdict().items()})
         for path, match in matches.items()

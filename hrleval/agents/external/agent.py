@@ -408,7 +408,7 @@ class CheckedAgent(Agent):
         self.options, self.observation_scale = agent.options, agent.observation_scale
         self.features, self.relative_features = agent.features, agent.relative_features
         self.angular_features, self.taps = agent.angular_features, agent.taps
-        self.option_labels = getattr(agent, "option_labels", {})
+        self.option_labels = agent.option_labels
         self.taps.clear()  # A live agent would keep an earlier evaluation's interventions.
         self._output_name: Any = None
         self._normalize = _normalizer(settings, context)

@@ -9,7 +9,7 @@ import pytest
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "libraries"
 TRAINED = Path(os.environ.get("HRLEVAL_TRAINED", FIXTURES))
-"""`make libraries` trains every case anew with the real libraries, and names their folder here."""
+"""`make test-libraries` trains every case anew with the real libraries, and names their folder."""
 STORED = [path.parent.name for path in TRAINED.glob("*/expected.json")]
 TOO_LARGE_TO_STORE = [f"cleanrl_{name}_continuous_action" for name in ("ddpg", "sac", "td3")]
 

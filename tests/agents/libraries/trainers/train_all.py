@@ -19,6 +19,7 @@ ALONE = {
     "rsl_rl_2": "rsl-rl-lib==2.3.3",
     "rsl_rl_3": "rsl-rl-lib==3.1.3",
     "rsl_rl_4": "rsl-rl-lib==4.0.1",
+    "rsl_rl_5": "rsl-rl-lib==5.4.2",
     "rsl_rl_6": "rsl-rl-lib==6.1.0",
     "skrl_1": "skrl==1.4.3",
     "skrl_2": "skrl==2.1.1",
@@ -34,7 +35,7 @@ WITH_DEPENDENCIES = {
     "structlog",
 }
 RUNS = [
-    *[("train_rsl_rl.py", f"rsl_rl_{major} tensordict small") for major in (2, 3, 4, 6)],
+    *[("train_rsl_rl.py", f"rsl_rl_{major} tensordict small") for major in range(2, 7)],
     *[("train_skrl.py", f"skrl_{major}") for major in (1, 2)],
     ("train_brax.py", "brax jax"),
     ("train_cleanrl.py", ""),

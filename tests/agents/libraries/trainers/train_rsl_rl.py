@@ -100,8 +100,7 @@ def cases():
         "gru": config("gelu", "gru", **distribution("HeteroscedasticGaussian")),
         "lstm": config("mish", "lstm", clip=0.2, **distribution("Gaussian", std_type="log")),
         "beta": config("softplus", **distribution("Beta", action_range=(-0.5, 1.0))),
-        "sac": sac(),
-    }
+    } | ({"sac": sac()} if MAJOR >= 6 else {})
 
 
 def train(folder, saved):
