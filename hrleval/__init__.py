@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hrleval.envs import bipedal, driving, meta, navigation
 from hrleval.errors import UserError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Diagnoses",
     "Gate",
