@@ -125,12 +125,11 @@ class GradientAttack(Perturbation):
         self, slots: Array, clean: Tree, point: dict[str, Tensor], boxes: dict[str, _Box]
     ) -> dict[str, Tensor]:
         """Return the best point that each row reaches, by the key of each attacked array."""
-        with torch.no_grad():
-            reference = self._policy.forward(slots, clean)
+        unmoved = {key: values for key, values in leaves(clean) if key in point}
+        reference, _ = self._output(slots, clean, unmoved)
         best, highest = point, torch.full((len(slots),), -torch.inf, device=self._policy.device)
         for step in range(self._steps + 1):
-            moving = {key: values.detach().requires_grad_() for key, values in point.items()}
-            output = self._policy.forward(slots, _replaced(clean, moving))
+            output, moving = self._output(slots, clean, point)
             difference = self._difference(output, reference)
             if step:  # The random start is no answer, or FGSM would not always end at a corner.
                 better = difference.detach() >= highest
@@ -144,6 +143,13 @@ class GradientAttack(Perturbation):
                 }
         return best
 
+    def _output(
+        self, slots: Array, clean: Tree, point: dict[str, Tensor]
+    ) -> tuple[PolicyOutput, dict[str, Tensor]]:
+        """Return the policy's output at a point, and the tensors that its gradients lead to."""
+        moving = {key: values.detach().requires_grad_() for key, values in point.items()}
+        return self._policy.forward(slots, _replaced(clean, moving)), moving
+
     def _difference(self, output: PolicyOutput, reference: PolicyOutput) -> Tensor:
         """Return how far each row's decision (n,) is from the one on the clean observation.
 
@@ -152,8 +158,8 @@ class GradientAttack(Perturbation):
         """
         terms = []
         if output.actions is not None and reference.actions is not None:
-            moved = self._as_executed(output.actions) - self._as_executed(reference.actions)
-            terms.append(moved.square().sum(dim=1))
+            intended = self._as_executed(reference.actions.detach())
+            terms.append((self._as_executed(output.actions) - intended).square().sum(dim=1))
         for logits, clean in zip(output.logits, reference.logits, strict=True):
             if logits.shape[1] > 1:
                 chosen = clean.argmax(dim=1, keepdim=True)
@@ -179,7 +185,8 @@ def _policy_of(context: PerturbationContext) -> DifferentiablePolicy:
     try:
         if not isinstance(agent, Differentiable):
             raise UserError(f"{type(agent).__name__} offers no differentiable policy")
-        return agent.differentiable_policy()
+        with torch.inference_mode(False):
+            return agent.differentiable_policy()
     except UserError as error:
         raise UserError(
             f"obs_attack cannot attack this agent: {error}. "

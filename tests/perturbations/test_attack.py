@@ -9,6 +9,7 @@ from hrleval.envs.bipedal import Bipedal
 from hrleval.evaluation.rollout import rollout
 from hrleval.evaluation.session import open_session, resolve
 from hrleval.evaluation.settings import Evaluation
+from hrleval.nn.devices import torch_seeded
 from hrleval.perturbations.attack import ObservationAttack
 from hrleval.protocols import Agent, Episode, PerturbationContext
 from hrleval.protocols.gradients import DifferentiablePolicy, PolicyOutput
@@ -119,6 +120,21 @@ def test_agents_without_gradients_are_refused():
         hrleval.evaluate("random", "Pendulum-v1", perturbation=ObservationAttack(), episodes=2)
     with pytest.raises(UserError, match="no gradient from the policy"):
         moves(lambda observation: linear(observation.detach()))
+
+
+@pytest.mark.parametrize(
+    ("env", "inputs", "outputs"), [("Pendulum-v1", 3, 1), ("CartPole-v1", 4, 2)]
+)
+def test_a_users_torch_module_is_attacked_and_gets_no_gradients_of_its_own(env, inputs, outputs):
+    with torch_seeded(0):
+        module = torch.nn.Linear(inputs, outputs)
+
+    def returns(attack):
+        settings = {"episodes": 4, "max_steps": 30, "audit": False, "progress": False}
+        return hrleval.evaluate(module, env, perturbation=attack, **settings).episodes["return"]
+
+    assert not returns(ObservationAttack(epsilon=2, steps=2)).equals(returns(None))
+    assert module.weight.grad is None
 
 
 def actions(agent, perturbation, num_envs=5):
