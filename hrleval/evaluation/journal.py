@@ -18,6 +18,11 @@ from hrleval.io.pickles import reading
 from hrleval.protocols.envs import ENDING
 
 
+def is_later_column(name: str) -> bool:
+    """Whether rows have this built-in column today, although stored runs may be without it."""
+    return name == ENDING or name.startswith("course.")
+
+
 class Journal:
     """Appends rows to a file, after any that it already has. Floats round-trip."""
 
@@ -27,16 +32,16 @@ class Journal:
         text = _checked(path)
         self._columns = next(csv.reader(io.StringIO(text)), list(COLUMNS))
         write_whole(path, text or _lines([self._columns]))
-        # A run that was begun before endings were recorded goes on without, or they would cover
-        # only some of its episodes.
+        # A run that was begun without the later columns goes on so, or they would be half empty.
         outcomes = (cells[COLUMNS.index("outcome")] for cells in self._cells())
-        self._omits_endings = ENDING not in self._columns and any(o != "error" for o in outcomes)
+        self._keeps_old_form = ENDING not in self._columns and any(o != "error" for o in outcomes)
 
     def append(self, rows: Sequence[Row]) -> None:
         """Write rows to disk, once the manifest beside them names all the code that played them."""
         self._watch.check()
-        if self._omits_endings:
-            rows = [{name: row[name] for name in row if name != ENDING} for row in rows]
+        if self._keeps_old_form:
+            lacked = {*filter(is_later_column, itertools.chain(*rows))} - {*self._columns}
+            rows = [{name: row[name] for name in row if name not in lacked} for row in rows]
         before, self._columns = self._columns, _columns_for(rows, self._columns)
         if self._columns != before:
             old = (dict(zip(before, cells, strict=False)) for cells in self._cells())
@@ -47,7 +52,7 @@ class Journal:
 
     def clear(self) -> None:
         """Forget all rows, and the columns that they added."""
-        self._columns, self._omits_endings = list(COLUMNS), False
+        self._columns, self._keeps_old_form = list(COLUMNS), False
         self._rewrite([])
 
     def played(self) -> set[int]:

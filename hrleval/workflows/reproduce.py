@@ -17,7 +17,7 @@ from hrleval.errors import UserError
 from hrleval.evaluation import identity
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.intervals import clustered_interval, mean_interval
-from hrleval.evaluation.journal import MemoryJournal
+from hrleval.evaluation.journal import MemoryJournal, is_later_column
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.parallel import open_rollouts
 from hrleval.evaluation.settings import Evaluation
@@ -29,7 +29,6 @@ from hrleval.io.secrets import hidden_keys, without_secrets
 from hrleval.io.trust import refuse_foreign_code
 from hrleval.loggers.wandb import downloads
 from hrleval.nn.devices import resolve_device
-from hrleval.protocols.envs import ENDING
 from hrleval.settings import from_config
 from hrleval.viewer import video
 
@@ -285,8 +284,7 @@ def compare_rows(
     `margin` is a share of the recorded mean's size, or of its standard deviation if that is larger.
     Where the `labels` show that episodes share tasks or routes, the interval is over those.
     """
-    if ENDING not in recorded:  # The run was stored before endings were recorded.
-        again = again.drop(columns=ENDING, errors="ignore")
+    again = again.drop(columns=[c for c in again if is_later_column(c) and c not in recorded])
     old, new = _comparable(recorded, again), _comparable(again, recorded)
     old, new = old.align(new[old.columns], axis=0)
     differs = (old != new) & (old.notna() | new.notna())

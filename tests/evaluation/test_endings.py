@@ -101,8 +101,8 @@ def test_a_journal_from_before_endings_goes_on_without(tmp_path):
     stored = Path(__file__).parents[1] / "fixtures/format_1/run/episodes.csv"
     journal = Journal(Path(shutil.copy(stored, tmp_path)))
     row = {"episode": 99, "seed": 1, "return": 0.0, "length": 1, "outcome": "terminated"}
-    journal.append([row | {"ending": "fell"}])
-    assert "ending" not in journal.rows()
+    journal.append([row | {"ending": "fell", "course.widest_gap": 0.5}])
+    assert list(journal.rows()) == list(row)
     journal.clear()
     journal.append([row | {"ending": "fell"}])
     assert journal.rows()["ending"].tolist() == ["fell"]
