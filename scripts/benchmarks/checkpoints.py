@@ -49,7 +49,7 @@ def saved_agents(folder: Path) -> dict[str, AgentSettings]:
     torch.save({"policy": under("net") | {"log_std_parameter": log_std}}, folder / "skrl")
     torch.save(under("actor_mean") | {"actor_logstd": log_std[None]}, folder / "cleanrl")
     dense = {}
-    for index, layer in enumerate(layers[::2]):
+    for index, layer in enumerate(list(layers)[::2]):
         copies = 2 if layer is layers[-1] else 1  # Brax's head also gives the deviations.
         weight, bias = (torch.cat([part.detach()] * copies) for part in layer.parameters())
         dense[f"hidden_{index}"] = {"kernel": weight.numpy().T, "bias": bias.numpy()}

@@ -10,7 +10,13 @@ from tests.envs.robot import pup
 from tests.samples import sb3_zip
 
 BRIEF = "episodes=2 max_steps=3 threads=1 logger=none"
+TRAINED = Path(__file__).parents[1] / "fixtures" / "libraries"
+ON_HOPPER = f"env.id=Hopper-v5 agent.checkpoint={TRAINED}"
 NEEDS = {
+    "agent=brax": f"{ON_HOPPER}/brax_sac/checkpoints/000000000096",
+    "agent=cleanrl": f"agent.checkpoint={next(TRAINED.glob('cleanrl_dqn/runs/*/*'))}",
+    "agent=rsl_rl": f"{ON_HOPPER}/rsl_rl_6_mlp/model_2.pt",
+    "agent=skrl": f"{ON_HOPPER}/skrl_2_ppo/checkpoints/agent_48.pt",
     "agent=sb3": "agent.checkpoint=ppo.zip env.id=CartPole-v1",
     "agent=external": "agent.policy._target_=tests.cli.test_every_choice.lean env.id=CartPole-v1",
     "agent=multipolar": "env.id=Acrobot-v1",

@@ -68,7 +68,7 @@ class LibraryCheckpoint(AgentSettings):
             warn(
                 f"agent.activation={self.activation} overrules the files' {', '.join(sorted(said))}"
             )
-        elif self.library == "cleanrl" and not self.activation:
+        elif self.library == "cleanrl" and said and not self.activation:
             note(f"using {min(said)}, as CleanRL's script does; see agent.activation")
         is_unbounded = (
             actor.actions == "continuous" and actor.span is None and actor.clip == "never"
