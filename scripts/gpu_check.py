@@ -75,6 +75,7 @@ TESTS = {
             "Cheetah or Walker2d",
             "Hopper or Swimmer",
             "Ant or Humanoid-v5",
+            "Robot",
         )
     },
 }

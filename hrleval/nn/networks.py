@@ -236,6 +236,7 @@ def _has_fast_onednn() -> bool:
         return False
 
 
+@torch.inference_mode(False)  # Or an attack could not take gradients through the copy.
 def for_acting(network: Network, device: str, half: bool = False) -> Callable[[Tensor], Tensor]:
     """A frozen, faster copy of the network as a function, to be run by `infer`.
 

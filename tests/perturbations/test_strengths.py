@@ -54,8 +54,9 @@ def bits(*settings, **options):
 
 def test_every_choice_is_covered_here():
     in_test_levels = {"level_noise", "goal_noise", "option_forbid", "option_force"}
+    in_other_files = {"obs_attack", "latency", "payload", "com_shift"}
     choices = {path.stem for path in (CONF / "perturbation").iterdir()}
-    assert choices - in_test_levels == {"none", *CASES}
+    assert choices - in_test_levels - in_other_files == {"none", *CASES}
 
 
 @each_kind

@@ -26,7 +26,10 @@ class ControlStep(NamedTuple):
     current: bool = False
     """Whether positions and velocities are derived anew after the last substep (`mjSTAGE_VEL`)."""
     recorded: frozenset[str] = frozenset()
-    """Fields that the task reads after every substep, as `recorded_NAME` (n, substeps, ...)."""
+    """Fields that the task reads after every substep, as `recorded_NAME` (n, substeps, ...).
+
+    With `sensordata` among them, `current` also brings the contact sensors up to date.
+    """
 
 
 class Scored(NamedTuple):

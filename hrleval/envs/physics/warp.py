@@ -210,7 +210,8 @@ class WarpPhysics:
             mjw.kinematics(model, data)
         elif step.current:
             mjw.step1(model, data)
-            mjw.sensor_acc(model, data, skip_rne_postconstraint=True)  # For the contact sensors.
+            if "sensordata" in step.recorded:  # Warp counts contact sensors among these.
+                mjw.sensor_acc(model, data, skip_rne_postconstraint=True)
 
 
 def _put_model(model: mujoco.MjModel, control_step: ControlStep) -> mjw.Model:

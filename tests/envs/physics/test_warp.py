@@ -9,11 +9,14 @@ import pytest
 import torch
 
 from hrleval.envs.bipedal import Bipedal
+from hrleval.envs.bipedal.props import GoalWall
 from hrleval.envs.external import Gym
 from hrleval.envs.meta import AntDir, CheetahVel, HopperParams
+from hrleval.envs.robot import Robot
 from hrleval.errors import UserError
 from hrleval.protocols import EnvContext, Episode
 from hrleval.trees import leaves, to_host
+from tests.envs.robot import pup
 from tests.strict_gpu import with_warp
 
 pytest.importorskip("mujoco_warp")
@@ -49,6 +52,7 @@ ENVS = {
         *(Bipedal(robot=r, task=task, **OPTIONS[task]) for r in ROBOTS for task in ROBOTS[r]),
         *(Gym(id=env_id) for env_id in IDS),
         *(CheetahVel(), AntDir(), HopperParams()),
+        Robot(file=pup.FILE),
     ]
 }
 
@@ -71,7 +75,7 @@ def approach(env):
         qpos[:, x], qvel[:, x] = env.kept["markers"][:, 0] - np.linspace(0.7, 1.3, SLOTS), 3
         env.physics.batch.forward(ALL)
         env.observe(ALL)
-    elif getattr(env.task, "prop", None) == "ball":
+    elif isinstance(getattr(env, "task", None), GoalWall):
         x, z, dof = (-3, -2, -3) if env.task.robot.planar else (-7, -5, -6)
         qpos[::2, x], qpos[::2, z], qvel[::2, dof] = 6, np.linspace(0.3, 1.6, SLOTS // 2), 5.3
         qpos[1::2, x], qpos[1::2, z], qvel[1::2, dof] = 0.5, 1.0, -3
@@ -91,7 +95,7 @@ def largest(a, b):
     errors = [np.zeros(SLOTS)]
     for (_, x), (_, y) in zip(leaves(a), leaves(b), strict=True):
         x, y = (np.nan_to_num(np.array(to_host(v), float), nan=-7) for v in (x, y))
-        errors.append(np.abs(x - y).reshape(SLOTS, -1).max(axis=1))
+        errors.append(np.abs(x - y).reshape(SLOTS, x.size // SLOTS).max(axis=1, initial=0))
     return np.max(errors, axis=0)
 
 
@@ -121,8 +125,9 @@ def test_single_steps_agree_under_each_slots_own_dynamics_and_push(name, record_
     kinds = ["mass", "armature", "motor"]
     kinds += [] if name == "Swimmer-v5" else ["friction", "damping", "gravity"]
     factors = dict(zip(kinds, np.random.default_rng(0).uniform(0.7, 1.4, (6, SLOTS)), strict=False))
+    latency = {"latency_ms": 4.0 * ALL} if name.startswith("Robot") else {}
     for env in (cpu, warp):
-        env.set_dynamics(ALL, factors, {})
+        env.set_dynamics(ALL, factors, latency)
     assert not largest(cpu.reset(ALL, EPISODES), warp.reset(ALL, EPISODES)).any()
     cpu.push(ALL[::3], None, np.array([30.0, 0, 10]))
     approach(cpu)
