@@ -109,7 +109,7 @@ def test_an_evaluation_resumes_in_its_folder_to_the_same_rows(cli, stored, name,
 def test_an_evaluation_is_played_again_as_it_was_played(cli, stored, name, monkeypatch):
     def compare(recorded, again, *_):
         assert_close(recorded, again)
-        return reproduce.Finding("identical")
+        return reproduce.RunVerdict("identical")
 
     monkeypatch.setattr(reproduce, "compare_rows", compare)
     code, output, error = cli(f"command=reproduce runs={stored(name)} trust=true")

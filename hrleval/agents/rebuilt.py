@@ -1,6 +1,7 @@
 """The running agent for every policy that is rebuilt from another library's weights.
 
-An observation passes a `Pipeline`, then the `Policy`, and an `ActionChooser` makes the action.
+An observation passes through a `Pipeline` and the `RebuiltPolicy`. An `ActionChooser` then turns
+the outputs into an action.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ Range: TypeAlias = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
-class Policy:
+class RebuiltPolicy:
     """The feature extractor, an optional memory, the hidden layers and the head, in that order."""
 
     features: Layer
@@ -147,7 +148,7 @@ class RebuiltAgent(Agent):
     def __init__(
         self,
         preprocess: Pipeline,
-        policy: Policy,
+        policy: RebuiltPolicy,
         choose: ActionChooser,
         context: AgentContext,
         deterministic: bool,

@@ -142,7 +142,7 @@ class Reproduction:
 
     runs: Sequence[str]
     """The folder of each run, or for one in memory its description."""
-    findings: Sequence[reproducing.Finding]
+    findings: Sequence[reproducing.RunVerdict]
 
     @property
     def verdict(self) -> reproducing.Verdict:

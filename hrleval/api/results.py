@@ -16,7 +16,7 @@ from hrleval.evaluation.folder import Result
 if TYPE_CHECKING:  # `evaluate` must not load Matplotlib.
     from matplotlib.figure import Figure
 
-    from hrleval.analysis.gate.decision import Decision, Status
+    from hrleval.analysis.gate.decision import Status
 
 MOST_SHOWN = 40
 """The number of rows of a table in Jupyter."""
@@ -47,7 +47,7 @@ def _png(figure: "Figure") -> bytes:
 class Gate:
     """A gate's answer. It is true only if the gate passed, so `assert runs.gate` is a test."""
 
-    _decision: "Decision"
+    _decision: "GateDecision"
 
     @property
     def status(self) -> "Status":

@@ -33,7 +33,9 @@ _STEP, _OPTION, _DISTANCE, _GOAL = range(4)
 
 def observers(env: EnvBatch, agent: Agent) -> list[Observer]:
     """Return the observer of decisions if the agent names any options or goal features."""
-    return [Decisions(agent, env.num_slots, env.xp)] if agent.options or agent.features else []
+    if agent.options or agent.features:
+        return [DecisionObserver(agent, env.num_slots, env.xp)]
+    return []
 
 
 class _Blank(float):
@@ -43,7 +45,7 @@ class _Blank(float):
         return ""
 
 
-class Decisions(Observer):
+class DecisionObserver(Observer):
     """Notes each decision as it is made; the arithmetic waits for the end of the episode.
 
     A change of option counts as a decision. So does a change of goal, unless the agent reports

@@ -38,7 +38,7 @@ class Learner(Agent):
 
     @abstractmethod
     def parts(self) -> dict[str, Any]:
-        """Everything that a `Snapshot` must save for training to resume, by name.
+        """Everything that a `TrainingSnapshot` must save for training to resume, by name.
 
         Stored snapshots hold these names, so they must not change.
         """
@@ -66,7 +66,9 @@ def train(
     finished is restored and yields nothing.
     """
     done = {"batches": 0, "episodes": 0}
-    snapshot = Snapshot(job.snapshot(stage), {**learner.parts(), **(keep or {}), "done": done})
+    snapshot = TrainingSnapshot(
+        job.snapshot(stage), {**learner.parts(), **(keep or {}), "done": done}
+    )
     snapshot.restore()
 
     num_slots = env.num_slots
@@ -147,7 +149,7 @@ def anneal(optimiser: torch.optim.Optimizer, initial: float, final: float, progr
         group["lr"] = initial * (1 - (1 - final) * progress)
 
 
-class Snapshot:
+class TrainingSnapshot:
     """Saves the named parts of a stage of training, and restores them in place after a kill.
 
     A part is a tensor, a generator, a dictionary of plain values and tensors, or anything with

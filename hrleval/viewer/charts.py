@@ -29,7 +29,7 @@ from hrleval.viewer.drawing import (
     plotted,
     text_width,
 )
-from hrleval.viewer.panels import Legend, Moment, Panel, name_of
+from hrleval.viewer.panels import Legend, Moment, ViewerPanel, name_of
 
 _MOST_POINTS = 500
 
@@ -41,7 +41,7 @@ _FIGURE = 62
 """Pixels for a column of numbers."""
 
 
-class Policy(Panel):
+class PolicyPanel(ViewerPanel):
     """Each action's probability, with the executed one in amber.
 
     Of many actions, only that one and the likeliest are shown.
@@ -58,7 +58,7 @@ class Policy(Panel):
         return ""
 
 
-class RewardPrediction(Panel):
+class RewardPredictionPanel(ViewerPanel):
     """The predicted chances of zero, positive and negative reward, with the true kind in amber."""
 
     title, needs, place = "Reward prediction", ("reward_prediction",), "strip"
@@ -75,7 +75,7 @@ def _bar(label: str, share: float, happened: bool) -> Bar:
     return Bar(label, share, AMBER if happened else BLUE, happened)
 
 
-class Classes(Panel):
+class ClassesPanel(ViewerPanel):
     """The key to the masks: each class's accuracy so far or, with no prediction, its share."""
 
     title, needs, place = "Classes", ("mask",), "strip"
@@ -100,7 +100,7 @@ class Classes(Panel):
         return "accuracy" if is_scored else "share of pixels"
 
 
-class Value(Panel):
+class ValuePanel(ViewerPanel):
     """The agent's value estimates over the latest steps."""
 
     title, needs, place = "Value", ("value",), "strip"
@@ -118,7 +118,7 @@ class Value(Panel):
         return number(self._values[-1])
 
 
-class Return(Panel):
+class ReturnPanel(ViewerPanel):
     """The sum of the environment's own rewards, from the start of the episode."""
 
     title, needs, place = "Return", ("reward",), "strip"
@@ -150,7 +150,7 @@ def _draw_curve(pen: Pen, box: Box, values: Array) -> None:
     pen.dots(points[-1:], BLUE, 4)
 
 
-class Options(Panel):
+class OptionsPanel(ViewerPanel):
     """A block for each decision, in a row for each recent option or in one for all the others."""
 
     title, needs, place, weight = "Chosen option", ("option",), "strip", 2.6
@@ -205,7 +205,7 @@ class Options(Panel):
         return list(zip(options[starts].tolist(), starts, [*starts[1:], len(options)], strict=True))
 
 
-class Goals(Panel):
+class GoalsPanel(ViewerPanel):
     """A row for each feature, in raw units. One that the option leaves free has no goal."""
 
     title, needs, place = "Goals", ("goal", "achieved"), "tile"

@@ -28,33 +28,33 @@ from hrleval.viewer.drawing import (
     text_width,
 )
 from hrleval.viewer.panels import (
-    Input,
+    InputPanel,
     Legend,
-    Map,
+    MapPanel,
     Moment,
-    Panel,
-    PixelChange,
-    PixelControl,
-    PredictedMask,
-    Scene,
-    TrueMask,
+    PixelChangePanel,
+    PixelControlPanel,
+    PredictedMaskPanel,
+    ScenePanel,
+    TrueMaskPanel,
+    ViewerPanel,
 )
 
-PANELS: dict[str, type[Panel]] = {
-    "scene": Scene,
-    "input": Input,
-    "pixel_change": PixelChange,
-    "pixel_control": PixelControl,
-    "true_mask": TrueMask,
-    "predicted_mask": PredictedMask,
-    "map": Map,
-    "goals": charts.Goals,
-    "options": charts.Options,
-    "classes": charts.Classes,
-    "policy": charts.Policy,
-    "value": charts.Value,
-    "reward_prediction": charts.RewardPrediction,
-    "return": charts.Return,
+PANELS: dict[str, type[ViewerPanel]] = {
+    "scene": ScenePanel,
+    "input": InputPanel,
+    "pixel_change": PixelChangePanel,
+    "pixel_control": PixelControlPanel,
+    "true_mask": TrueMaskPanel,
+    "predicted_mask": PredictedMaskPanel,
+    "map": MapPanel,
+    "goals": charts.GoalsPanel,
+    "options": charts.OptionsPanel,
+    "classes": charts.ClassesPanel,
+    "policy": charts.PolicyPanel,
+    "value": charts.ValuePanel,
+    "reward_prediction": charts.RewardPredictionPanel,
+    "return": charts.ReturnPanel,
 }
 
 _ENDINGS = {"success": GREEN, "error": RED}
@@ -107,7 +107,7 @@ class Compositor(Observer):
             env.classes,
             class_colours(env.classes, colours),
         )
-        self.cards: dict[Panel, Box] = {}
+        self.cards: dict[ViewerPanel, Box] = {}
         """The panels of this episode, and where they are."""
 
     def watch(self, transition: Transition) -> None:
@@ -137,7 +137,7 @@ class Compositor(Observer):
             pen.text(content.right, middle, figure, *look, align="right", room=room)
         return pen.pixels()
 
-    def _has_signals(self, panel: Panel) -> bool:
+    def _has_signals(self, panel: ViewerPanel) -> bool:
         """A simulator may leave an entry out of one step's `info`; the card is then blank."""
         return all(signal in self.moment for signal in panel.needs)
 
@@ -172,7 +172,7 @@ class Compositor(Observer):
         pen.text(left, box.middle + 2, text, MUTED, room=counter - left - 130)
 
 
-def arrange(panels: Sequence[Panel], scene_aspect: float) -> dict[Panel, Box]:
+def arrange(panels: Sequence[ViewerPanel], scene_aspect: float) -> dict[ViewerPanel, Box]:
     """Give each panel its card, so that they fill the frame whichever panels there are."""
     scenes, tiles, strips = (
         [panel for panel in panels if panel.place == place] for place in ("scene", "tile", "strip")
@@ -194,11 +194,11 @@ def inside(card: Box) -> Box:
     return card.inset(PADDING, TITLE, PADDING, PADDING)
 
 
-def _in_row(panels: Sequence[Panel], box: Box) -> dict[Panel, Box]:
+def _in_row(panels: Sequence[ViewerPanel], box: Box) -> dict[ViewerPanel, Box]:
     return dict(zip(panels, box.columns([panel.weight for panel in panels], _GAP), strict=True))
 
 
-def _in_grid(panels: Sequence[Panel], box: Box) -> dict[Panel, Box]:
+def _in_grid(panels: Sequence[ViewerPanel], box: Box) -> dict[ViewerPanel, Box]:
     """Use as many rows as make square pictures largest. The last panel takes any spare cells."""
 
     def side(rows: int) -> float:
@@ -206,7 +206,7 @@ def _in_grid(panels: Sequence[Panel], box: Box) -> dict[Panel, Box]:
 
     count = max(range(1, len(panels) + 1), key=side)
     across = math.ceil(len(panels) / count)
-    cards: dict[Panel, Box] = {}
+    cards: dict[ViewerPanel, Box] = {}
     for i, row in enumerate(box.rows(count, _GAP)):
         cards |= zip(panels[i * across :], row.columns([1] * across, _GAP), strict=False)
     last = cards[panels[-1]]

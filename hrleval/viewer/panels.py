@@ -114,7 +114,7 @@ def name_of(index: int, names: Sequence[str]) -> str:
     return names[index] if 0 <= index < len(names) else str(index)
 
 
-class Panel(ABC):
+class ViewerPanel(ABC):
     """A card of the frame. One is made for each episode, so no history outlives it."""
 
     title: ClassVar[str]
@@ -138,7 +138,7 @@ class Panel(ABC):
         """Fill `box`, and return the figure that goes beside the title, if any."""
 
 
-class Scene(Panel):
+class ScenePanel(ViewerPanel):
     """The simulator's own picture, after the action."""
 
     title, needs, place = "Scene", ("scene",), "scene"
@@ -149,7 +149,7 @@ class Scene(Panel):
         return "after the action" if "image" in moment else ""
 
 
-class Input(Panel):
+class InputPanel(ViewerPanel):
     """The image on which the action was chosen, after any perturbation."""
 
     title, needs, place = "Input", ("image",), "tile"
@@ -159,7 +159,7 @@ class Input(Panel):
         return ""
 
 
-class _HeatMap(Panel):
+class _HeatMap(ViewerPanel):
     """A picture that runs from dark at 0 to white at the episode's greatest value so far."""
 
     place = "tile"
@@ -175,7 +175,7 @@ class _HeatMap(Panel):
         return f"max {greatest:z.2f}"
 
 
-class PixelChange(_HeatMap):
+class PixelChangePanel(_HeatMap):
     """How much each block of the image changes in this step, as UNREAL measures it."""
 
     title, needs = "Pixel change", ("image",)
@@ -187,7 +187,7 @@ class PixelChange(_HeatMap):
         return self.shade(pen, box, inner.reshape(rows, _CELL, columns, _CELL).mean(axis=(1, 3)))
 
 
-class PixelControl(_HeatMap):
+class PixelControlPanel(_HeatMap):
     """The chosen action's pixel-control value for each block of the image."""
 
     title, needs = "Pixel-control Q", ("pixel_control",)
@@ -196,7 +196,7 @@ class PixelControl(_HeatMap):
         return self.shade(pen, box, moment["pixel_control"])
 
 
-class TrueMask(Panel):
+class TrueMaskPanel(ViewerPanel):
     """The class of each pixel of the input."""
 
     title, needs, place = "True classes", ("mask",), "tile"
@@ -206,7 +206,7 @@ class TrueMask(Panel):
         return ""
 
 
-class PredictedMask(Panel):
+class PredictedMaskPanel(ViewerPanel):
     """The class that the agent predicts for each pixel of the input."""
 
     title, needs, place = "Predicted classes", ("segmentation",), "tile"
@@ -223,7 +223,7 @@ def _painted(mask: Array, colours: Array) -> Array:
     return table[np.where(known, mask.astype(np.intp), len(colours))]
 
 
-class Map(Panel):
+class MapPanel(ViewerPanel):
     """The places visited, from the simulator's own positions, with x to the right and y up."""
 
     title, needs, place = "Visited", ("position",), "tile"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hrleval.analysis.gate.baseline import select_runs
-from hrleval.analysis.gate.decision import Decision, decide
+from hrleval.analysis.gate.decision import GateDecision, decide
 from hrleval.analysis.report.building import study_of_runs
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.errors import UserError
@@ -13,15 +13,15 @@ from hrleval.evaluation.looks import LAST, Look
 
 def judge(
     loaded: Sequence[Result], settings: ReportSettings, problems: Sequence[str] = ()
-) -> Decision:
+) -> GateDecision:
     """Judge runs by the gate of `settings`. `problems` keep it from passing, as failed jobs do."""
     if not loaded:
-        return Decision(problems=[*problems, "found no evaluation that can be read"])
+        return GateDecision(problems=[*problems, "found no evaluation that can be read"])
     try:
         results, settings, _ = select_runs(loaded, settings)
         return decide(study_of_runs(results, settings), results, problems)
     except UserError as error:
-        return Decision(problems=[*problems, str(error)])
+        return GateDecision(problems=[*problems, str(error)])
 
 
 def next_look(

@@ -44,7 +44,7 @@ _EVALUATION = f"{Evaluation.__module__}.{Evaluation.__name__}"
 
 
 @dataclass(frozen=True)
-class Finding:
+class RunVerdict:
     """The verdict on one run, with the lines that explain it."""
 
     verdict: Verdict
@@ -68,7 +68,7 @@ class Request:
     trust: bool
 
 
-def reproduce_all(folders: list[Path], request: Request) -> Finding:
+def reproduce_all(folders: list[Path], request: Request) -> RunVerdict:
     """Print what is not identical, and the verdict on the whole; return the worst finding."""
     findings, alone = [], len(folders) == 1
     with progress_bar(len(folders), "run", disable=alone) as bar:
@@ -85,7 +85,7 @@ def reproduce_all(folders: list[Path], request: Request) -> Finding:
     return worst
 
 
-def reproduce(run: Path | Result, request: Request, alone: bool) -> Finding:
+def reproduce(run: Path | Result, request: Request, alone: bool) -> RunVerdict:
     """Play one run again and judge it. `alone` says that it is the only run that was asked for.
 
     Other weights are *different* even if they score the same, or cannot be played at all.
@@ -112,7 +112,7 @@ def reproduce(run: Path | Result, request: Request, alone: bool) -> Finding:
             if request.video and finding.verdict == "identical" and not swapped:
                 _film(job, rows, folder / "videos")
     except UserError as error:
-        return Finding("different" if swapped else "cannot tell", (*swapped, str(error)))
+        return RunVerdict("different" if swapped else "cannot tell", (*swapped, str(error)))
 
     changes = [
         *identity.changed_sources(recorded.manifest, now),
@@ -124,7 +124,7 @@ def reproduce(run: Path | Result, request: Request, alone: bool) -> Finding:
     elif job.physics == "warp" and not job.repeatable and finding.verdict != "identical":
         changes.append("with repeatable=false a GPU sums in any order, so rows cannot be equal")
     reasons = dict.fromkeys([*swapped, *finding.reasons, *flaws, *changes])
-    return Finding("different" if swapped else verdict, tuple(reasons))
+    return RunVerdict("different" if swapped else verdict, tuple(reasons))
 
 
 def _files(
@@ -278,7 +278,7 @@ def compare_rows(
     metric: str,
     margin: float,
     labels: Labels | None = None,
-) -> Finding:
+) -> RunVerdict:
     """Judge the rows of a replay against the recorded ones, episode by episode.
 
     `margin` is a share of the recorded mean's size, or of its standard deviation if that is larger.
@@ -289,7 +289,7 @@ def compare_rows(
     old, new = old.align(new[old.columns], axis=0)
     differs = (old != new) & (old.notna() | new.notna())
     if not differs.any(axis=None):
-        return Finding("identical")
+        return RunVerdict("identical")
 
     episode = differs.any(axis=1).idxmax()
     column = differs.loc[episode].idxmax()
@@ -297,7 +297,7 @@ def compare_rows(
     first = f"episode {episode} is the first to differ: {column} was {was}, and is now {now}"
     failed_on_one_side = (old["outcome"] == "error") != (new["outcome"] == "error")
     if differs["seed"].any() or failed_on_one_side.any():
-        return Finding("different", (first,))
+        return RunVerdict("different", (first,))
 
     before = old[metric].astype(float)
     allowed = margin * max(abs(before.mean()), before.std(ddof=0))
@@ -315,7 +315,7 @@ def compare_rows(
         verdict = "equivalent"
     elif shift.low > allowed or shift.high < -allowed:
         verdict = "different"
-    return Finding(verdict, (first, evidence))
+    return RunVerdict(verdict, (first, evidence))
 
 
 def _comparable(rows: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hrleval.analysis.report.panels.across_tasks import AcrossTasks
+from hrleval.analysis.report.panels.across_tasks import AcrossTasksPanel
 from hrleval.analysis.statistics.bootstrap import Resampled
 from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.statistics.learning import suite_curves
@@ -37,7 +37,7 @@ def test_point_values_are_those_of_rliable_and_of_a_direct_calculation():
     scales = np.array([[1], [1000], [0.01]])
     references = [(-3, scale - 3) for [scale] in scales]
     study = given({"a": OURS * scales - 3, "b": THEIRS * scales - 3}, references)
-    drawn = drawn_by(AcrossTasks(), study)
+    drawn = drawn_by(AcrossTasksPanel(), study)
     row = drawn["across_tasks"].rows[0]
     found = [row[name].value for name in ("median", "IQM", "mean", "optimality gap")]
     found.append(drawn["improvement"].rows[0]["probability"].value)

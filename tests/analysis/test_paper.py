@@ -14,7 +14,7 @@ from scipy import stats
 from hrleval.analysis.canvas import Chart, Palette, styled
 from hrleval.analysis.report import latex
 from hrleval.analysis.report.building import build_report
-from hrleval.analysis.report.panels.results import Results
+from hrleval.analysis.report.panels.results import ResultsPanel
 from hrleval.analysis.report.protocol import protocol
 from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.study.selection import with_display_names, with_outside_data
@@ -49,7 +49,7 @@ def trained(steps=(1000,)):
 
 def results_table(runs, **settings):
     study = with_display_names(with_outside_data(study_of(runs, **settings)))
-    return drawn_by(Results(), study)["results"]
+    return drawn_by(ResultsPanel(), study)["results"]
 
 
 def bold_names(table):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hrleval import UserError
-from hrleval.analysis.report.panels.regions import WhereItFails
+from hrleval.analysis.report.panels.regions import WhereItFailsPanel
 from hrleval.analysis.statistics.regions import effect_of, worst_region
 from hrleval.analysis.study.variables import sensitivities
 from hrleval.analysis.tables import cell_text
@@ -102,7 +102,7 @@ def test_an_effect_agrees_with_scipys_analysis_of_variance():
 
 
 def test_the_panel_states_the_region_and_ranks_only_what_was_drawn():
-    drawn = drawn_by(WhereItFails(), study_of([planted(0, n=2000)]))
+    drawn = drawn_by(WhereItFailsPanel(), study_of([planted(0, n=2000)]))
     [row] = drawn["failing_regions"].rows
     pattern = (
         r"fails in (\d+)% \[(\d+), (\d+)\] of episodes with scale.friction under ([\d.]+) and "
@@ -124,7 +124,7 @@ def test_the_panel_states_the_region_and_ranks_only_what_was_drawn():
 def test_where_nothing_fails_the_region_is_one_of_bad_scores(higher_is_better, side):
     mass = np.random.default_rng(0).uniform(1, 2, 200)
     result = run(np.where(mass > 1.5, 10, 20), columns={MASS: mass})
-    drawn = drawn_by(WhereItFails(), study_of([result], higher_is_better=higher_is_better))
+    drawn = drawn_by(WhereItFailsPanel(), study_of([result], higher_is_better=higher_is_better))
     [row] = drawn["failing_regions"].rows
     assert re.match(rf"has a mean return of \d0 .* with scale.mass {side} 1.5, ", row["finding"])
 
@@ -141,7 +141,7 @@ def test_a_column_of_the_users_own_counts_once_it_is_named():
 
 
 def test_with_no_effect_it_says_so():
-    drawn = drawn_by(WhereItFails(), study_of([planted(0, lambda drawn: False, usual=0.3)]))
+    drawn = drawn_by(WhereItFailsPanel(), study_of([planted(0, lambda drawn: False, usual=0.3)]))
     assert not drawn["failing_regions"].rows
     [row] = drawn["no_failing_region"].rows
     assert cell_text(row["finding"]).startswith(
@@ -154,5 +154,5 @@ def test_with_no_effect_it_says_so():
     [{}, {MASS: 2.0}, {MASS: "heavy"}, {MASS: [np.nan, *range(49)]}, {"command_error": range(50)}],
 )
 def test_without_variables_that_differ_there_is_no_section(columns):
-    drawn = drawn_by(WhereItFails(), study_of([run(range(50), columns=columns)]))
+    drawn = drawn_by(WhereItFailsPanel(), study_of([run(range(50), columns=columns)]))
     assert not any(exhibit and exhibit.rows for exhibit in drawn.values())

@@ -4,7 +4,7 @@ from scipy import stats
 
 from hrleval.analysis.report.page import settings_table
 from hrleval.analysis.report.panels import Robustness
-from hrleval.analysis.report.panels.across_tasks import AcrossTasks
+from hrleval.analysis.report.panels.across_tasks import AcrossTasksPanel
 from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.statistics.learning import learning_curve
 from hrleval.analysis.statistics.robustness import curves
@@ -218,7 +218,7 @@ def test_published_scores_are_ranked_across_tasks_but_one_figure_gets_no_verdict
     runs = [trained(HARD + x, seed, env=env) for (env, seed), x in scores.items()]
     files = {"scores": tmp_path / "paper.csv", "references": tmp_path / "r.csv"}
     study = with_outside_data(study_of(runs, **files))
-    rows = drawn_by(AcrossTasks(), study)["across_tasks"].rows
+    rows = drawn_by(AcrossTasksPanel(), study)["across_tasks"].rows
     iqms = {row["contender"]: row["IQM"].value for row in rows}
     assert iqms == pytest.approx({"ppo": 0.75, "TD3 (paper)": 0.5})
     assert claims(study) == []

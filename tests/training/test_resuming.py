@@ -4,7 +4,7 @@ import torch
 
 from hrleval import checkpoints
 from hrleval.training.curves import Curves
-from hrleval.training.learner import Snapshot
+from hrleval.training.learner import TrainingSnapshot
 
 T = "agent.training"
 TRAIN = (
@@ -21,8 +21,8 @@ def test_a_snapshot_restores_every_kind_of_part(tmp_path):
         return {"layer": layer, "draws": generator, "t": torch.tensor(seed), "n": {"steps": seed}}
 
     first, second = parts(1), parts(2)
-    Snapshot(tmp_path / "stage.pt", first).save()
-    Snapshot(tmp_path / "stage.pt", second).restore()
+    TrainingSnapshot(tmp_path / "stage.pt", first).save()
+    TrainingSnapshot(tmp_path / "stage.pt", second).restore()
     assert (second["layer"].weight.item(), second["t"].item(), second["n"]) == (1, 1, {"steps": 1})
     assert torch.rand(1, generator=second["draws"]) == torch.rand(1, generator=first["draws"])
 

@@ -43,7 +43,7 @@ _ACTIVATIONS = {
 
 
 @dataclass(frozen=True)
-class Noise:
+class PolicyNoise:
     """Where the standard deviations of a Gaussian policy come from."""
 
     source: str
@@ -87,7 +87,7 @@ class Actor:
     """The function on the head. With `beta`, the head holds both parameters of a distribution."""
     gain: float = 1.0
     offset: float = 0.0
-    noise: Noise | None = None
+    noise: PolicyNoise | None = None
     span: tuple[Any, Any] | None = None
     """The lowest and highest action, if tanh squashes the mean and its noise onto them."""
     is_unscaled: bool = False

@@ -11,16 +11,16 @@ from torch.nn import functional
 
 from hrleval.agents import stages
 from hrleval.agents.layers import ACTIVATIONS, Gru, Layer, Lstm, Recurrent, Weights, chain
-from hrleval.agents.libraries.actor import Actor, Noise
+from hrleval.agents.libraries.actor import Actor, PolicyNoise
 from hrleval.agents.normalization import Moments
 from hrleval.agents.rebuilt import (
     ActionChooser,
     Categorical,
     Gaussian,
     Outputs,
-    Policy,
     Range,
     RebuiltAgent,
+    RebuiltPolicy,
     ambiguous_scale,
 )
 from hrleval.agents.vectors import Bounds
@@ -119,7 +119,7 @@ def _moments(actor: Actor) -> Moments:
 # The network.
 
 
-def _policy(actor: Actor, settings: "LibraryCheckpoint", context: AgentContext) -> Policy:
+def _policy(actor: Actor, settings: "LibraryCheckpoint", context: AgentContext) -> RebuiltPolicy:
     tensors = {
         name: torch.from_numpy(weight.astype(np.float32, order="C"))
         for name, weight in actor.weights.items()
@@ -137,7 +137,7 @@ def _policy(actor: Actor, settings: "LibraryCheckpoint", context: AgentContext) 
         if actor.layer_norms:
             hidden.append(weights.layer_norm(actor.layer_norms[index], _FLAX_LAYER_NORM_EPSILON))
     is_sampled = not settings.deterministic
-    policy = Policy(
+    policy = RebuiltPolicy(
         features=chain(features),
         recurrent=_recurrent(weights, actor.recurrent, context) if actor.recurrent else None,
         hidden=chain(hidden),
@@ -173,7 +173,7 @@ def _mean_of_beta(head: Tensor) -> Tensor:
     return alpha / (alpha + beta)
 
 
-def _log_std(weights: Weights, noise: Noise) -> Layer:
+def _log_std(weights: Weights, noise: PolicyNoise) -> Layer:
     """The logarithms of the standard deviations (n, actions), from the last hidden layer."""
     low, high = noise.log_range
     forms: dict[str, Layer] = {

@@ -10,7 +10,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from hrleval.agents.libraries.actor import Actor, Noise, check_widths, numbered, refusal, split_head
+from hrleval.agents.libraries.actor import (
+    Actor,
+    PolicyNoise,
+    check_widths,
+    numbered,
+    refusal,
+    split_head,
+)
 from hrleval.agents.normalization import Moments, Statistics
 from hrleval.errors import UserError
 from hrleval.io.configs import read_config
@@ -54,7 +61,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
     distribution: dict[str, Any]
     if "hidden_0.weight" in weights:
         prefix, (*hidden, head) = "", numbered(weights, "hidden_", step=1)
-        noise = Noise(split_head(weights, head), "softplus")
+        noise = PolicyNoise(split_head(weights, head), "softplus")
         distribution = {"noise": noise, "span": (-1.0, 1.0), "is_unscaled": True}
     elif "MLP_0.hidden_0.weight" in weights and "Dense_0.weight" in weights:
         prefix, hidden, head = "MLP_0.", numbered(weights, "MLP_0.hidden_", step=1), "Dense_0"
@@ -90,11 +97,11 @@ def _unsquashed(
             f"give its {CONFIGS[0]} with agent.config=FILE"
         )
     if "Dense_1.weight" in weights:
-        noise = Noise("Dense_1", "log" if network.noise_std_type == "log" else "plain")
+        noise = PolicyNoise("Dense_1", "log" if network.noise_std_type == "log" else "plain")
     elif "std_logparam.log_value" in weights:
-        noise = Noise("std_logparam.log_value", "log")
+        noise = PolicyNoise("std_logparam.log_value", "log")
     else:
-        noise = Noise("std_param.value", "plain")
+        noise = PolicyNoise("std_param.value", "plain")
     if network.mean_clip_scale is None:
         return {"noise": noise}
     return {"noise": noise, "output": "softsign", "gain": network.mean_clip_scale}

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hrleval.agents.libraries.actor import Actor, Noise, arrays_of, numbered, refusal
+from hrleval.agents.libraries.actor import Actor, PolicyNoise, arrays_of, numbered, refusal
 from hrleval.protocols import Provenance
 
 CONFIGS = ()
@@ -75,7 +75,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
 
     own: dict[str, Any] = {}
     if "actor_logstd" in weights:
-        own["noise"] = Noise("actor_logstd", "log")
+        own["noise"] = PolicyNoise("actor_logstd", "log")
         own["clip"] = "always"  # By the wrapper `ClipAction`.
         own["normalizer_question"] = _UNSAVED_STATISTICS
         own["normalizer_options"] = {"clip": _PPO_OBSERVATION_LIMIT}
@@ -83,7 +83,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         scale, centre = weights.pop("action_scale"), weights.pop("action_bias")
         own["span"] = centre - scale, centre + scale
     if "fc_logstd.weight" in weights:
-        own["noise"] = Noise("fc_logstd", "tanh", _SAC_LOG_STD_RANGE)
+        own["noise"] = PolicyNoise("fc_logstd", "tanh", _SAC_LOG_STD_RANGE)
     return Actor(
         weights=weights,
         hidden=hidden,

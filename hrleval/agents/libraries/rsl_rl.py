@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from hrleval.agents.libraries.actor import (
     Actor,
-    Noise,
+    PolicyNoise,
     arrays_of,
     check_widths,
     numbered,
@@ -162,10 +162,10 @@ def _distribution(
 
     if "distribution.range_scale" in weights:
         scale, offset = (weights.pop(f"distribution.range_{n}") for n in ("scale", "offset"))
-        noise = Noise(split_head(weights, head), "tanh", log_range(math.exp(-5), math.exp(2)))
+        noise = PolicyNoise(split_head(weights, head), "tanh", log_range(math.exp(-5), math.exp(2)))
         return {"noise": noise, "span": (offset - scale, offset + scale)}
     if name := next((name for name in _DEVIATIONS if name in weights), None):
-        return {"noise": Noise(name, _DEVIATIONS[name], log_range(0, 1e6))}
+        return {"noise": PolicyNoise(name, _DEVIATIONS[name], log_range(0, 1e6))}
     if kind == "Beta":
         low, high = map(float, given.action_range)
         return {"output": "beta", "offset": low, "gain": high - low}
@@ -177,7 +177,7 @@ def _distribution(
     if kind == "HeteroscedasticGaussian" or model.state_dependent_std:
         is_log = "log" in (given.std_type, model.noise_std_type)
         source = split_head(weights, head)
-        return {"noise": Noise(source, "log" if is_log else "plain", log_range(0, 1e6))}
+        return {"noise": PolicyNoise(source, "log" if is_log else "plain", log_range(0, 1e6))}
     return {}
 
 

@@ -10,7 +10,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from hrleval.agents.libraries.actor import Actor, Noise, arrays_of, check_widths, numbered, refusal
+from hrleval.agents.libraries.actor import (
+    Actor,
+    PolicyNoise,
+    arrays_of,
+    check_widths,
+    numbered,
+    refusal,
+)
 from hrleval.agents.normalization import named_moments
 from hrleval.io.configs import read_config
 from hrleval.protocols import Provenance
@@ -102,7 +109,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
     return Actor(
         weights=weights,
         actions="continuous" if is_gaussian else "values" if role == "q_network" else None,
-        noise=Noise(_LOG_STD, "log", *log_range) if is_gaussian else None,
+        noise=PolicyNoise(_LOG_STD, "log", *log_range) if is_gaussian else None,
         clip_mean=model.clip_mean_actions,
         # skrl evaluates a Gaussian by its mean, which `clip_actions` leaves alone.
         clip=("samples" if is_gaussian else "always") if model.clip_actions else "never",

@@ -14,9 +14,9 @@ from hrleval.agents.rebuilt import (
     Categorical,
     Gaussian,
     Outputs,
-    Policy,
     Range,
     RebuiltAgent,
+    RebuiltPolicy,
 )
 from hrleval.agents.sb3.archive import Archive
 from hrleval.agents.sb3.policy import rebuild
@@ -62,7 +62,7 @@ def _check_actions(own: Space[Any], context: AgentContext) -> None:
 
 
 def _chooser(
-    archive: Archive, policy: Policy, streams: Streams | None, slots: int
+    archive: Archive, policy: RebuiltPolicy, streams: Streams | None, slots: int
 ) -> ActionChooser:
     space, family = archive.action_space, archive.family
     match space:
@@ -80,7 +80,7 @@ def _chooser(
     return Bernoulli(streams)
 
 
-def _span_and_limits(space: spaces.Box, policy: Policy) -> tuple[Range | None, Range | None]:
+def _span_and_limits(space: spaces.Box, policy: RebuiltPolicy) -> tuple[Range | None, Range | None]:
     """SB3 either squashes actions onto their bounds, or clips them there."""
     bounds = space.low.ravel(), space.high.ravel()
     return (bounds, None) if policy.squashed else (None, bounds)
@@ -93,7 +93,12 @@ class StateDependent(Gaussian):
     """
 
     def __init__(
-        self, streams: Streams, space: spaces.Box, policy: Policy, num_slots: int, interval: int
+        self,
+        streams: Streams,
+        space: spaces.Box,
+        policy: RebuiltPolicy,
+        num_slots: int,
+        interval: int,
     ) -> None:
         super().__init__(streams, *_span_and_limits(space, policy))
         assert policy.sde_std is not None

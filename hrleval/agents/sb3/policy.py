@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hrleval.agents.layers import ACTIVATIONS, Layer, Lstm, Weights, chain, flatten
-from hrleval.agents.rebuilt import Policy
+from hrleval.agents.rebuilt import RebuiltPolicy
 from hrleval.agents.sb3.archive import Archive
 from hrleval.agents.stages import is_image
 from hrleval.nn.networks import linear
@@ -31,10 +31,10 @@ _NOT_FOR_ACTING = (
 )
 
 
-def rebuild(archive: Archive, device: str, num_slots: int) -> Policy:
+def rebuild(archive: Archive, device: str, num_slots: int) -> RebuiltPolicy:
     """The archive's policy. Any weight that has no known part in it is a reason to refuse."""
     builder = _Builder(archive, device, num_slots)
-    policy: Policy = getattr(builder, archive.family)()
+    policy: RebuiltPolicy = getattr(builder, archive.family)()
     for name in builder.weights.unused:
         if not name.startswith(_NOT_FOR_ACTING):
             raise archive.refusal(f"its policy has the unknown weight '{name}'")
@@ -42,7 +42,7 @@ def rebuild(archive: Archive, device: str, num_slots: int) -> Policy:
 
 
 class _Builder:
-    """Builds the `Policy` of an archive. Each `Family` has a method of its own name."""
+    """Builds the `RebuiltPolicy` of an archive. Each `Family` has a method of its own name."""
 
     def __init__(self, archive: Archive, device: str, num_slots: int) -> None:
         self._archive, self._options = archive, archive.policy_kwargs
@@ -52,12 +52,12 @@ class _Builder:
         self._activation = ACTIVATIONS[activation or default]
         self.weights, self._num_slots = Weights(archive.weights(), device), num_slots
 
-    def actor_critic(self) -> Policy:
+    def actor_critic(self) -> RebuiltPolicy:
         weights = self.weights
         own = "pi_features_extractor"
         # SB3 before 1.8 could share its first layers with the critic.
         shared, rest = (weights.numbered(f"mlp_extractor.{n}_net") for n in ("shared", "policy"))
-        return Policy(
+        return RebuiltPolicy(
             features=self._features(own if weights.has(own) else "features_extractor"),
             recurrent=self._lstm() if weights.has("lstm_actor") else None,
             hidden=self._hidden(shared + rest),
@@ -66,14 +66,14 @@ class _Builder:
             **(self._noise("log_std") if weights.has("log_std") else {}),
         )
 
-    def sac(self) -> Policy:
+    def sac(self) -> RebuiltPolicy:
         weights = self.weights
         if weights.has("actor.mu.0"):
             bound = self._options.get("clip_mean", 2.0)
             head = chain([weights.linear("actor.mu.0"), lambda mean: mean.clamp(-bound, bound)])
         else:
             head = weights.linear("actor.mu")
-        return Policy(
+        return RebuiltPolicy(
             features=self._features("actor.features_extractor"),
             hidden=self._hidden(weights.numbered("actor.latent_pi")),
             head=head,
@@ -81,17 +81,19 @@ class _Builder:
             **self._noise("actor.log_std"),
         )
 
-    def td3(self) -> Policy:
+    def td3(self) -> RebuiltPolicy:
         *hidden, last = self.weights.numbered("actor.mu")
         features = self._features("actor.features_extractor")
-        return Policy(features, self._hidden(hidden), self.weights.linear(last), squashed=True)
+        return RebuiltPolicy(
+            features, self._hidden(hidden), self.weights.linear(last), squashed=True
+        )
 
-    def dqn(self) -> Policy:
+    def dqn(self) -> RebuiltPolicy:
         *hidden, last = self.weights.numbered("q_net.q_net")
         features = self._features("q_net.features_extractor")
-        return Policy(features, self._hidden(hidden), self.weights.linear(last))
+        return RebuiltPolicy(features, self._hidden(hidden), self.weights.linear(last))
 
-    def qrdqn(self) -> Policy:
+    def qrdqn(self) -> RebuiltPolicy:
         *hidden, last = self.weights.numbered("quantile_net.quantile_net")
         actions = spaces.flatdim(self._archive.action_space)
         # An action's value is the mean of its quantiles, which is linear in their weights.
@@ -100,12 +102,12 @@ class _Builder:
             for name in ("weight", "bias")
         )
         features = self._features("quantile_net.features_extractor")
-        return Policy(features, self._hidden(hidden), linear(weight, bias))
+        return RebuiltPolicy(features, self._hidden(hidden), linear(weight, bias))
 
-    def ars(self) -> Policy:
+    def ars(self) -> RebuiltPolicy:
         *hidden, last = self.weights.numbered("action_net") or ["action_net"]
         is_linear = self._archive.policy_class == "ARSLinearPolicy"
-        return Policy(
+        return RebuiltPolicy(
             features=self._features("features_extractor"),
             hidden=self._hidden(hidden),
             head=self.weights.linear(last),
@@ -136,7 +138,7 @@ class _Builder:
         return Lstm(self.weights, "lstm_actor", self._num_slots)
 
     def _noise(self, name: str) -> dict[str, Any]:
-        """The `Policy` field for a log standard deviation: a layer, a vector or gSDE's matrix."""
+        """The policy's field for a log standard deviation: a layer, a vector or gSDE's matrix."""
         if self.weights.has(f"{name}.weight"):
             low, high = SAC_LOG_STD_RANGE
             clamp = partial(torch.clamp, min=low, max=high)

@@ -83,7 +83,7 @@ class Preprocessing(Pipeline):
                 size = math.prod(context.action_space.shape or ())
                 last = self._last_action = np.zeros((slots, size), np.float32)
                 self._require(wrapper, main, dimensions=1)
-                self._add(main, lambda space: History(space, last, given.get("horizon", 2)))
+                self._add(main, lambda space: HistoryStack(space, last, given.get("horizon", 2)))
             case "VecFrameStack":
                 count, order = given["n_stack"], given.get("channels_order")
                 self._require(wrapper, list(parts))
@@ -190,7 +190,7 @@ class TimeFeature(Stage):
         return scale[:-1]
 
 
-class History(Stage):
+class HistoryStack(Stage):
     """RL Zoo's `HistoryWrapper`: the last observations, then the actions that led to them."""
 
     def __init__(self, space: spaces.Box, last_action: Array, horizon: int) -> None:

@@ -22,7 +22,7 @@ STORED = "baseline"
 """The name under which a stored run is compared."""
 
 
-class Selection(NamedTuple):
+class SelectedRuns(NamedTuple):
     """The runs that a report is about."""
 
     results: list[Result]
@@ -31,7 +31,7 @@ class Selection(NamedTuple):
     notes: list[str]
 
 
-def select_runs(loaded: Sequence[Result], settings: ReportSettings) -> Selection:
+def select_runs(loaded: Sequence[Result], settings: ReportSettings) -> SelectedRuns:
     """Filter runs, join their shards, and set apart the baseline.
 
     A contender's name comes first, then a checkpoint's, and then a folder of stored runs. A name
@@ -40,20 +40,20 @@ def select_runs(loaded: Sequence[Result], settings: ReportSettings) -> Selection
     results, notes = join_shards(filtered(loaded, settings.filter))
     wanted = value_text(settings.baseline)
     if not wanted or _names_contender(results, settings):
-        return Selection(results, settings, notes)
+        return SelectedRuns(results, settings, notes)
     if path := _checkpoint_named(wanted, results):
         names = _file_names(results)
         results = _labelled(results, names)
-        return Selection(results, dataclasses.replace(settings, baseline=names[path]), notes)
+        return SelectedRuns(results, dataclasses.replace(settings, baseline=names[path]), notes)
     if not (stored := _stored_runs(wanted, results, settings)):
-        return Selection(results, settings, notes)
+        return SelectedRuns(results, settings, notes)
 
     places = _places(stored)
     others = [result for result in results if places.isdisjoint(_places([result]))]
     if len({agent_content(result.manifest) for result in stored}) == 1:
         others = _labelled(others, _file_names(others))
     results = [*(with_method(result, STORED) for result in stored), *others]
-    return Selection(results, dataclasses.replace(settings, baseline=STORED), notes)
+    return SelectedRuns(results, dataclasses.replace(settings, baseline=STORED), notes)
 
 
 def with_method(result: Result, method: str) -> Result:

@@ -17,7 +17,7 @@ Status: TypeAlias = Literal["passed", "failed", "undecided", "error"]
 
 
 @dataclass(frozen=True)
-class Decision:
+class GateDecision:
     """What a gate found."""
 
     checks: Sequence[Check] = ()
@@ -39,10 +39,10 @@ class Decision:
         return "undecided" if "undecided" in outcomes else "passed"
 
 
-def decide(study: Study, results: Sequence[Result], problems: Sequence[str] = ()) -> Decision:
+def decide(study: Study, results: Sequence[Result], problems: Sequence[str] = ()) -> GateDecision:
     """Judge a study of these runs. `problems` are known already, such as jobs that failed."""
     if problems := [*problems, *_flaws(study, results)]:
-        return Decision(problems=problems)
+        return GateDecision(problems=problems)
     try:
         name = baseline_of(study)
         # Published scores beside the runs are there to be read, and are not on trial.
@@ -56,10 +56,10 @@ def decide(study: Study, results: Sequence[Result], problems: Sequence[str] = ()
         for group in judged:
             checks += [against_floor(study, group, *floor, count) for floor in floors.items()]
     except UserError as error:
-        return Decision(problems=[str(error)])
+        return GateDecision(problems=[str(error)])
     entries = [entry for group in judged for entry in group.chosen]
     played = sum(len(entry.result.episodes) for entry in entries)
-    return Decision(checks, episodes=played, ceiling=sum(entry.ceiling for entry in entries))
+    return GateDecision(checks, episodes=played, ceiling=sum(entry.ceiling for entry in entries))
 
 
 def _flaws(study: Study, results: Sequence[Result]) -> Iterator[str]:

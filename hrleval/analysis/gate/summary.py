@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hrleval.analysis.gate.checks import Check
-from hrleval.analysis.gate.decision import Decision
+from hrleval.analysis.gate.decision import GateDecision
 from hrleval.analysis.tables import Table, cell_text, counted, number_text
 from hrleval.analysis.terminal import print_claim, print_text
 from hrleval.io.files import write_whole
@@ -27,7 +27,7 @@ _METHOD = (
 )
 
 
-def headline(decision: Decision) -> str:
+def headline(decision: GateDecision) -> str:
     """Return the answer in one sentence, which holds none of the user's text."""
     checks = counted(len(decision.checks), "check")
     failed = sum(check.outcome == "failed" for check in decision.checks)
@@ -39,19 +39,19 @@ def headline(decision: Decision) -> str:
     return f"The gate {answer[decision.status]}{after * is_early}"
 
 
-def obstacles(decision: Decision) -> list[str]:
+def obstacles(decision: GateDecision) -> list[str]:
     """Return the reasons why a gate has no answer, if it has none."""
     return [_STOPPED_TOO_SOON] if decision.status == "undecided" else list(decision.problems)
 
 
-def why_undecided(decision: Decision) -> str:
+def why_undecided(decision: GateDecision) -> str:
     """Return the message of the error that ends a gate without an answer."""
     first, *others = obstacles(decision)
     more = f"; and {counted(len(others), 'more problem')}" * bool(others)
     return f"the gate could not be judged: {first}{more}"
 
 
-def checks_table(decision: Decision) -> Table:
+def checks_table(decision: GateDecision) -> Table:
     """Return a row for each check, with those that failed first."""
     rows = [
         {
@@ -69,7 +69,7 @@ def checks_table(decision: Decision) -> Table:
     return Table(headline(decision), rows, ["contender", "condition", "column"])
 
 
-def print_decision(decision: Decision) -> None:
+def print_decision(decision: GateDecision) -> None:
     """Print each check and the answer."""
     checks = _worst_first(decision)
     print()
@@ -85,7 +85,7 @@ def print_decision(decision: Decision) -> None:
     print_text(_left_out(len(checks), "check"), "dim")
 
 
-def to_markdown(decision: Decision) -> str:
+def to_markdown(decision: GateDecision) -> str:
     """Return the summary for a pull request. It is short, and the user's text stays text."""
     blocks = [f"### {headline(decision)}"]
     if reasons := obstacles(decision):
@@ -103,7 +103,7 @@ def to_markdown(decision: Decision) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def save_summary(decision: Decision, output: Path) -> Path:
+def save_summary(decision: GateDecision, output: Path) -> Path:
     """Write the Markdown summary into the folder `output`, and return its path."""
     output.mkdir(parents=True, exist_ok=True)
     write_whole(output / SUMMARY, to_markdown(decision))
@@ -136,7 +136,7 @@ def _measured(check: Check) -> str:
     return "+" * is_gain + cell_text(check.estimate)
 
 
-def _worst_first(decision: Decision) -> list[Check]:
+def _worst_first(decision: GateDecision) -> list[Check]:
     return sorted(decision.checks, key=lambda check: _WORST_FIRST.index(check.outcome))
 
 

@@ -12,7 +12,7 @@ from hrleval.analysis.statistics import samples
 from hrleval.analysis.statistics.fairness import caveats
 from hrleval.analysis.statistics.robustness import own_pairs, unperturbed_first
 from hrleval.analysis.statistics.samples import EPISODE, TRAINING_RUN, Difference
-from hrleval.analysis.statistics.suite import Suite, agents_of, suites
+from hrleval.analysis.statistics.suite import TaskSet, agents_of, suites
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.model import Group, Study, paired_scores
 from hrleval.analysis.tables import cell_text, counted
@@ -80,7 +80,7 @@ class Comparison:
 class SuiteComparison:
     """How one contender did against another across the tasks of a suite."""
 
-    suite: Suite
+    suite: TaskSet
     a: str
     b: str
     difference: Difference
@@ -170,7 +170,7 @@ class Verdicts:
     """How many of those could have been shown; each interval is widened for them all."""
     across_tasks: Sequence[SuiteComparison] = ()
     family_across_tasks: int = 0
-    suites: Sequence[Suite] = ()
+    suites: Sequence[TaskSet] = ()
     """The scores across tasks, also of contenders that were not compared."""
 
     @property
@@ -242,13 +242,13 @@ def compare(study: Study, heed_baseline: bool = True) -> Verdicts:
     return replace(levels, comparisons=comparisons, across_tasks=across_tasks)
 
 
-def _rivals(suite: Suite, baseline: str | None) -> tuple[list[tuple[str, str]], int]:
+def _rivals(suite: TaskSet, baseline: str | None) -> tuple[list[tuple[str, str]], int]:
     """The pairs of contenders to compare across tasks, and how many to correct for."""
     testable = [name for name in suite.ranking if suite.is_testable(name)]
     return pairs_of(testable, baseline if baseline in testable else None)
 
 
-def _suite_comparison(suite: Suite, a: str, b: str, confidence: float) -> SuiteComparison:
+def _suite_comparison(suite: TaskSet, a: str, b: str, confidence: float) -> SuiteComparison:
     """The test is of the mean, but no contender is called better than one with a higher IQM."""
     confidence = _allowing_for_stops([*suite.groups[a], *suite.groups[b]], confidence)
     difference = suite.difference(a, b, confidence)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hrleval.analysis.statistics.fairness import is_same_budget
 from hrleval.analysis.statistics.samples import mean_of_runs
-from hrleval.analysis.statistics.suite import Suite
+from hrleval.analysis.statistics.suite import TaskSet
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.study.model import Entry, Group, Study
 from hrleval.evaluation.intervals import Estimate, mean_interval
@@ -59,7 +59,7 @@ class _Progress(NamedTuple):
     means: Array
 
 
-def suite_curves(study: Study, suite: Suite) -> SuiteCurves:
+def suite_curves(study: Study, suite: TaskSet) -> SuiteCurves:
     """A curve for each contender, over the stretch of training that all of its runs cover."""
     progress = {}
     for name in suite.ranking:
@@ -91,7 +91,7 @@ def _progress(study: Study, group: Group) -> list[_Progress]:
 
 
 def _iqm_curve(
-    suite: Suite, name: str, tasks: Sequence[Sequence[_Progress]], units: Sequence[float]
+    suite: TaskSet, name: str, tasks: Sequence[Sequence[_Progress]], units: Sequence[float]
 ) -> dict[float, Estimate]:
     """`units` are the training steps that count as 1 on each task."""
     scaled = [

@@ -103,7 +103,7 @@ class Difference(NamedTuple):
     """How many more of each unit would give a verdict, if the observed difference is the truth."""
 
 
-class Noise(NamedTuple):
+class ErrorSource(NamedTuple):
     """One source of error: its share of the difference's variance, from `n` units."""
 
     variance: float
@@ -123,13 +123,13 @@ class Noise(NamedTuple):
         return self.n - 1 if self.unit in (EPISODE, TRAINING_RUN) else max((self.n - 1) / 2, 1)
 
 
-def pooled(noises: Sequence[Noise]) -> Noise:
+def pooled(noises: Sequence[ErrorSource]) -> ErrorSource:
     """Independent errors as one, with Satterthwaite's degrees of freedom and the smallest n."""
     variance, fewest = sum(noise.variance for noise in noises), min(noises, key=lambda one: one.n)
     if not variance > 0:
-        return Noise(variance, fewest.n, fewest.unit)
+        return ErrorSource(variance, fewest.n, fewest.unit)
     freedom = 1 / sum((noise.variance / variance) ** 2 / noise.freedom for noise in noises)
-    return Noise(variance, fewest.n, fewest.unit, freedom)
+    return ErrorSource(variance, fewest.n, fewest.unit, freedom)
 
 
 def paired_difference(
@@ -146,7 +146,7 @@ def paired_difference(
     # What is peculiar to one run in one episode is already in the spread of the runs' means.
     shared = variance_of(by_episode) - sum(residual_of(side) / len(side) for side in sides)
     noises = [noise_of(side.mean(axis=1), TRAINING_RUN) for side in sides]
-    noises.append(Noise(max(shared, 0) / episodes, episodes, unit))
+    noises.append(ErrorSource(max(shared, 0) / episodes, episodes, unit))
     method = "two-way t" if sides else "paired t"
     return t_difference(float(by_episode.mean()), noises, confidence, method)
 
@@ -167,11 +167,11 @@ def paired_rate_difference(a: Array, b: Array, confidence: float = CONFIDENCE) -
     half = float(special.ndtri((1 + confidence) / 2)) * error
     value, centre = float(np.mean(a - b)), float(gained - lost)
     estimate = Estimate(value, max(centre - half, -1), min(centre + half, 1), n, "Bonett-Price")
-    return Difference(estimate, _more(value, [Noise(error**2, n, EPISODE)], confidence))
+    return Difference(estimate, _more(value, [ErrorSource(error**2, n, EPISODE)], confidence))
 
 
 def t_difference(
-    value: float, noises: Sequence[Noise], confidence: float, method: str
+    value: float, noises: Sequence[ErrorSource], confidence: float, method: str
 ) -> Difference:
     """Student's interval for a sum of errors, with Satterthwaite's degrees of freedom."""
     variance = sum(noise.variance for noise in noises)
@@ -190,11 +190,11 @@ def t_difference(
     return Difference(Estimate(value, value - half, value + half, n, method), more)
 
 
-def _size(noise: Noise) -> tuple[float, int]:
+def _size(noise: ErrorSource) -> tuple[float, int]:
     return noise.variance, noise.n
 
 
-def _more(value: float, noises: Sequence[Noise], confidence: float) -> dict[str, int]:
+def _more(value: float, noises: Sequence[ErrorSource], confidence: float) -> dict[str, int]:
     """Every source of error that matters shrinks alike: more runs do not stand in for episodes."""
     variance = sum(noise.variance for noise in noises)
     if abs(value) <= 1e-6 * variance**0.5:
@@ -209,9 +209,9 @@ def _more(value: float, noises: Sequence[Noise], confidence: float) -> dict[str,
     }
 
 
-def noise_of(sample: Array, unit: str) -> Noise:
+def noise_of(sample: Array, unit: str) -> ErrorSource:
     """The error of the mean of a sample (n,)."""
-    return Noise(variance_of(sample) / len(sample), len(sample), unit)
+    return ErrorSource(variance_of(sample) / len(sample), len(sample), unit)
 
 
 def variance_of(sample: Array) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hrleval.analysis.statistics import samples
 from hrleval.analysis.statistics.bootstrap import Resampled, iqm_of
-from hrleval.analysis.statistics.samples import TRAINING_RUN, Difference, Noise
+from hrleval.analysis.statistics.samples import TRAINING_RUN, Difference, ErrorSource
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import grouped
 from hrleval.analysis.study.model import Entry, Group, Study, paired_scores
@@ -19,7 +19,7 @@ from hrleval.trees import Array
 
 
 @dataclass(frozen=True)
-class Suite:
+class TaskSet:
     """The contenders that played every task under one condition."""
 
     condition: str
@@ -108,7 +108,7 @@ class _Errors:
         """For each side and task, what each agent adds to the error."""
         self._episodes: dict[tuple[str, int], list[tuple[Array, float]]] = defaultdict(list)
         """By unit and count: a task's differences, and the variance that its runs explain."""
-        self._unpaired: list[Noise] = []
+        self._unpaired: list[ErrorSource] = []
 
     @property
     def method(self) -> str:
@@ -136,7 +136,7 @@ class _Errors:
                 self._unpaired.append(samples.noise_of(sample, group.unit))
         return float(means[0].mean() - means[1].mean())
 
-    def noises(self) -> list[Noise]:
+    def noises(self) -> list[ErrorSource]:
         """The errors, which are independent of each other."""
         noises = [*self._unpaired]
         for tasks in self._runs:
@@ -146,16 +146,18 @@ class _Errors:
             noises += [_noise_of_runs(together) for together in (linked, *alone) if together]
         for (unit, n), alike in self._episodes.items():
             by_episode, own = (np.sum(part, axis=0) for part in zip(*alike, strict=True))
-            noises.append(Noise(max(samples.variance_of(by_episode) - own, 0) / n, n, unit))
+            noises.append(ErrorSource(max(samples.variance_of(by_episode) - own, 0) / n, n, unit))
         return noises
 
 
-def _noise_of_runs(tasks: Sequence[Mapping[Hashable, float]]) -> Noise:
+def _noise_of_runs(tasks: Sequence[Mapping[Hashable, float]]) -> ErrorSource:
     totals: dict[Hashable, float] = defaultdict(float)
     for task in tasks:
         for agent, share in task.items():
             totals[agent] += share
-    return Noise(sum(total**2 for total in totals.values()), min(map(len, tasks)), TRAINING_RUN)
+    return ErrorSource(
+        sum(total**2 for total in totals.values()), min(map(len, tasks)), TRAINING_RUN
+    )
 
 
 def agents_of(group: Group) -> tuple[Hashable, ...]:
@@ -169,7 +171,7 @@ def _agent(entry: Entry) -> str:
     return entry.settings.get(factors.HASH) or str(entry.result.manifest.config.get("agent"))
 
 
-def suites(study: Study) -> list[Suite]:
+def suites(study: Study) -> list[TaskSet]:
     """A suite for each condition under which some contender played two or more tasks."""
     if len(study.envs) < 2:
         return []
@@ -201,7 +203,7 @@ def _usable_references(study: Study) -> dict[str, Reference]:
 
 def _suite(
     study: Study, condition: str, groups: Sequence[Group], references: Mapping[str, Reference]
-) -> Suite | None:
+) -> TaskSet | None:
     tasks = sorted({group.settings["env"] for group in groups})
     by_task = {
         name: {group.settings["env"]: group for group in own}
@@ -213,7 +215,7 @@ def _suite(
     if len(tasks) < 2 or not played:
         return None
     scored = {name: list(map(study.with_errors_as_worst, own)) for name, own in played.items()}
-    return Suite(condition, tasks, scored, played, [references[task] for task in tasks])
+    return TaskSet(condition, tasks, scored, played, [references[task] for task in tasks])
 
 
 def _run_means(group: Group) -> Array:

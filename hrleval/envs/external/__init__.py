@@ -43,7 +43,7 @@ from hrleval.settings import Slots, describe_invalid, from_config, settings
 
 if TYPE_CHECKING:
     from hrleval.envs.external.trial import Profile
-    from hrleval.envs.external.workers import Snapshot
+    from hrleval.envs.external.workers import PickledValue
 
 MAX_WORKERS = 1024
 
@@ -312,12 +312,12 @@ class Gym(BatchTuning, SuiteSettings):
         return EnvFactory(find_spec(self.id), self.kwargs, self.id.rpartition(":")[0], *wrapping)
 
     @cached_property
-    def _untouched_source(self) -> "Snapshot | None":
+    def _untouched_source(self) -> "PickledValue | None":
         """The id's registration or the function, from before any episode could leave a trace."""
-        from hrleval.envs.external.workers import CannotStart, Snapshot
+        from hrleval.envs.external.workers import CannotStart, PickledValue
 
         with suppress(CannotStart):
-            return Snapshot(self._factory().source)
+            return PickledValue(self._factory().source)
         return None
 
     @cached_property

@@ -265,7 +265,7 @@ def pack(value: Any) -> bytes:
         raise CannotStart(f"the environment cannot be sent to a worker: {error}") from error
 
 
-class Snapshot:
+class PickledValue:
     """Holds a value as it is now, with all that it refers to, and arrives in a worker as that."""
 
     def __init__(self, value: Any) -> None:

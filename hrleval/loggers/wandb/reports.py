@@ -11,7 +11,7 @@ from typing import Any
 from hrleval.analysis.canvas import rendered
 from hrleval.analysis.report.building import BuiltReport
 from hrleval.analysis.report.exports import Exported, to_markdown
-from hrleval.analysis.report.panels.across_tasks import AcrossTasks
+from hrleval.analysis.report.panels.across_tasks import AcrossTasksPanel
 from hrleval.analysis.report.panels.results import RESULTS
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.factors import value_text
@@ -48,7 +48,7 @@ def publish_report(report: BuiltReport, shown: Sequence[Result]) -> str:
     sentences = [f"{one.claim}: {one.evidence}." for one in report.verdicts.every]
     if sentences:
         sentences.append(report.verdicts.note)
-    found = list(report.sections.get(AcrossTasks.section, []))
+    found = list(report.sections.get(AcrossTasksPanel.section, []))
     found += [one for name, one in report.exhibits.items() if name == RESULTS]
     return publish(shown, report.title, differing, sentences, found, report.protocol)
 

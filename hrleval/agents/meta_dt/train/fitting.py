@@ -32,7 +32,7 @@ from hrleval.io.console import progress_bar
 from hrleval.protocols.families import TaskFamily
 from hrleval.protocols.training import TrainingJob
 from hrleval.settings import to_config
-from hrleval.training.learner import Snapshot, anneal, seeded_weights
+from hrleval.training.learner import TrainingSnapshot, anneal, seeded_weights
 from hrleval.training.validation import BestCheckpoint
 from hrleval.trees import Array
 
@@ -63,7 +63,7 @@ def fit(
     parameters, done = list(network.parameters()), {"updates": 0}
     optimiser = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
     parts = {"network": network, "optimiser": optimiser, "done": done, **keep}
-    snapshot = Snapshot(job.snapshot(stage), parts)
+    snapshot = TrainingSnapshot(job.snapshot(stage), parts)
     snapshot.restore()
 
     def descend(generator: torch.Generator, update: int) -> Tensor:

@@ -30,7 +30,7 @@ _NO_BASE = "Cannot tell: add a run without it (a strength of 0, or null)."
 
 
 @settings
-class Ablations(Panel):
+class AblationsPanel(Panel):
     """The cost of every intervention, and the level to blame where the two can be weighed."""
 
     section = "Inside the hierarchy"
@@ -59,7 +59,7 @@ class Ablations(Panel):
         return {"levels": levels, "interventions": Table("Interventions", costs, keys, evidence)}
 
 
-class Change(NamedTuple):
+class Intervention(NamedTuple):
     """One setting that intervenes."""
 
     level: str
@@ -75,7 +75,7 @@ class Ablation(NamedTuple):
     group: Group
     agent: str
     """Names what it shares with its base."""
-    changes: tuple[Change, ...]
+    changes: tuple[Intervention, ...]
     base: Group | None
     """The same without the changes, if that was run."""
 
@@ -112,7 +112,7 @@ def _counterparts(ablations: Sequence[Ablation]) -> list[tuple[Ablation, Ablatio
     return list(pairs.values())
 
 
-def _label(changes: Iterable[Change]) -> str:
+def _label(changes: Iterable[Intervention]) -> str:
     """As they would be typed: `interval=10 level_noise high=0.1 low=0.2`."""
     words = []
     for kind, own in itertools.groupby(changes, lambda change: change.kind):
@@ -120,17 +120,17 @@ def _label(changes: Iterable[Change]) -> str:
     return " ".join(filter(None, words))
 
 
-def _changes(group: Group, keys: Sequence[str], skills: set[str]) -> Iterator[Change]:
+def _changes(group: Group, keys: Sequence[str], skills: set[str]) -> Iterator[Intervention]:
     run = group.settings
     for key, level in _AGENT_SETTINGS.items():
         if key in keys and key in run:
             value = _shortest_end(run[key], skills) if key == _SKILL else _typed(run[key])
-            yield Change(level, "", key.removeprefix("agent."), value)
+            yield Intervention(level, "", key.removeprefix("agent."), value)
     for part, kind in _intervening_parts(group, keys).items():
         description = " ".join([run[part], *_details(run, part, kind)])
         for name, tap in kind.taps.items():
             if strength := run.get(f"{part}.{name}"):
-                yield Change(tap.partition(".")[0], description, name, _typed(strength))
+                yield Intervention(tap.partition(".")[0], description, name, _typed(strength))
 
 
 def _details(run: factors.Flat, part: str, kind: Any) -> Iterator[str]:

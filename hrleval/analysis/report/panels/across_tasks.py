@@ -23,7 +23,7 @@ from hrleval.analysis.canvas import (
 from hrleval.analysis.panel import Exhibits, Panel, PanelContext
 from hrleval.analysis.statistics.comparisons import baseline_of, pairs_of
 from hrleval.analysis.statistics.learning import suite_curves
-from hrleval.analysis.statistics.suite import Suite, normalisation
+from hrleval.analysis.statistics.suite import TaskSet, normalisation
 from hrleval.analysis.study.model import Study
 from hrleval.analysis.tables import Table
 from hrleval.settings import settings
@@ -40,7 +40,7 @@ _INTERVALS = "95% stratified bootstrap intervals over training runs"
 
 
 @settings
-class AcrossTasks(Panel):
+class AcrossTasksPanel(Panel):
     """Aggregate scores, performance profiles, chances of improvement and the learning curve."""
 
     section = "Across tasks"
@@ -59,7 +59,7 @@ class AcrossTasks(Panel):
         }
 
 
-def _aggregates(study: Study, suites: Sequence[Suite]) -> Table:
+def _aggregates(study: Study, suites: Sequence[TaskSet]) -> Table:
     rows = []
     for suite in suites:
         for name, scores in suite.scores.items():
@@ -98,7 +98,7 @@ def _aggregates_chart(study: Study, palette: Palette, table: Table) -> Chart | N
     return Chart("Scores across tasks", caption, figure, table)
 
 
-def _profiles(palette: Palette, suites: Sequence[Suite]) -> Chart | None:
+def _profiles(palette: Palette, suites: Sequence[TaskSet]) -> Chart | None:
     if not suites:
         return None
     plots, rows = {}, []
@@ -119,7 +119,7 @@ def _profiles(palette: Palette, suites: Sequence[Suite]) -> Chart | None:
     return line_chart(data, caption, plots, "share of runs above", palette)
 
 
-def _improvement(study: Study, suites: Sequence[Suite]) -> Table:
+def _improvement(study: Study, suites: Sequence[TaskSet]) -> Table:
     baseline, rows = baseline_of(study), []
     for suite in suites:
         pairs, _ = pairs_of(list(suite.scores), baseline if baseline in suite.scores else None)
@@ -153,7 +153,7 @@ def _improvement_chart(palette: Palette, table: Table) -> Chart | None:
     return Chart(table.title, table.note + left_out * (len(table.rows) > len(rows)), figure, table)
 
 
-def _learning_curves(study: Study, palette: Palette, suites: Sequence[Suite]) -> Chart | None:
+def _learning_curves(study: Study, palette: Palette, suites: Sequence[TaskSet]) -> Chart | None:
     plots, rows, formats = {}, [], []
     for suite in suites:
         curves, is_share = suite_curves(study, suite)
@@ -181,7 +181,7 @@ def _row_name(row: Mapping[str, Any]) -> str:
     return short(", ".join(filter(None, [row["contender"], row.get("condition")])), 48)
 
 
-def _condition(suite: Suite) -> dict[str, Any]:
+def _condition(suite: TaskSet) -> dict[str, Any]:
     return {"condition": suite.condition} if suite.condition else {}
 
 

@@ -33,7 +33,7 @@ _BINS = 30
 
 
 @settings
-class Episodes(Panel):
+class EpisodesPanel(Panel):
     """The distribution of scores, and a row for every checkpoint."""
 
     section = "Episodes"
@@ -46,7 +46,7 @@ class Episodes(Panel):
 
 
 @settings
-class Learning(Panel):
+class LearningPanel(Panel):
     """The score against `train_step`, for training runs that have several checkpoints."""
 
     section = "Learning"
@@ -56,7 +56,7 @@ class Learning(Panel):
 
 
 @settings
-class Transfer(Panel):
+class TransferPanel(Panel):
     """What a MULTIPOLAR agent has learnt to make of each of its sources."""
 
     section = "Transfer"

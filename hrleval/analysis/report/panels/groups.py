@@ -21,7 +21,7 @@ _MAX_NAMES = 100
 
 
 @settings
-class ByGroup(Panel):
+class ByGroupPanel(Panel):
     """A table and a chart for each label of the episodes, and a curve over few-shot rounds."""
 
     section = "By group"

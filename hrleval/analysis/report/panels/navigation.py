@@ -36,7 +36,7 @@ _TRACED_EPISODES, _TRACED_STEPS = 24, 300
 
 
 @settings
-class Navigation(Panel):
+class NavigationPanel(Panel):
     """Path lengths and SPL, the quality of predicted segmentation masks, and action traces."""
 
     section = "Navigation"

@@ -18,7 +18,7 @@ from hrleval.analysis.panel import Exhibits, Panel, PanelContext
 from hrleval.analysis.statistics.comparisons import ranks
 from hrleval.analysis.statistics.robustness import unperturbed_first
 from hrleval.analysis.statistics.samples import TRAINING_RUN
-from hrleval.analysis.statistics.suite import Suite, references_of
+from hrleval.analysis.statistics.suite import TaskSet, references_of
 from hrleval.analysis.study.factors import grouped, value_text
 from hrleval.analysis.study.model import Group, Study
 from hrleval.analysis.study.reference_scores import BENCHMARKS
@@ -38,7 +38,7 @@ Ranks = Mapping[str, Mapping[Group, int]]
 
 
 @settings
-class Ranking(Panel):
+class RankingPanel(Panel):
     """Who is best under each condition."""
 
     section = "Ranking"
@@ -149,7 +149,7 @@ def _share_x(placed: Sequence[tuple[Axes, Sequence[Group]]]) -> None:
             axes.sharex(first)
 
 
-def _references(study: Study, tasks: Sequence[Suite]) -> Table:
+def _references(study: Study, tasks: Sequence[TaskSet]) -> Table:
     """The scores behind every normalised figure, so that the report does not rest on their file."""
     used = references_of(study) if study.references or tasks else {}
     rows = [

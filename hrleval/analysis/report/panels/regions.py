@@ -32,7 +32,7 @@ _MOST_POINTS = 600
 
 
 @settings
-class WhereItFails(Panel):
+class WhereItFailsPanel(Panel):
     """Ranks drawn parameters, commands and course features, and states the failing region."""
 
     section = "Where it fails"

@@ -16,7 +16,7 @@ RESULTS = "results"
 
 
 @settings
-class Results(Panel):
+class ResultsPanel(Panel):
     """A row for each condition and a column for each contender, and then the IQM across tasks."""
 
     section = "Ranking"

@@ -33,7 +33,7 @@ _MAX_LEVELS = 12
 
 
 @settings
-class Robustness(Panel):
+class RobustnessPanel(Panel):
     """How much of its score each contender keeps as a perturbation grows."""
 
     section = "Robustness"
