@@ -22,6 +22,10 @@ from hrleval.trees import Array, Namespace
 
 MAX_SIZE = 100_000
 
+_IDENTITY = np.eye(3)
+_TURNING_ENTRIES = np.array([[0, 3, 2], [3, 0, 1], [2, 1, 0]])
+_TURNING_SIGNS = np.array([[1.0, -1, 1], [1, 1, -1], [-1, 1, 1]])
+"""With these, the entries of a quaternion (w, v) make the matrix cross(v) + w I."""
 _TERM_OF_SENSOR = {
     mujoco.mjtSensor.mjSENS_VELOCIMETER.value: "linear_velocity",
     mujoco.mjtSensor.mjSENS_GYRO.value: "angular_velocity",
@@ -180,7 +184,7 @@ class Observation:
         term, site = _TERM_OF_SENSOR.get(int(model.sensor_type[index])), model.sensor_objid[index]
         is_ideal = not (model.sensor_cutoff[index] or model.sensor_history[index, 0])
         if term and is_ideal and model.site_bodyid[site] == self._robot.root:
-            return partial(_on_root, term, model.site_pos[site], _turn_of(model, site))
+            return _on_root(term, model.site_pos[site], model.site_quat[site])
         self.reads_sensors = True
         return lambda state: state.sensor(name)
 
@@ -189,10 +193,10 @@ class Observation:
         model, root = self._robot.model, self._robot.root
         if term.site is None:
             offset = model.body_ipos[root] if term.at_centre_of_mass else np.zeros(3)
-            return partial(_on_root, term.term, offset, None)
+            return _on_root(term.term, offset, np.array([1.0, 0, 0, 0]))
         site, name = model.site(term.site).id, site_sensor_name(term.term, term.site)
         if model.site_bodyid[site] == root:
-            return partial(_on_root, term.term, model.site_pos[site], _turn_of(model, site))
+            return _on_root(term.term, model.site_pos[site], model.site_quat[site])
         self.reads_sensors = True
         if term.term == "gravity":
             return lambda state: -_rotation(state.xp, state.sensor(name))[:, 2]
@@ -215,25 +219,13 @@ def _size(term: Term, quantity: Quantity, example: RobotState) -> int:
 
 
 def _rotation(xp: Namespace, quaternion: Array) -> Array:
-    """Return the rotation matrices (n, 3, 3) of unit quaternions (n, 4)."""
-    w, x, y, z = (math.sqrt(2) * quaternion[:, index] for index in range(4))
-    xx, yy, zz, xy, xz, yz, wx, wy, wz = (
-        x * x,
-        y * y,
-        z * z,
-        x * y,
-        x * z,
-        y * z,
-        w * x,
-        w * y,
-        w * z,
-    )
-    entries = [
-        *(1 - yy - zz, xy - wz, xz + wy),
-        *(xy + wz, 1 - xx - zz, yz - wx),
-        *(xz - wy, yz + wx, 1 - xx - yy),
-    ]
-    return xp.stack(entries, axis=1).reshape(-1, 3, 3)
+    """Return the rotation matrices (n, 3, 3) of unit quaternions (n, 4).
+
+    For a quaternion (w, v) that is 2 (v v' + w (cross(v) + w I)) - I.
+    """
+    w, v = quaternion[:, :1, None], quaternion[:, 1:]
+    turning = quaternion[:, xp.asarray(_TURNING_ENTRIES)] * xp.asarray(_TURNING_SIGNS)
+    return 2 * (v[:, :, None] * v[:, None] + w * turning) - xp.asarray(_IDENTITY)
 
 
 def _into_frame(rotation: Array, vectors: Array) -> Array:
@@ -242,24 +234,25 @@ def _into_frame(rotation: Array, vectors: Array) -> Array:
     return first + second + third
 
 
-def _turn_of(model: mujoco.MjModel, site: int) -> Array | None:
-    """Return a site's rotation (1, 3, 3) on its body, or `None` if it has none."""
-    quaternion = model.site_quat[site]
-    return _rotation(np, quaternion[None]) if quaternion[1:].any() else None
-
-
-def _on_root(term: str, offset: Array, turn: Array | None, state: RobotState) -> Array:
+def _on_root(term: str, offset: Array, quaternion: Array) -> Quantity:
     """Return a velocity or gravity's direction (n, 3), in a frame that is fixed to the root."""
-    xp, spin = state.xp, state.qvel[:, 3:6]  # MuJoCo keeps this in the root's frame.
-    if term == "gravity":
-        values = -state.rotation[:, 2]
-    elif term == "angular_velocity":
-        values = spin
-    else:
-        values = _into_frame(state.rotation, state.qvel[:, :3])
-        if offset.any():  # Row i of this matrix is the velocity that a spin about axis i adds.
-            values = values + _into_frame(xp.asarray(np.cross(np.eye(3), offset)[None]), spin)
-    return values if turn is None else _into_frame(xp.asarray(turn), values)
+    turn = _rotation(np, quaternion[None]) if quaternion[1:].any() else None
+    # Row i of this matrix is the velocity that a spin about axis i adds at the offset.
+    lever = np.cross(_IDENTITY, offset)[None] if offset.any() else None
+
+    def measure(state: RobotState) -> Array:
+        xp, spin = state.xp, state.qvel[:, 3:6]  # MuJoCo keeps this in the root's frame.
+        if term == "gravity":
+            values = -state.rotation[:, 2]
+        elif term == "angular_velocity":
+            values = spin
+        else:
+            values = _into_frame(state.rotation, state.qvel[:, :3])
+            if lever is not None:
+                values = values + _into_frame(xp.asarray(lever), spin)
+        return values if turn is None else _into_frame(xp.asarray(turn), values)
+
+    return measure
 
 
 def _phase(term: Term, warm_up: float, state: RobotState) -> Array:

@@ -27,8 +27,6 @@ from hrleval.settings import settings
 _AXES = {"x": "forward (m/s)", "y": "leftward (m/s)", "yaw": "turning (rad/s)"}
 _COMMANDS = [f"command_{axis}" for axis in _AXES]
 _COLUMNS = {
-    "falls": "fell_over",
-    "success": "success",
     "tracking error (m/s)": "tracking_error",
     "angular error (rad/s)": "angular_tracking_error",
     "cost of transport": "cost_of_transport",
@@ -52,13 +50,14 @@ class Tracking(Panel):
         groups = [group for ranked in study.rankings.values() for group in ranked]
         groups = [group for group in groups if needed <= set(group.episodes.columns)]
         rows = [
-            {"contender": _name(group)}
-            | {name: group.estimate_of(key) for name, key in _COLUMNS.items() if _has(group, key)}
+            {"contender": _name(group), "measure": name, "mean": group.estimate_of(column)}
+            for name, column in _COLUMNS.items()
             for group in groups
+            if _has(group, column)
         ]
         note = "Means over the episodes, with 95% intervals."
         return {
-            "gait": Table("Gait", rows, ["contender"], note),
+            "gait": Table("Gait", rows, ["measure", "contender"], note),
             "speeds": _speeds(groups),
             "command_map": _command_map(groups),
         }
@@ -97,7 +96,7 @@ def _speeds(groups: Sequence[Group]) -> Chart | None:
     for axes, own in placed:
         asked = sorted({level for points in own.values() for level in points})
         axes.plot(asked, asked, color=GREY, linestyle="--", linewidth=1)
-        for name in own.keys() & names[:MAX_LINES]:
+        for name in filter(own.__contains__, names[:MAX_LINES]):
             band(axes, list(own[name]), list(own[name].values()), **palette.line(name))
         axes.set(xlabel="asked for", ylabel="reached")
     if len(names) > 1:
