@@ -22,11 +22,16 @@ _SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _PIN = r"(?<![a-z])pin(?:[_-]?(?:code|number))?"
 _PIN_NAME = re.compile(rf"{_PIN}$", re.IGNORECASE)
 _VOCABULARY_NAME = re.compile(r"(?:pad|eos|bos|unk|mask|sep|cls|start|stop|end)_token$")
+_VAGUE = r"(?:keys?|auth|pass|pwd|tokens|secrets|passwords)"
+_VAGUE_NAME = re.compile(rf"{_VAGUE}$", re.IGNORECASE)
+"""Such a name may be that of a secret, or one like `goal_key`, so its value decides."""
+_VAGUE_IN_TEXT = re.compile(rf"(?i)(?:{_VAGUE}=\[?|bearer )['\"]?(?P<value>[\w./+~-]+=*)")
 _IN_TEXT = (
     re.compile(rf"(?i){_NAME}(?:=|['\"]?: ?(?=['\"])|:(?! ))(?P<value>'[^']+'|\"[^\"]+\")"),
     re.compile(rf"(?i){_NAME}[=:](?P<value>[^\s'\"&,<{{}}\]$]+)"),
     re.compile(rf"(?i){_PIN}[=:]['\"]?(?P<value>\d{{4,}})"),
     re.compile(r"://(?P<value>[^\s/@<]+)@"),
+    _VAGUE_IN_TEXT,
 )
 _ANY_MARK = re.compile(r"<hidden(?: [0-9a-f]{4})?>")
 """Manifests of format 1 have four digits in their marks."""
@@ -109,7 +114,7 @@ def _named_secrets(data: Any, name: str = "") -> Iterator[str]:
         yield str(data)
     elif isinstance(data, str) and name:  # A setting may be an address with a login or a token.
         for pattern in _IN_TEXT:
-            for match in pattern.finditer(data):
+            for match in filter(_shows_secret, pattern.finditer(data)):
                 yield match["value"].strip("'\"").rpartition(":")[2]
 
 
@@ -121,7 +126,19 @@ def _is_secret(name: str, value: Any) -> bool:
         return True
     if isinstance(value, int) and (len(str(value)) < _PIN_LENGTH or _VOCABULARY_NAME.search(name)):
         return False
-    return bool(_SECRET_NAME.search(name))
+    is_likely = _VAGUE_NAME.search(name) and _looks_generated(str(value))
+    return bool(is_likely or _SECRET_NAME.search(name))
+
+
+def _shows_secret(match: re.Match[str]) -> bool:
+    return match.re is not _VAGUE_IN_TEXT or _looks_generated(match["value"])
+
+
+def _looks_generated(text: str) -> bool:
+    """Whether it has a long run of mixed letters and digits, as keys do, and is not a path."""
+    runs = re.findall(r"[A-Za-z\d]{12,}", text)
+    is_mixed = any(2 <= sum(map(str.isdigit, run)) < len(run) for run in runs)
+    return is_mixed and not text.startswith(("/", "~/", "./"))
 
 
 def _cleaned(data: Any, known: re.Pattern[str] | None, name: str = "") -> Any:
@@ -139,5 +156,7 @@ def _cleaned(data: Any, known: re.Pattern[str] | None, name: str = "") -> Any:
 
 
 def _with_mark(match: re.Match[str]) -> str:
+    if not _shows_secret(match):
+        return match[0]
     before, after = match[0].rsplit(match["value"], 1)
     return before + MARK + after

@@ -49,6 +49,23 @@ def test_numbers_that_are_no_secrets_stay():
     assert without_secrets(plain | {"pin": 7391}) == plain | {"pin": "<hidden>"}
 
 
+@pytest.mark.parametrize("name", ["key", "openai_key", "auth", "db_pass", "pwd", "API_KEYS"])
+def test_under_a_vague_name_the_value_decides(name, monkeypatch):
+    key = "sk-FAKE0123456789abc"
+    assert without_secrets({name: [key]}) == {name: ["<hidden>"]}
+    assert without_secrets([f"env.kwargs.{name}={key}"]) == [f"env.kwargs.{name}=<hidden>"]
+    for value in ("robot0_eef_pos", "achieved_goal_10", "/runs/3fa85f645717b3fc", 123456789012):
+        plain = [{name: value}, f"{name}={value}"]
+        assert without_secrets(plain) == plain
+    monkeypatch.setenv(f"SIM_{name.upper()}", key)
+    assert without_secrets(f"{key} was refused") == "<hidden> was refused"
+
+
+def test_an_error_that_quotes_its_request_loses_the_key():
+    message = "401 for https://127.0.0.1/v1?key={0}&n=1 with 'Bearer {0}'"
+    assert without_secrets(message.format("FAKE0123456789abc")) == message.format("<hidden>")
+
+
 def test_notices_are_cleaned_of_the_secrets_of_any_job(capsys):
     remember_secrets({"kwargs": {"pin": int(PIN), "url": "https://me:open-sesame@127.0.0.1"}})
     note(f"{PIN} is wrong, unlike 1{PIN}")
