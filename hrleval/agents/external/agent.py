@@ -16,9 +16,9 @@ from hrleval.agents import stages
 from hrleval.agents.external import models, sources
 from hrleval.agents.external.actions import Decoder, as_array, by_name, with_rows
 from hrleval.agents.external.loading import load_policy
-from hrleval.agents.external.memory import Memory, Watch, loads_on_first_call
+from hrleval.agents.external.memory import FirstLoad, Memory, Watch
 from hrleval.agents.external.models import Model
-from hrleval.agents.external.stateful import StatefulRunner, trial_observations
+from hrleval.agents.external.stateful import StatefulRunner, trial_observations, unlike_observations
 from hrleval.agents.libraries.files import read_statistics
 from hrleval.errors import UserError
 from hrleval.io.console import note
@@ -223,7 +223,10 @@ class WatchedAgent(FunctionAgent):
         if self._one_at_a_time and context.num_slots > 1:
             kind = type(reachable.opaque[0]).__name__
             raise NeedsOneSlot(f"the policy holds a {kind}, whose state cannot be copied")
-        self._steps, self._has_tried_loading = 0, False
+        self._steps = 0
+        self._first_load: FirstLoad | None = None
+        self._episodes: dict[int, Episode] = {}
+        """By slot, for the runner that takes over if the policy loads something on first use."""
         self.samples = self._has_state = self._has_played = self._guards_generators = False
         if model.reset is not None and not self._one_at_a_time:
             with sources.refusing_exit():
@@ -254,9 +257,13 @@ class WatchedAgent(FunctionAgent):
             self._watch.add_generators(always=True)
             self._has_state = self._has_played = True
         self._runner.forget(slots, episodes)
+        if self._first_load is None:
+            self._episodes.update(zip(slots.tolist(), episodes, strict=True))
 
     def close(self) -> None:
         self._watch.close()
+        if self._first_load:
+            self._first_load.close()
 
     def _load_again(self) -> None:
         """Make the policy anew, for the sake of state that cannot be saved."""
@@ -303,6 +310,7 @@ class WatchedAgent(FunctionAgent):
             except _HasState:
                 if self._only_loads_itself(observation):
                     self._start_watching()
+                    self._runner.forget(np.array([*self._episodes]), [*self._episodes.values()])
                     return self._without_state(count, observation)
             except _FirstCallFailed as failure:
                 if self._fixed_size or not self._batched or self._batch_size == 1:
@@ -321,11 +329,12 @@ class WatchedAgent(FunctionAgent):
 
     def _only_loads_itself(self, observation: Tree) -> bool:
         """A network that is loaded on first use is no state, and must not be loaded per slot."""
-        if self._has_tried_loading:
+        if self._first_load:
             return False
-        self._has_tried_loading, rows = True, np.zeros(self._fixed_size or 1, np.int64)
-        calls = [partial(self._run, trial, rows) for trial in trial_observations(observation)[:2]]
-        return loads_on_first_call(self._model.policy, calls)
+        rows = np.zeros(self._fixed_size or 1, np.int64)
+        self._first_load = FirstLoad(self._model.policy, partial(self._run, rows=rows))
+        unlike, usual = unlike_observations(observation), trial_observations(observation)[:2]
+        return self._first_load.is_all_that_changes(unlike, usual)
 
     def _watched_step(self, count: int, observation: Tree) -> Array:
         self._steps += 1

@@ -5,6 +5,7 @@ import random
 import re
 import sys
 import sysconfig
+import threading
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -96,6 +97,8 @@ class Reachable:
                 return self._add(variables.Attributes(thing, ["cell_contents"]))
             case types.MethodType() | types.BuiltinMethodType() | types.MethodWrapperType():
                 return thing.__self__, getattr(thing, "__func__", None)
+            case threading.local():
+                return [thing.__dict__]
             case partial():
                 return thing.func, thing.args, thing.keywords
             case staticmethod() | classmethod():

@@ -7,8 +7,9 @@ Weights do not change, so they are never copied for a slot.
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from hrleval.agents.external.discovery import Reachable
 from hrleval.agents.external.variables import Generator, Variable
 from hrleval.protocols import Episode
 from hrleval.streams import hash_text
-from hrleval.trees import Array
+from hrleval.trees import Array, Tree
 
 T = TypeVar("T")
 State: TypeAlias = dict[Variable, Any]
@@ -33,6 +34,8 @@ _GENERATOR_INTERVAL = 64
 """Reading the global generators is slow, so after the first calls it is done only this often."""
 _SUSPECT_CALLS = 256
 """How many first calls those are, where the policy's code mentions random numbers."""
+_NETWORK_TRIALS = 2
+"""A network is slow to load and hardly ever a memory, so it is tried on only so many calls."""
 
 
 class Watch:
@@ -222,39 +225,77 @@ class Memory:
             )
 
 
-def loads_on_first_call(policy: Any, calls: Sequence[Callable[[], Any]]) -> bool:
-    """Return whether all that a policy changes is to load something, and if so leave it loaded.
+class FirstLoad:
+    """Tells a policy that loads something on its first call from one that remembers that call.
 
-    That is so if its first call only fills in what was `None`, with the same contents whichever of
-    `calls` it is, and if further calls change nothing. Otherwise the policy is left as it was.
+    It is a load if the call only fills in what was `None`, with the same contents on each of the
+    `unlike` observations, if the policy acts alike before and after, and if calls on `usual`
+    observations then change nothing. `run` makes one call, and returns its output.
     """
-    first, watches, contents = Watch(policy), [], []
-    is_constant = False
-    with suppress(Exception):  # A real fault is raised again when the policy plays.
-        for call in calls:
-            first.restore()
-            first.around(call)
-            # Building a network draws its first weights, which the loaded ones then replace.
-            changed = [v for v in first.changing if not isinstance(v, Generator)]
-            added = [v.additions() if isinstance(v, variables.Named) else None for v in changed]
-            if not added or None in added:
-                break
-            contents.append(_contents(added))
-        else:
-            watches.append(later := Watch(policy))
-            is_constant = contents[0] == contents[-1] and not any(map(later.around, calls))
-    for watch in watches:
-        watch.restore()
-    for variable in first.changing:
-        if not is_constant or isinstance(variable, Generator):
+
+    def __init__(self, policy: Any, run: Callable[[Tree], Array]) -> None:
+        self._policy, self._run = policy, run
+        self._first = Watch(policy)
+        self._is_network = False
+        self._loaded_data: list[Variable] = []
+
+    def is_all_that_changes(self, unlike: Sequence[Tree], usual: Sequence[Tree]) -> bool:
+        """If so, the policy is left loaded. Otherwise it is left as it was."""
+        is_constant = self._loads_alike(unlike) and self._loading_changes_nothing(usual)
+        for variable in self._first.changing:
+            if not is_constant or isinstance(variable, Generator):
+                variable.load(variable.initial)
+            elif not self._is_network:
+                self._loaded_data.append(variable)
+        return is_constant
+
+    def close(self) -> None:
+        """Unload plain data. Should it be a memory after all, the audit's replays then show it."""
+        for variable in self._loaded_data:
             variable.load(variable.initial)
-    return is_constant
+
+    def _loads_alike(self, observations: Sequence[Tree]) -> bool:
+        watch, contents = self._first, []
+        for observation in observations:
+            watch.restore()
+            with suppress(Exception):  # It may refuse a made-up observation, once it has loaded.
+                watch.around(partial(self._run, observation))
+            # Building a network draws its first weights, which the loaded ones then replace.
+            changed = [v for v in watch.changing if not isinstance(v, Generator)]
+            added = [v.additions() if isinstance(v, variables.Named) else None for v in changed]
+            if None in added:
+                return False
+            loaded, known = Reachable(added), watch.reachable.objects
+            contents.append(_contents(loaded, known))
+            if contents[-1] != contents[0]:
+                return False
+            new = (thing for key, thing in loaded.objects.items() if key not in known)
+            self._is_network = any(isinstance(thing, torch.nn.Module) for thing in new)
+            if self._is_network and len(contents) == _NETWORK_TRIALS:
+                break
+        return True
+
+    def _loading_changes_nothing(self, observations: Sequence[Tree]) -> bool:
+        outputs: list[Array] = []
+
+        def call(observation: Tree) -> None:
+            outputs.append(self._run(observation))
+
+        with suppress(Exception):  # A real fault is raised again when the policy plays.
+            self._first.restore()
+            self._first.around(partial(call, observations[0]))
+            later = Watch(self._policy)
+            try:
+                changes = any(later.around(partial(call, each)) for each in observations)
+            finally:
+                later.restore()
+            return not changes and np.array_equal(outputs[0], outputs[1])
+        return False
 
 
-def _contents(root: Any) -> list[Any]:
-    """All the numbers and text that can be reached from `root`."""
-    contents: list[Any] = []
-    reachable = Reachable(root)
+def _contents(reachable: Reachable, known: Container[int]) -> list[Any]:
+    """All the numbers and text that were reached, and which of the `known` objects."""
+    contents: list[Any] = [key for key in reachable.objects if key in known]
     attributes = [v.initial for v in reachable.variables if isinstance(v, variables.Attributes)]
     for thing in [*reachable.objects.values(), *attributes]:
         if isinstance(thing, torch.Tensor):

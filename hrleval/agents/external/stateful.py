@@ -236,3 +236,22 @@ def trial_observations(observation: Tree) -> list[Tree]:
 
     copies = take(observation, np.zeros(_TRIAL_EPISODES, np.int64))
     return [tree_map(vary, copies) for _ in range(_TRIAL_STEPS)]
+
+
+def unlike_observations(observation: Tree) -> list[Tree]:
+    """Return batches of one row that fall on either side of any usual threshold or comparison.
+
+    They are the first observation, then all entries low, all high, rising and falling.
+    """
+
+    def spread(array: Array, first: float, last: float) -> Array:
+        high = 10 * (1 + np.abs(np.nan_to_num(array.astype(float))).max(initial=0))
+        if array.dtype.kind != "f":
+            high = min(high, 1 if array.dtype == bool else np.iinfo(array.dtype).max)
+        low = -high if array.dtype.kind == "f" else 0
+        values = low + (high - low) * np.linspace(first, last, array.size)
+        return values.reshape(array.shape).astype(array.dtype)
+
+    real = take(observation, np.zeros(1, np.int64))
+    ends = [(0, 0), (1, 1), (0, 1), (1, 0)]
+    return [real, *(tree_map(partial(spread, first=a, last=b), real) for a, b in ends)]

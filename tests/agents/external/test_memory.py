@@ -9,7 +9,7 @@ import threading
 import tracemalloc
 import types
 from collections import deque
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -393,6 +393,104 @@ def test_a_network_that_is_loaded_on_first_use_is_not_loaded_for_each_slot(capsy
     actions = play(EPISODES[:3], policy=Lazy())
     np.testing.assert_allclose(actions[2], EPISODES[2][:, :2] + 3, atol=1e-6)
     assert "random" not in capsys.readouterr().err
+
+
+def left(seen):
+    return seen[..., :2]
+
+
+def right(seen):
+    return -seen[..., :2]
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda seen: partial(np.multiply, np.sign(seen[:1])),
+        lambda seen: partial(np.multiply, np.eye(3)[seen.argmax()]),
+        lambda seen: partial(np.multiply, (seen[:1] > 0.8) + 1),
+        lambda seen: left if seen[0] > 0 else right,
+    ],
+)
+def test_a_choice_made_in_the_first_step_is_a_memory_and_no_load(choose):
+    class Commits:
+        skill = None
+
+        def __call__(self, seen):
+            if self.skill is None:
+                self.skill = choose(seen)
+            return self.skill(seen)[:2]
+
+    episodes = [np.float32([[x, -x, 0], [1, 2, 3]]) for x in (-0.6, 0.6, 1, -1)]
+    expected = [[choose(rows[0])(seen)[:2] for seen in rows] for rows in episodes]
+    np.testing.assert_allclose(play(episodes, policy=Commits(), batched=False), expected)
+
+
+def test_a_first_step_that_differs_from_the_others_is_no_load():
+    class KicksOff:
+        rest = None
+
+        def __call__(self, seen):
+            if self.rest is None:
+                self.rest = np.zeros(2)
+                return np.ones(2)
+            return self.rest
+
+    for actions in play(EPISODES, policy=KicksOff(), batched=False):
+        assert actions[0].tolist() == [1, 1]
+        assert not actions[1:].any()
+
+
+def test_a_first_impression_that_no_trial_shows_is_left_for_the_audit_to_see():
+    class Notices:
+        mark = None
+
+        def __call__(self, seen):
+            if self.mark is None:
+                self.mark = seen[:2] == 7
+            return self.mark.astype(float)
+
+    policy = Notices()
+    play(EPISODES[:1], policy=policy, batched=False)
+    assert policy.mark is None
+
+
+def test_a_cached_network_is_not_taken_for_sampling(capsys):
+    @cache
+    def network():
+        made = nn.Linear(3, 2)
+        made.load_state_dict({"weight": torch.eye(2, 3), "bias": torch.zeros(2)})
+        return made
+
+    actions = play(EPISODES[:3], policy=lambda seen: network()(torch.tensor(seen)) + len(seen))
+    np.testing.assert_allclose(actions[2], EPISODES[2][:, :2] + 3, atol=1e-6)
+    assert "random" not in capsys.readouterr().err
+
+
+def test_a_policy_that_loads_and_later_samples_has_each_episodes_own_seed():
+    class Lazy:
+        scale = None
+
+        def __call__(self, seen):
+            if self.scale is None:
+                self.scale = np.ones(2)
+            return self.scale * (np.random.uniform() if seen[0] == 7 else 0)
+
+    episodes = [np.float32([[0, 0, 0], [7, 0, 0]])] * 3
+    together, alone = (play(episodes, slots, policy=Lazy(), batched=False) for slots in (3, 1))
+    np.testing.assert_array_equal(together, alone)
+    assert len({actions[1, 0] for actions in together}) == 3
+
+
+def test_what_a_policy_keeps_for_its_thread_is_each_episodes_own():
+    local = threading.local()
+
+    def sums(seen):
+        local.total = getattr(local, "total", 0) + seen[:, :2]
+        return local.total / 10
+
+    for actions, seen in zip(play(EPISODES, policy=sums), EPISODES, strict=True):
+        np.testing.assert_allclose(actions, seen[:, :2].cumsum(0) / 10, atol=1e-6)
 
 
 def test_weights_are_not_copied_for_each_slot():
