@@ -47,6 +47,8 @@ REPEATABLE = int(mjw.DeterminismType.ALL)
 """A step sums contacts and constraints by atomic additions. Those repeat only in a fixed order of
 threads, and the threads follow the order of the contacts and of the rows, so all parts are needed.
 """
+_FEWEST_ITERATIONS = 10
+"""With fewer, single steps of a quadruped differed from MuJoCo's by up to 0.07 radians."""
 _POSES = frozenset({"xpos", "xquat", "xmat", "xipos", "ximat", "geom_xpos", "site_xpos"})
 
 
@@ -216,6 +218,13 @@ class WarpPhysics:
 
 def _put_model(model: mujoco.MjModel, control_step: ControlStep) -> mjw.Model:
     """Return Warp's copy of a model, or refuse it and name what Warp would simulate otherwise."""
+    if min(model.opt.iterations, model.opt.ls_iterations) < _FEWEST_ITERATIONS:
+        raise UserError(
+            f"physics=warp cannot run this model faithfully: with iterations={model.opt.iterations} "
+            f"and ls_iterations={model.opt.ls_iterations} its solver stops early, and Warp's stops "
+            f"elsewhere than MuJoCo's. Raise both to {_FEWEST_ITERATIONS} or more in the model's "
+            "<option>, or use physics=cpu"
+        )
     unsupported = {
         "flexible bodies": model.nflex,
         "delayed actuators or sensors": model.nhistory,
