@@ -139,7 +139,8 @@ class WarpPhysics:
     def refuse_shared_parameters(self, slots: Array) -> None:
         """Refuse these slots' changes to a field of which Warp has only one for all worlds."""
         for name, values in self._host_parameters(_parameter_names(per_world=False)):
-            if (values[slots] != getattr(self._host.model, name)).any():
+            # Warp reads only the meshes' bounding boxes, and a centre of mass moves only a body's.
+            if name != "bvh_aabb" and (values[slots] != getattr(self._host.model, name)).any():
                 raise UserError(
                     f"physics=warp cannot give each episode its own {name}, which this change of "
                     "the dynamics needs on this robot; use physics=cpu"
@@ -220,10 +221,10 @@ def _put_model(model: mujoco.MjModel, control_step: ControlStep) -> mjw.Model:
     """Return Warp's copy of a model, or refuse it and name what Warp would simulate otherwise."""
     if min(model.opt.iterations, model.opt.ls_iterations) < _FEWEST_ITERATIONS:
         raise UserError(
-            f"physics=warp cannot run this model faithfully: with iterations={model.opt.iterations} "
-            f"and ls_iterations={model.opt.ls_iterations} its solver stops early, and Warp's stops "
-            f"elsewhere than MuJoCo's. Raise both to {_FEWEST_ITERATIONS} or more in the model's "
-            "<option>, or use physics=cpu"
+            "physics=warp cannot run this model faithfully: with "
+            f"iterations={model.opt.iterations} and ls_iterations={model.opt.ls_iterations} its "
+            "solver stops early, and Warp's stops elsewhere than MuJoCo's. Raise both to "
+            f"{_FEWEST_ITERATIONS} or more in the model's <option>, or use physics=cpu"
         )
     unsupported = {
         "flexible bodies": model.nflex,
