@@ -87,6 +87,32 @@ def test_native_and_gymnasium_environments_give_the_same_cause(env_id, policy, e
         assert set(result.episodes["ending"]) == {ending}
 
 
+@pytest.mark.parametrize(
+    ("line", "endings"),
+    [
+        ("agent=hsd3 env=walker env.task=gaps episode_seeds=[80941295]", {"stepped_in_gap"}),
+        ("agent=random env=walker env.task=pole_balance episodes=4", {"dropped_pole", "fell"}),
+        ("agent=unreal env=maze episodes=1", {"goal"}),
+        ("agent=random env=vizdoom env.task=health_gathering episodes=1", {"died"}),
+        ("agent=random env=point_robot episodes=2", {"time_limit"}),
+        ("agent=random env.id=LunarLander-v3 episodes=3", {"collision", "out_of_bounds"}),
+    ],
+)
+def test_built_in_environments_give_their_causes(cli, line, endings):
+    code, _, errors = cli(f"{line} logger=none threads=1 audit=false hydra.run.dir=run")
+    assert code == 0, errors
+    assert set(pd.read_csv("run/episodes.csv")["ending"]) <= endings
+
+
+def test_options_are_shown_and_chosen_by_readable_names(cli):
+    line = "agent=hsd3 episodes=1 max_steps=6 logger=none perturbation=option_force"
+    _, output, errors = cli(
+        f"{line} hydra.run.dir=run", "perturbation.options=['height + left foot']"
+    )
+    assert "100.0% height + left foot" in output, errors
+    assert pd.read_csv("run/episodes.csv")["use/0,3+4"].tolist() == [1]
+
+
 def test_an_ending_that_a_wrapper_brings_is_not_taken_for_a_fall():
     class Stop(gymnasium.Wrapper):
         def step(self, action):
