@@ -72,6 +72,7 @@ nav:
       - dynamics.md
       - breaking-points.md
       - failing-regions.md
+      - diagnosing.md
       - hierarchy.md
   - Results:
       - statistics.md
