@@ -57,7 +57,8 @@ class Streams:
 
     def __init__(self, name: str, num_slots: int, xp: Namespace = np) -> None:
         self._name, self._xp = np.uint64(hash_text(name)), xp
-        self._words, self._half = (_UNSIGNED, np.uint32) if xp is np else (_SIGNED, xp.int32)
+        self._words = _UNSIGNED if xp is np else _SIGNED
+        self._half: Any = np.uint32 if xp is np else xp.int32
         self._state = xp.zeros(num_slots, self._words.whole)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:

@@ -29,7 +29,7 @@ from hrleval.evaluation.session import Session
 from hrleval.evaluation.settings import WARP_SLOTS, Evaluation
 from hrleval.perturbations.dynamics import Dynamics
 from hrleval.perturbations.noise import ActionNoise, ObservationNoise
-from hrleval.protocols import Observer, Transition, available_cores
+from hrleval.protocols import Observer, PerturbationSettings, Transition, available_cores
 
 Figures = Iterator[dict[str, Any]]
 
@@ -39,7 +39,7 @@ JOBS = {
     # No agent is shipped for it. Random ones fall within seconds, so resets weigh heavily here.
     "humanoid": Evaluation(agent=Random(), env=Bipedal(robot="humanoid_pc"), episodes=10**6),
 }
-DISTURBANCES = {
+DISTURBANCES: dict[str, PerturbationSettings] = {
     "actions": ActionNoise(std=0.05),
     "dynamics": Dynamics(scale={"mass": (0.9, 1.1), "friction": (0.9, 1.1)}),
     "observations": ObservationNoise(std=0.01),
@@ -98,7 +98,8 @@ def timed(name: str, job: Evaluation, limit: float) -> Figures:
         with closing(rollouts.rows(job.episode_list(), counted)) as playing:
             journal.append(next(playing))
             warm = told = time.perf_counter()
-            first, figures = sum(counter.sizes), {"num_envs": rollouts.num_slots}
+            first = sum(counter.sizes)
+            figures: dict[str, float] = {"num_envs": rollouts.num_slots}
             for rows in playing:
                 if rows:
                     journal.append(rows)
@@ -113,16 +114,17 @@ def timed(name: str, job: Evaluation, limit: float) -> Figures:
             yield {name: figures}
         if job.physics == "warp":
             with rollouts.session() as session:
-                figures["bare_warp"] = bare_warp(session.env, session.env.physics)[0]
+                figures["bare_warp"] = bare_warp(session.env)[0]
             yield {name: figures | {"of_bare_warp": figures["steady"] / figures["bare_warp"]}}
 
 
-def bare_warp(env: Any, physics: Any) -> tuple[float, bool]:
+def bare_warp(env: Any, physics: Any = None) -> tuple[float, bool]:
     """Return the rate of Warp's graph alone, and whether it gave the same bits every time.
 
-    Each repeat starts from the states and controls at which `env` stopped.
+    Each repeat starts from the states and controls at which `env` stopped. `physics` stands in for
+    its own.
     """
-    controls = env.physics.controls.clone()
+    physics, controls = physics or env.physics, env.physics.controls.clone()
 
     def step() -> torch.Tensor:
         for name, values in env.state.items():

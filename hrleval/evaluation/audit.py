@@ -214,6 +214,7 @@ class AuditedRollouts:
         now, end = time.perf_counter(), began + main_seconds
         # The first replay gets most of the time, to reach a leak that comes late in an episode.
         deadlines = [now + 0.8 * (end - now), end, *[began + seconds] * len(traces)]
+        physics_repeats = self._evaluation.physics == "cpu" or self._evaluation.repeatable
         episodes, steps = list[int](), 0
         for recorded, deadline in zip(traces, deadlines, strict=False):
             if episodes and time.perf_counter() > deadline:
@@ -222,7 +223,7 @@ class AuditedRollouts:
                 replayed = replay(session, recorded, deadline)
             episodes.append(recorded.episode.index)
             steps += replayed.steps
-            if difference := mismatch(recorded, replayed):
+            if difference := mismatch(recorded, replayed, agent_only=not physics_repeats):
                 return Finding("unrepeatable", episodes, steps, str(difference))
         return Finding("passed", episodes, steps)
 

@@ -7,7 +7,7 @@ job, and with `repeatable=false` it would give another episode.
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class _Recorder(Observer):
     takes_tensors = True
 
     def __init__(self, session: Session, evaluation: Evaluation, folder: Path) -> None:
-        self._env: Any = session.env
+        self._env = cast(Any, session.env)  # A `WarpBatch`, or something that wraps one.
         self._evaluation, self._folder = evaluation, folder
         filmed = max(int(evaluation.video_seconds * session.env.fps), 1)
         self._steps = min(filmed, session.max_steps)

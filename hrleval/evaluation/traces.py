@@ -167,13 +167,16 @@ def replay(session: Session, recorded: Trace, deadline: float) -> Trace:
     return traces[index]
 
 
-def mismatch(recorded: Trace, replayed: Trace) -> Mismatch | None:
-    """Return the first difference that rounding cannot explain, if there is one."""
+def mismatch(recorded: Trace, replayed: Trace, agent_only: bool = False) -> Mismatch | None:
+    """Return the first difference that rounding cannot explain, if there is one.
+
+    `agent_only` is for physics that is known not to repeat, whose differences show no leak.
+    """
     steps = min(recorded.steps, replayed.steps)
     if not steps:
         return None
     by_agent = _agent_mismatch(recorded.actions[:steps], replayed.actions[:steps])
-    by_environment = _environment_mismatch(recorded, replayed, steps)
+    by_environment = None if agent_only else _environment_mismatch(recorded, replayed, steps)
     if by_agent is not None and (by_environment is None or by_agent < by_environment):
         return Mismatch(recorded.episode.index, "agent", by_agent + 1)
     if by_environment is not None:

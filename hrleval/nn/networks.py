@@ -197,7 +197,7 @@ class _FrozenLinear(torch.autograd.Function):
         return forward(x).clone()  # Autograd lets no activation work in place on a view.
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return context.product(gradient.contiguous()), None, None
 
 

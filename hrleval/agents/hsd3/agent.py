@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -133,7 +133,7 @@ class Hsd3Agent(_GoalSetter):
             hierarchy.wiring.goal_space, context.observation_space, context.xp
         )
         self._to_bounds = action_scaler(context.action_space, context.xp)
-        self._action_space = context.action_space
+        self._action_space: Any = context.action_space
         viewed_context = replace(context, observation_space=self._view.observation_space)
         super().__init__(hierarchy, viewed_context, *get_args(Tap))
         self.options, self._interval = hierarchy.wiring.subsets, hierarchy.wiring.interval

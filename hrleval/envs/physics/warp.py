@@ -89,6 +89,8 @@ class WarpPhysics:
             self._model = _put_model(host.model, control_step)
         # On the CPU, kernels run in one thread, whose sums always have the same order.
         self._model.opt.deterministic = determinism if self._device.is_cuda else 0
+        self._is_warm = False
+        self._graph: Any = None
         self._own_parameters: dict[str, Tensor] = {}
         self._contacts, self._rows = _FIRST_SIZES[host.model.nv > _SMALL_MODEL]
         self._allocate()
@@ -186,8 +188,7 @@ class WarpPhysics:
         self._share_fields()
 
     def _share_fields(self) -> None:
-        self._is_warm = False
-        self._graph: Any = None
+        self._is_warm, self._graph = False, None
         by_substep = {k: wp.to_torch(v).transpose(0, 1) for k, v in self._by_substep.items()}
         self.controls = by_substep.pop("ctrl")
         self.fields = {f"recorded_{name}": values for name, values in by_substep.items()}

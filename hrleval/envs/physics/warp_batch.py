@@ -70,7 +70,7 @@ class WarpBatch(EnvBatch, ReportsEpisodeMetrics):
         """MuJoCo's state of every slot, by field."""
         self.kept = self._uploaded(host.kept, everyone)
         """The device's copy of the task's own arrays."""
-        self._action = xp.zeros((self.num_slots, *(host.action_space.shape or ())), np.float32)
+        self._action: Any = xp.zeros((self.num_slots, *(host.action_space.shape or ())), np.float32)
         self._live = xp.zeros(self.num_slots, bool)
         self._blank = zeros_for(self.observation_space, 0)
         self._endings = np.full(self.num_slots, -1)
@@ -148,7 +148,7 @@ class WarpBatch(EnvBatch, ReportsEpisodeMetrics):
             state["geom_size"] = sizes
         return {name: values for name, values in state.items() if values.size}
 
-    def _uploaded(self, arrays: Mapping[str, Array], slots: Array) -> dict[str, Tensor]:
+    def _uploaded(self, arrays: Mapping[str, Array], slots: Array) -> dict[str, Any]:
         """Return these slots' rows on the device, with real numbers in Warp's precision."""
         uploaded = {}
         for name, values in arrays.items():
@@ -185,7 +185,8 @@ class WarpBatch(EnvBatch, ReportsEpisodeMetrics):
 
         Return the fields of a `Step` that stay on the device, and the rows of a `_Status`.
         """
-        fields, overflow = self.physics.fields, self.physics.fields["overflow"]
+        fields: Mapping[str, Any] = self.physics.fields
+        overflow = fields["overflow"]
         step, kept, moved, ending = self.host.score_batch(xp, fields, self.kept, self._action)
         # A huge force can overflow float32 inside the solver, which then silently ignores it.
         state = xp.concatenate([fields[k] for k in ("qpos", "qvel", "qacc_smooth")], axis=1)

@@ -84,6 +84,21 @@ def test_a_run_that_need_not_repeat_is_judged_equivalent(tmp_path):
 
 
 @compiles
+def test_physics_that_need_not_repeat_is_not_taken_for_a_leak(monkeypatch):
+    from hrleval.envs.physics.warp import WarpPhysics
+
+    def advance(physics, advance=WarpPhysics.advance):
+        advance(physics)
+        physics.fields["qvel"] += random.normal(0, 0.01)
+
+    random = np.random.default_rng(0)
+    monkeypatch.setattr(WarpPhysics, "advance", advance)
+    job = {"episodes": 3, "max_steps": 5, "repeatable": False, **ON_WARP}
+    result = hrleval.evaluate(lambda seen: np.tanh(seen[..., :3]), "Hopper-v5", **job)
+    assert result.manifest.audit["outcome"] == "passed"
+
+
+@compiles
 def test_until_an_episode_ends_the_host_reads_only_each_steps_flags(monkeypatch):
     monkeypatch.setattr("hrleval.nn.networks.WARP_ROWS", 16)
     job = Evaluation(
