@@ -68,8 +68,15 @@ class LibraryCheckpoint(AgentSettings):
             warn(
                 f"agent.activation={self.activation} overrules the files' {', '.join(sorted(said))}"
             )
-        elif self.library == "cleanrl" and said and not self.activation:
-            note(f"using {min(said)}, as CleanRL's script does; see agent.activation")
+        elif self.library == "cleanrl" and said and not self.activation and "config" not in read:
+            note(f"using {min(said)}, as {self.checkpoint.stem}.py does; see agent.activation")
+        # Brax keeps statistics that it may not have used, so there the setting is an answer.
+        is_normalised = actor.statistics and not actor.normalizer_question
+        if is_normalised and self.normalizer not in (None, "own"):
+            warn(
+                f"agent.normalizer={self.normalizer} replaces the statistics that "
+                f"'{self.checkpoint}' was trained with, so it may score far too low"
+            )
         is_unbounded = (
             actor.actions == "continuous" and actor.span is None and actor.clip == "never"
         )
@@ -104,7 +111,9 @@ class LibraryCheckpoint(AgentSettings):
         names = [self.activation] * len(actor.hidden) if self.activation else actor.activations
         questions = []
         if names is None:
-            questions.append("its activation: agent.activation=NAME, such as elu, relu or swish")
+            usual = actor.usual_activation
+            hint = f"which is {usual} unless you changed it" if usual else "such as elu or relu"
+            questions.append(f"its activation: agent.activation=NAME, {hint}")
         if actor.output is None and actor.actions == "continuous" and self.output is None:
             questions.append("what follows its last layer: agent.output=linear or tanh")
         if actor.normalizer_question and self.normalizer is None and "normalizer" not in read:
@@ -116,7 +125,8 @@ class LibraryCheckpoint(AgentSettings):
             names = [name + "_tanh" if name.lower() == "gelu" else name for name in names or ()]
         actor = replace(actor, activations=[activation_named(name) for name in names or ()])
         if actor.output is None and self.output:
-            actor = replace(actor, output=self.output, is_unscaled=self.output == "tanh")
+            is_bare_tanh = self.output == "tanh" and actor.gain == 1
+            actor = replace(actor, output=self.output, is_unscaled=is_bare_tanh)
         elif self.output not in (None, "tanh" if actor.span else actor.output):
             raise UserError(f"agent.output={self.output} is not how '{self.checkpoint}' ends")
 

@@ -74,6 +74,8 @@ class Actor:
     """The last linear layer."""
     activations: Sequence[str] | None
     """The function after each hidden layer. Convolutions use the first."""
+    usual_activation: str | None = None
+    """Its trainer's own choice, to name in asking for the activation. It is never assumed."""
     convolutions: Sequence[str] = ()
     """The three layers of DQN's network for a stack of Atari frames."""
     recurrent: str | None = None

@@ -1,23 +1,29 @@
 """The weights that CleanRL's scripts save.
 
-A script has no config, since it is its own. So the names and widths of the layers say which script
-it was, and the script says the rest. Other widths show that it was edited.
+A script saves no config, but it names the file after itself. A file with a script's name and that
+script's layers is played as the script does. Any other may come from an edited copy, or from other
+code whose layers have the same names, so its activation must be given.
 """
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel
 
 from hrleval.agents.libraries.actor import Actor, PolicyNoise, arrays_of, numbered, refusal
+from hrleval.io.configs import read_config
 from hrleval.protocols import Provenance
 
-CONFIGS = ()
+CONFIGS = ("agent.yaml",)
 SUFFIX = ".cleanrl_model"
 
 
 class _Script(NamedTuple):
     """The network of one of CleanRL's scripts."""
 
+    names: str
+    """A pattern for the names of the scripts that have this network."""
     marker: str
     """The name of a weight that no later script in the table has."""
     hidden: str
@@ -26,17 +32,24 @@ class _Script(NamedTuple):
     """The last layer, unless it is numbered with the others."""
     widths: tuple[int, ...]
     activation: str
-    actions: Any
+    actions: Literal["continuous", "logits", "values"] = "continuous"
+
+
+class _Config(BaseModel):
+    """What a user may write beside a model, so that it needs no settings in a mixed sweep."""
+
+    activation: str | None = None
+    normalize_observations: bool | None = None
 
 
 _SCRIPTS = (
-    _Script("actor_logstd", "actor_mean.", None, (64, 64), "tanh", "continuous"),  # PPO and RPO.
-    _Script("fc_logstd.weight", "fc", "fc_mean", (256, 256), "relu", "continuous"),  # SAC.
-    _Script("fc_mu.weight", "fc", "fc_mu", (256, 256), "relu", "continuous"),  # TD3 and DDPG.
-    _Script("actor.weight", "network.", "actor", (512,), "relu", "logits"),  # PPO on Atari.
-    _Script("actor.0.weight", "actor.", None, (64, 64), "tanh", "logits"),  # PPO.
-    _Script("network.9.weight", "network.", None, (512,), "relu", "values"),  # DQN on Atari.
-    _Script("network.0.weight", "network.", None, (120, 84), "relu", "values"),  # DQN.
+    _Script("[pr]po_continuous_action", "actor_logstd", "actor_mean.", None, (64, 64), "tanh"),
+    _Script("sac_continuous_action", "fc_logstd.weight", "fc", "fc_mean", (256, 256), "relu"),
+    _Script("(td3|ddpg)_continuous_action", "fc_mu.weight", "fc", "fc_mu", (256, 256), "relu"),
+    _Script("ppo_atari", "actor.weight", "network.", "actor", (512,), "relu", "logits"),
+    _Script("ppo", "actor.0.weight", "actor.", None, (64, 64), "tanh", "logits"),
+    _Script("dqn_atari", "network.9.weight", "network.", None, (512,), "relu", "values"),
+    _Script("dqn", "network.0.weight", "network.", None, (120, 84), "relu", "values"),
 )
 _CONVOLUTIONS = ("network.0", "network.2", "network.4")
 _AFTER_CONVOLUTIONS = 7
@@ -44,7 +57,7 @@ _SAC_LOG_STD_RANGE = (-5.0, 2.0)
 _PPO_OBSERVATION_LIMIT = 10.0
 _RUN_NAME = re.compile(r"(?P<env>.+?)__(?P<method>.+)__(?P<seed>[0-9]{1,18})__[0-9]+")
 _UNSAVED_STATISTICS = (
-    "the observation statistics, which CleanRL's continuous PPO does not save: "
+    "the observation statistics, which CleanRL's scripts do not save: "
     "agent.normalizer=FILE, or none if it had no NormalizeObservation. To save them, add "
     "`rms = envs.envs[0].get_wrapper_attr('obs_rms'); "
     "np.savez(f'{model_path}.normalizer.npz', mean=rms.mean, var=rms.var, clip=10)` "
@@ -71,13 +84,19 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
     else:
         layers = numbered(weights, script.hidden, start=_AFTER_CONVOLUTIONS if is_atari else 0)
     *hidden, head = [*layers, script.head] if script.head else layers
-    is_unedited = tuple(len(weights[f"{name}.weight"]) for name in hidden) == script.widths
+    widths = tuple(len(weights[f"{name}.weight"]) for name in hidden)
+    is_named_by_script = path.suffix == SUFFIX and re.fullmatch(script.names, path.stem)
+    is_stock = is_named_by_script and widths == script.widths
+    config = read_config(config_path, _Config)
+    activation = config.activation or (script.activation if is_stock else None)
 
     own: dict[str, Any] = {}
+    is_normalised = config.normalize_observations
+    if is_normalised or (is_normalised is None and "actor_logstd" in weights):
+        own["normalizer_question"] = _UNSAVED_STATISTICS
     if "actor_logstd" in weights:
         own["noise"] = PolicyNoise("actor_logstd", "log")
         own["clip"] = "always"  # By the wrapper `ClipAction`.
-        own["normalizer_question"] = _UNSAVED_STATISTICS
         own["normalizer_options"] = {"clip": _PPO_OBSERVATION_LIMIT}
     elif "action_scale" in weights:
         scale, centre = weights.pop("action_scale"), weights.pop("action_bias")
@@ -88,7 +107,8 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         weights=weights,
         hidden=hidden,
         head=head,
-        activations=[script.activation] * len(hidden) if is_unedited else None,
+        activations=[activation] * len(hidden) if activation else None,
+        usual_activation=script.activation,
         convolutions=_CONVOLUTIONS if is_atari else (),
         actions=script.actions,
         provenance=_provenance(path, is_atari),

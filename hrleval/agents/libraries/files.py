@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from hrleval.agents.libraries import brax, cleanrl, rsl_rl, skrl
-from hrleval.agents.libraries.actor import Actor, arrays_of
+from hrleval.agents.libraries.actor import MAX_MEGABYTES, Actor, arrays_of
 from hrleval.agents.normalization import Statistics, named_moments
 from hrleval.agents.sb3.training_inputs import Normalizer
 from hrleval.errors import UserError
@@ -17,8 +17,6 @@ from hrleval.io.files import read_limited, require_file
 from hrleval.io.pickles import StandIn, check_archive, load_inert, load_torch, reading
 
 Library: TypeAlias = Literal["rsl_rl", "skrl", "brax", "cleanrl"]
-
-MAX_MEGABYTES = 2048
 
 _READERS = {"rsl_rl": rsl_rl, "skrl": skrl, "brax": brax, "cleanrl": cleanrl}
 _SAVED_BY_TORCH: tuple[Library, ...] = ("rsl_rl", "skrl", "cleanrl")

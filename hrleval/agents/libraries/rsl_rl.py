@@ -83,6 +83,7 @@ class _Model(_Section):
     state_dependent_std: bool = False
     noise_std_type: Literal["scalar", "log"] = "scalar"
     distribution_cfg: _Distribution = _Distribution()
+    network_cfg: Any = None
 
 
 class _Config(_Section):
@@ -109,6 +110,8 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
     model = described or _Model()
     if _last_word(model.class_name) not in _MODELS + _STUDENTS:
         raise refusal(path, f"its config names the model {model.class_name}")
+    if model.network_cfg:  # rsl_rl then ignores `activation`, though the weights may look alike.
+        raise refusal(path, "its config gives the actor a network of its own, in network_cfg")
 
     *hidden, head = numbered(weights, f"{names.mlp}.")
     widths = model.hidden_dims or model.actor_hidden_dims or model.student_hidden_dims

@@ -49,6 +49,8 @@ class _Container(BaseModel):
 class _Model(BaseModel):
     network: list[_Container] = []
     output: str = "ACTIONS"
+    output_scale: float = 1.0
+    """The factor on the output, in configs from before skrl 1.3, which have no `network`."""
     clip_actions: bool = False
     clip_mean_actions: bool = False
     clip_log_std: bool = True
@@ -97,7 +99,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
     if model.network:
         network = _from_config(path, weights, model, config_path)
     else:
-        network = _from_weights(path, weights)
+        network = _from_weights(path, weights) | {"gain": model.output_scale}
 
     reads_states = any(container.input.endswith("STATES") for container in model.network)
     name, scaler = _preprocessor(saved, config.agent, reads_states)

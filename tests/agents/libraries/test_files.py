@@ -5,6 +5,8 @@ import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -15,6 +17,7 @@ from gymnasium import spaces
 
 import hrleval
 from hrleval.agents.recognise import recognise
+from hrleval.envs.external import Gym
 from hrleval.envs.external.atari import Atari, AtariPreprocessing
 from hrleval.errors import UserError
 from hrleval.protocols import AgentContext, Episode
@@ -130,11 +133,65 @@ def test_cleanrls_continuous_ppo_needs_its_statistics(copied, tmp_path):
     np.testing.assert_array_equal(by_pickle, first_action(case, seen=far, normalizer=moved))
 
 
-def test_an_edited_cleanrl_script_is_asked_for_its_activation(cleanrl, tmp_path):
-    network = cleanrl.mlp([4, 32, 2], torch.nn.ELU)
-    torch.save(torch.nn.ModuleDict({"network": network}).state_dict(), tmp_path / "dqn.pt")
-    with pytest.raises(UserError, match=r"agent\.activation"):
-        hrleval.evaluate(tmp_path / "dqn.pt", "CartPole-v1")
+@pytest.mark.parametrize(
+    ("name", "widths"),
+    [("dqn.cleanrl_model", [32]), ("dqn_elu.cleanrl_model", [120, 84]), ("dqn.pt", [120, 84])],
+)
+def test_only_cleanrls_own_script_says_the_activation(cleanrl, tmp_path, name, widths):
+    torch.manual_seed(0)
+    network, seen = cleanrl.mlp([11, *widths, 3], torch.nn.ELU), 3 * torch.randn(50, 11)
+    torch.save(torch.nn.ModuleDict({"network": network}).state_dict(), tmp_path / name)
+    settings = settings_of(SimpleNamespace(checkpoint=tmp_path / name))
+    context = AgentContext("Task", HOPPER, spaces.Discrete(3), 50)
+    with pytest.raises(UserError, match=r"agent\.activation=NAME, which is relu unless"):
+        settings.build(context)
+
+    (tmp_path / "agent.yaml").write_text("activation: elu")
+    chosen_actions = settings.build(context).act(np.arange(50), seen.numpy())
+    np.testing.assert_array_equal(chosen_actions, network(seen).argmax(1))
+
+
+def test_a_config_beside_a_cleanrl_model_says_whether_it_was_normalised(copied):
+    ppo, dqn = copied("cleanrl_ppo_continuous_action"), copied("cleanrl_dqn")
+    Path(f"{ppo.checkpoint}.normalizer.npz").unlink()
+    ppo.checkpoint.with_name("agent.yaml").write_text("normalize_observations: false")
+    np.testing.assert_array_equal(first_action(ppo), first_action(ppo, normalizer="none"))
+    dqn.checkpoint.with_name("agent.yaml").write_text("normalize_observations: true")
+    with pytest.raises(UserError, match=r"agent\.normalizer=FILE"):
+        first_action(dqn)
+
+
+@pytest.mark.parametrize(("name", "warns"), [("skrl_2_ppo", True), ("brax_ppo_pickle", False)])
+def test_dropping_the_statistics_of_training_is_warned_of(copied, capsys, name, warns):
+    settings_of(copied(name), normalizer="none").for_env(Gym(id="Hopper-v5"))
+    assert ("replaces the statistics" in capsys.readouterr().err) == warns
+
+
+def test_legged_gyms_checkpoint_needs_only_its_activation(tmp_path):
+    """rsl_rl 1.0 saves no config and no normaliser, and the optimiser beside the weights."""
+    torch.manual_seed(0)
+    nn, model = torch.nn, torch.nn.Module()
+    model.std, model.memory_a = nn.Parameter(torch.ones(3)), nn.ModuleDict({"rnn": nn.LSTM(11, 8)})
+    model.memory_c = nn.ModuleDict({"rnn": nn.LSTM(20, 8)})
+    model.actor = nn.Sequential(nn.Linear(8, 6), nn.ELU(), nn.Linear(6, 3))
+    model.critic = nn.Sequential(nn.Linear(8, 6), nn.ELU(), nn.Linear(6, 1))
+    optimizer = torch.optim.Adam(model.parameters()).state_dict()
+    saved = {"model_state_dict": model.state_dict(), "optimizer_state_dict": optimizer}
+    torch.save(saved | {"iter": 50, "infos": None}, tmp_path / "model_50.pt")
+
+    case = SimpleNamespace(checkpoint=tmp_path / "model_50.pt")
+    agent = settings_of(case, activation="elu").build(AgentContext("Task", HOPPER, TORQUES, 1))
+    agent.reset(ONE, [Episode(0, 0)])
+    seen = torch.randn(5, 1, 11)
+    expected = model.actor(model.memory_a.rnn(seen)[0]).detach()
+    np.testing.assert_allclose([agent.act(ONE, row.numpy()) for row in seen], expected, atol=1e-6)
+
+
+def test_the_output_scale_of_an_older_skrl_config_applies(copied):
+    case = copied("skrl_1_sac")
+    edit_config(case, lambda config: config["models"].update(policy={"output_scale": 3}))
+    action = first_action(case, actions=spaces.Box(-3, 3, (3,)), activation="relu", output="tanh")
+    np.testing.assert_allclose(action, 3 * np.array(case.actions[0]), atol=1e-4)
 
 
 def test_skrls_modules_may_be_saved_apart(copied, tmp_path):
@@ -202,6 +259,11 @@ def test_a_student_plays_in_place_of_its_teacher(copied):
         ("rsl_rl_6_mlp", lambda c: c["actor"].update(hidden_dims=[9, 9]), r"\[9, 9\].*\[8, 6\]"),
         ("rsl_rl_6_mlp", lambda c: c["actor"].update(class_name="my:MLPModel"), "my:MLPModel"),
         ("rsl_rl_6_mlp", lambda c: c["actor"].update(activation="relu7"), "did you mean"),
+        (
+            "rsl_rl_6_mlp",
+            lambda c: c["actor"].update(network_cfg={"class_name": "MLP", "activation": "relu"}),
+            "network_cfg",
+        ),
         ("rsl_rl_6_mlp", lambda c: c.update(clip_actions="wide"), "agent.yaml.*clip_actions"),
         ("rsl_rl_2_lstm", lambda c: c.update(empirical_normalization=True), "agent.normalizer"),
         ("skrl_2_sac", lambda c: c["models"]["policy"].update(output="sigmoid(ACTIONS)"), "sigmo"),
