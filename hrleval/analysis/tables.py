@@ -128,8 +128,8 @@ def cautions(result: Result, metric: str) -> list[str]:
     summary, mean, found = result.summary, mean_of(result, metric), []
     if not summary.get("repeatable", True):
         found.append(
-            "episodes are not repeatable: the same seed gave another result, so comparisons with "
-            "it are not paired"
+            "episodes are not repeatable: their seeds do not fix them, so comparisons with it are "
+            "not paired"
         )
     if result.manifest.selected_on_test:
         found.append(

@@ -17,7 +17,7 @@ from hrleval.evaluation.folder import EPISODES, SUMMARY, Result, claim
 from hrleval.evaluation.journal import Journal, MemoryJournal
 from hrleval.evaluation.manifest import Manifest, Status
 from hrleval.evaluation.observers import Unreported
-from hrleval.evaluation.session import Session, resolve
+from hrleval.evaluation.session import Session, check_step_limit, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import Labels, summarise_run
 from hrleval.evaluation.trajectories import Trajectories
@@ -76,6 +76,7 @@ def prepare(
         folder = folder(manifest)
     if resume and folder is not None:
         evaluation, manifest, folder = identity.continued(asked, evaluation, manifest, folder)
+    check_step_limit(evaluation, folder if resume else None)
     return Job(evaluation, manifest, folder, resume)
 
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from gymnasium import Space
 
 from hrleval.errors import UserError, missing_extra, unknown
 from hrleval.evaluation import few_shot, hierarchy, navigation, step_cap
+from hrleval.evaluation import manifest as manifests
 from hrleval.evaluation.episodes import check_count
 from hrleval.evaluation.observers import (
     AgentMetrics,
@@ -65,8 +67,6 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     env = evaluation.env.for_agent(provenance)
     check_physics(evaluation.physics, env)
     env.files(evaluation.trust)  # Refuses them before a perturbation builds it, to measure it.
-    if evaluation.max_steps:
-        env.check_max_steps(evaluation.max_steps)
     parts: dict[str, Any] = {
         "agent": evaluation.agent.for_env(env),
         "env": env,
@@ -76,6 +76,15 @@ def resolve(evaluation: E) -> tuple[E, Provenance]:
     settled = dataclasses.replace(evaluation, **parts, **labels)
     check_count(settled.total, env.cases())
     return dataclasses.replace(settled, episodes=settled.total), provenance
+
+
+def check_step_limit(evaluation: Evaluation, resumed: Path | None = None) -> None:
+    """Refuse a `max_steps` that the environment cannot honour, unless a stored run began with it.
+
+    Format 1 let such episodes end at the environment's own limit, and its runs go on that way.
+    """
+    if evaluation.max_steps and not (resumed and (resumed / manifests.NAME).exists()):
+        evaluation.env.check_max_steps(evaluation.max_steps)
 
 
 def check_physics(physics: Physics, env: EnvSettings) -> None:

@@ -17,7 +17,7 @@ from gymnasium import Space, spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from hrleval.envs.external.atari import Atari, AtariPreprocessing, own_step_limit
-from hrleval.envs.external.mujoco_envs import mend_packages
+from hrleval.envs.external.mujoco_envs import mend_packages, remove_temporary_model
 from hrleval.envs.external.observations import WithGoal, with_selection
 from hrleval.envs.external.retired import RETIRED
 from hrleval.envs.external.sharing import Isolation
@@ -125,6 +125,7 @@ class EnvFactory:
         else:
             env = self.source(**self.kwargs, **({"slot": slot} if self.numbered else {}))
         _check_is_one_env(env)
+        remove_temporary_model(env.unwrapped)
         if self.render and not isinstance(self.source, EnvSpec):
             env.unwrapped.render_mode = "rgb_array"
         if self.atari:

@@ -7,8 +7,10 @@ through Shimmy, gives it `physics`. Nothing here imports MuJoCo before the envir
 import enum
 import os
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -113,6 +115,26 @@ def mend_packages() -> None:
     contexts = sys.modules.get("mujoco.rendering.classic.gl_context")
     if contexts and opengl.is_headless() and not os.environ.get("MUJOCO_GL"):
         vars(contexts)["GLContext"] = opengl.open_context
+
+
+def remove_temporary_model(env: Any) -> None:
+    """Delete the XML file that a maze wrote for its model, which MuJoCo has read by now.
+
+    Gymnasium-Robotics and OGBench leave one for each instance. OGBench also leaves it open, so that
+    a few hundred episodes would use up the process's file descriptors.
+    """
+    is_ogbench = type(env).__module__ == "ogbench.locomaze.maze"
+    if not (is_ogbench or _is_maze(env)):
+        return
+    path = Path(getattr(env, "fullpath" if is_ogbench else "tmp_xml_file_path", ""))
+    if path.parent != Path(tempfile.gettempdir()):
+        return
+    for entry in Path("/dev/fd").glob("*"):
+        with suppress(OSError):  # The listing's own descriptor is among them, and is closed.
+            if os.path.samestat(os.fstat(int(entry.name)), path.stat()):
+                os.close(int(entry.name))
+    with suppress(OSError):  # Windows lists no descriptors, and keeps a file that is open.
+        path.unlink()
 
 
 def _mend_joint_types(module: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from hrleval.evaluation.episodes import seeded_episodes
 from hrleval.evaluation.folder import EPISODES, SUMMARY, claim
 from hrleval.evaluation.journal import Journal
 from hrleval.evaluation.manifest import Manifest, Status
-from hrleval.evaluation.session import Session, resolve
+from hrleval.evaluation.session import Session, check_step_limit, resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.evaluation.summary import Clusters, Labels, clusters_of
 from hrleval.io.console import progress_bar
@@ -68,6 +68,7 @@ def stress_test(
     folder = folder(manifest) if callable(folder) else folder
     if resume:
         job, manifest, folder = identity.continued(asked, job, manifest, folder, stress)
+    check_step_limit(job, folder if resume else None)
     replay = partial(_replay_command, job, overrides, "experiment" in names)
     return _run(job, stress, manifest, folder, replay, resume, progress), folder
 

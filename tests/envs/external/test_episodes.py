@@ -12,7 +12,10 @@ import pytest
 from gymnasium import spaces, wrappers
 
 from hrleval import UserError
+from hrleval.agents.random import Random
 from hrleval.envs.external import Gym, trial
+from hrleval.evaluation.runner import play_evaluation
+from hrleval.evaluation.settings import Evaluation
 from hrleval.protocols import Episode
 from hrleval.trees import take
 from tests.envs.external.toy_envs import Sampling, Walk, context, rows, start, toy
@@ -301,10 +304,26 @@ def test_an_entry_that_is_no_number_is_refused_by_name(value):
 
 
 def test_a_longer_limit_is_refused_where_a_wrapper_keeps_the_time_limit_in_force():
-    env = Gym(make=lambda: wrappers.FrameStackObservation(wrappers.TimeLimit(Walk(99), 20), 2))
+    env = Gym(make=stacked_over_a_limit)
     assert rows(env, [0], max_steps=15)["length"].tolist() == [15]
     with pytest.raises(UserError, match=r"max_steps=30 cannot lengthen.* TimeLimit of 20 steps"):
         rows(env, [0], max_steps=30)
+
+
+def stacked_over_a_limit():
+    return wrappers.FrameStackObservation(wrappers.TimeLimit(Walk(99), 20), 2)
+
+
+def test_a_run_that_began_with_such_a_limit_is_resumed(tmp_path, monkeypatch):
+    env = Gym(make=f"{__name__}:stacked_over_a_limit", workers=0)
+    job = Evaluation(agent=Random(), env=env, max_steps=30, episodes=2)
+    with pytest.raises(UserError, match="cannot lengthen"):
+        play_evaluation(job, tmp_path / "run", resume=True)
+    with monkeypatch.context() as as_in_format_1:
+        as_in_format_1.setattr(Gym, "check_max_steps", lambda *_: None)
+        play_evaluation(job, tmp_path / "run")
+    resumed = play_evaluation(job, tmp_path / "run", resume=True)
+    assert resumed.episodes["length"].tolist() == [20, 20]
 
 
 def test_an_option_that_reset_passes_over_is_refused_if_misspelt_and_else_named(capsys):

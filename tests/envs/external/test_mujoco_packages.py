@@ -1,5 +1,8 @@
 """dm_control and Gymnasium-Robotics, each against a plain loop whose model is edited by hand."""
 
+import tempfile
+from pathlib import Path
+
 import gymnasium
 import mujoco
 import numpy as np
@@ -151,6 +154,16 @@ def test_dm_control_plays_to_its_own_limit_in_workers_under_a_perturbation():
 def test_a_push_on_a_base_that_cannot_move_is_refused():
     with pytest.raises(UserError, match=r"'robot0:base_link', would change nothing.*\.body"):
         hrleval.evaluate(Constant(), "FetchReach-v4", perturbation=Push(start=0), episodes=1)
+
+
+@pytest.mark.parametrize("env_id", ["PointMaze_Open-v3", "pointmaze-medium-v0"])
+def test_mazes_leave_no_file_behind_and_none_open(env_id, tmp_path, monkeypatch):
+    pytest.importorskip("ogbench")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    hrleval.evaluate(Constant(), Gym(id=env_id, workers=0), episodes=2, max_steps=2)
+    assert not list(scratch.glob("*.xml"))
+    assert not [fd for fd in Path("/dev/fd").glob("*") if fd.resolve().parent == scratch]
 
 
 def test_a_point_maze_gives_the_policy_its_goal_and_reports_success():
