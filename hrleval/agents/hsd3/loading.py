@@ -50,7 +50,16 @@ def load_hierarchy(settings: "Hsd3", context: AgentContext) -> Hierarchy:
         refuse_functions(wiring.goal_space)
     hierarchy = for_method(settings, Hierarchy(wiring, networks))
     check_fit(hierarchy, context.observation_space, context.action_space)
+    if stored and _features_of(hierarchy.wiring) != _features_of(stored):
+        raise UserError(
+            f"'{path}' was trained on other subsets, or on these in another order, and each of "
+            "its heads stands for one of those; leave out agent.subsets"
+        )
     return hierarchy
+
+
+def _features_of(wiring: Wiring) -> list[list[int]]:
+    return [subsets.feature_ids(subset) for subset in wiring.subsets]
 
 
 def load_skill(settings: "Hsd3", path: Path, observation_space: Space[Any]) -> Hierarchy:

@@ -128,6 +128,12 @@ def test_loading_runs_no_code(tmp_path):
     assert not (tmp_path / "marker").exists()
 
 
+def test_subsets_cannot_relabel_a_trained_agents_heads():
+    assert play(Hsd3(subsets="0#1#2#3+4#5+6")).episodes.equals(play(Hsd3()).episodes)
+    with pytest.raises(UserError, match="in another order"):
+        play(Hsd3(subsets="1#0#2#3+4#5+6"))
+
+
 @pytest.mark.parametrize(
     ("agent", "env", "message"),
     [
