@@ -41,6 +41,8 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, as `run.py` and `hrleval` do, and return its exit code."""
     flags = arguments.parse(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A process that an environment forks, as AsyncVectorEnv does, is ended quietly by that signal.
     os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))

@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import pytest
@@ -86,3 +87,11 @@ def test_a_bad_table_names_the_cause(make, text, message):
     Path("list.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         find_checkpoints("list.csv")
+
+
+def test_a_label_that_the_terminal_cannot_show_is_escaped(cli, monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", terminal)
+    line = "agent=random env.id=CartPole-v1 episodes=2 logger=none"
+    assert cli(line, "method='réseau'")[0] == 0
+    assert rb"r\xe9seau" in terminal.buffer.getvalue()
