@@ -90,6 +90,11 @@ def _our_defaults(kind: type) -> dict[str, Any]:
     return {name: value for name, value in defaults_of(kind).items() if name not in theirs}
 
 
+def without_later_files(files: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of an agent's files, by role, that format 1 recorded too."""
+    return {role: file for role, file in files.items() if not role.startswith("external_data_")}
+
+
 def as_resolved_then(asked: Evaluation, job: E) -> E:
     """Return `job` with what `asked` left open filled in as it was under format 1."""
     parts = {}

@@ -195,7 +195,8 @@ def continued(
     """
     old_job = format_1.as_resolved_then(asked, job)
     if old_job != job and not (manifest.sweep and folder.exists()):
-        old = dataclasses.replace(manifest, **_config_and_hashes(old_job, manifest.files))
+        files = format_1.without_later_files(manifest.files)
+        old = dataclasses.replace(manifest, files=files, **_config_and_hashes(old_job, files))
         old = describe_stress(old, stress) if stress else old
         old_folder = find_folder(_renamed(folder, manifest, old.fingerprint), old)
         if (old_folder / manifests.NAME).exists():

@@ -14,7 +14,7 @@ import pandas as pd
 
 from hrleval.checkpoints import PRETRAINED
 from hrleval.errors import UserError
-from hrleval.evaluation import identity
+from hrleval.evaluation import format_1, identity
 from hrleval.evaluation.folder import Result
 from hrleval.evaluation.intervals import clustered_interval, mean_interval
 from hrleval.evaluation.journal import MemoryJournal, is_later_column
@@ -344,7 +344,9 @@ def _changed_files(recorded: Manifest, now: Manifest) -> Iterator[str]:
     yield from _swapped_files(recorded, kept)
     for role in sorted(recorded.files.keys() - kept.keys()):
         yield f"{role} '{recorded.files[role]['path']}' is no longer found"
-    for role in sorted(now.files.keys() - kept.keys()):
+    is_old = 1 in (recorded.format, recorded.first_format)
+    expected = format_1.without_later_files(now.files) if is_old else now.files
+    for role in sorted(expected.keys() - kept.keys()):
         yield f"{role} '{now.files[role]['path']}' was not part of the run"
 
 

@@ -37,11 +37,32 @@ def format_of(path: Path) -> Format:
 def files_of(path: Path) -> dict[str, Path]:
     """Return the files of an exported policy, by role.
 
-    Torch's ONNX exporter puts the weights in a second file.
+    An ONNX file may keep its weights in others. Torch's exporter names that one `FILE.data`.
     """
-    weights = path.with_name(f"{path.name}.data")
-    is_split = format_of(path) == "ONNX" and weights.is_file()
-    return {"checkpoint": path} | ({"weights": weights} if is_split else {})
+    files = {"checkpoint": path}
+    if format_of(path) != "ONNX":
+        return files
+    usual = path.with_name(f"{path.name}.data")
+    if usual.is_file():
+        files["weights"] = usual
+    others = sorted(file for file in _external_data(path) - {usual} if file.is_file())
+    return files | {f"external_data_{number}": file for number, file in enumerate(others)}
+
+
+def _external_data(path: Path) -> set[Path]:
+    """Return the files that hold an ONNX file's tensors. None outside its folder is ever read."""
+    if b"location" not in path.read_bytes():  # Importing `onnx` takes longer than many jobs.
+        return set()
+    try:
+        import onnx
+
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except Exception:  # Loading the policy says what is missing or damaged.
+        return set()
+    constants = [attribute.t for node in graph.node for attribute in node.attribute]
+    entries = (entry for each in (*graph.initializer, *constants) for entry in each.external_data)
+    places = {Path(entry.value) for entry in entries if entry.key == "location"}
+    return {path.parent / each for each in places if not each.anchor and ".." not in each.parts}
 
 
 def _format(path: Path) -> Format | None:

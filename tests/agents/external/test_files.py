@@ -122,6 +122,14 @@ def test_onnx_weights_in_a_second_file_are_recorded_too(tmp_path):
     np.testing.assert_allclose(act(checkpoint=path, trust=False), EXPECTED, atol=1e-6)
 
 
+@pytest.mark.parametrize("how", [{"location": "weights.bin"}, {"all_tensors_to_one_file": False}])
+def test_onnx_weights_are_recorded_under_any_name(tmp_path, how):
+    path = save_onnx(tmp_path, (1, 3), save_as_external_data=True, size_threshold=0, **how)
+    recorded = External(checkpoint=path).provenance("").files.values()
+    assert len(recorded) > 1
+    assert set(recorded) == set(tmp_path.iterdir())
+
+
 def test_bare_weights_ask_for_the_code_that_loads_them(tmp_path):
     torch.save(Linear().state_dict(), tmp_path / "weights.pt")
     assert not any(map(recognises, [tmp_path / "weights.pt", tmp_path, tmp_path / "absent.onnx"]))
