@@ -172,7 +172,7 @@ class Levels(Settings):
             return said
         return (
             f"Other decisions do not clearly do better: the best rule learned from {self.tries:,} "
-            f"of them changes the return by {change}."
+            f"of them changes the return by {change}. A clear gain is over {self.margin:.2g}."
         )
 
     def _on_goals(self) -> str:

@@ -1,5 +1,6 @@
 """The observers that every evaluation has, and how transitions become one row per episode."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -211,24 +212,27 @@ class Endings:
 
     def of(self, transition: Transition, ended: Array, success: Sequence[Any]) -> list[str]:
         """Return the causes for the positions `ended`, whose `success` cells may be missing."""
-        terminated, names = transition.terminated[ended], self._env.endings
-        causes = [UNEXPLAINED if by_task else TIME_LIMIT for by_task in terminated.tolist()]
-        for row, succeeded in enumerate(success):
-            if succeeded and terminated[row]:
-                causes[row] = GOAL
-        if not names:
-            return causes
-        by_env = terminated | (transition.length[ended] < self._max_steps)
-        if transition.errors:
-            by_env &= ~transition.failed[ended]
-        if len(rows := by_env.nonzero()[0]):
-            codes = self._env.ending(transition.slots[ended[rows]])
-            if codes is None:
-                codes = np.where(terminated[rows], 0, -1)
-            for row, code in zip(rows.tolist(), codes.tolist(), strict=True):
-                if code >= 0:
-                    causes[row] = names[code]
+        terminated, names = transition.terminated[ended].tolist(), self._env.endings
+        codes = self._codes(transition, ended, terminated) if names else [-1] * len(ended)
+        if min(codes) >= 0:
+            return [names[code] for code in codes]
+        causes = []
+        for code, by_task, succeeded in itertools.zip_longest(codes, terminated, success):
+            unsaid = (GOAL if succeeded else UNEXPLAINED) if by_task else TIME_LIMIT
+            causes.append(unsaid if code < 0 else names[code])
         return causes
+
+    def _codes(self, transition: Transition, ended: Array, terminated: list[bool]) -> list[int]:
+        """Ask the environment about the episodes that it ended itself. The others get -1."""
+        if all(terminated):  # The usual case, which a task of short episodes meets at every step.
+            own = self._env.ending(transition.slots[ended])
+            return [0] * len(ended) if own is None else own.tolist()
+        by_env = transition.terminated | (transition.length < self._max_steps)
+        asked, codes = (by_env & ~transition.failed)[ended], np.full(len(ended), -1)
+        if asked.any():
+            own = self._env.ending(transition.slots[ended[asked]])
+            codes[asked] = np.where(terminated, 0, -1)[asked] if own is None else own
+        return codes.tolist()
 
 
 def finished_rows(

@@ -63,7 +63,7 @@ class ClassicBatch(EnvBatch):
         return Step(self._observe(state), reward, terminated, errors=errors)
 
     def ending(self, slots: Array) -> Array | None:
-        return self._system.ending(self._parameters(slots), self._state[:, slots])
+        return self._system.ending(self._original, self._state.take(slots, axis=1))
 
     def save_state(self, slots: Array) -> Array:
         return self._state.T[slots]

@@ -48,8 +48,8 @@ class System(ABC):
     @abstractmethod
     def advance(self, xp: ModuleType, p: Parameters, state: Array, action: Array) -> Advance: ...
 
-    def ending(self, p: Parameters, state: Array) -> Array | None:
-        """Which of `endings` each terminated state has, if there are several."""
+    def ending(self, original: Any, state: Array) -> Array | None:
+        """Which of several `endings` each terminated state has, by the limits of `original`."""
         return None
 
     def observe(self, xp: ModuleType, state: Array) -> Array:
@@ -71,8 +71,8 @@ class CartPole(System):
     options: ClassVar = {"low": -0.05, "high": 0.05}
     endings = ("dropped_pole", "left_track")
 
-    def ending(self, p: Parameters, state: Array) -> Array:
-        return np.where(np.abs(state[2]) > p.theta_threshold_radians, 0, 1)
+    def ending(self, original: Any, state: Array) -> Array:
+        return (np.abs(state[2]) <= original.theta_threshold_radians).view(np.int8)
 
     def derive(self, p: Parameters) -> dict[str, Any]:
         return {"total_mass": p.masspole + p.masscart, "polemass_length": p.masspole * p.length}
