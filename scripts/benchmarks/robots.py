@@ -39,7 +39,10 @@ def table(repeats: int) -> Iterator[str]:
     for name in POLICIES:
         with tempfile.TemporaryDirectory() as scratch:
             job = job_of(name, Path(scratch))
-            timers: dict[str, Timer] = {"bare": bare_physics(job), "hrleval": partial(through_hrleval, job)}
+            timers: dict[str, Timer] = {
+                "bare": bare_physics(job),
+                "hrleval": partial(through_hrleval, job),
+            }
             found = in_turns(timers, repeats, name)
         rates = (rate(median(samples)) for samples in found.values())
         yield row(name.title(), EPISODES, *rates, f"{ratio(found['hrleval'], found['bare']):.0%}")

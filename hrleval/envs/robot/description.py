@@ -221,6 +221,8 @@ class Description(Settings):
             raise UserError("torque_limit is for kp and kd; the model's actuators have their own")
         if self.kp is not None and self.actuators:
             raise UserError("kp and kd replace the model's actuators; leave out actuators")
+        if "\0" in str(self.model):
+            raise UserError("model is not a path")
         by_term = self.history is not None and self.history.layout == "by_term"
         if not by_term and any(term.history for term in self.observation):
             raise UserError("a term's own history needs the file's history, with layout: by_term")

@@ -41,6 +41,7 @@ class RobotModel:
         self.scene, self.description = scene, description
         spec = scene.spec()
         spec.option.timestep = description.timestep or spec.option.timestep
+        spec.option.disableflags &= ~mujoco.mjtDisableBit.mjDSBL_SENSOR.value
         _strip_unused(spec, description)
         plain = scene.compile(spec)
         self.root = _root_body(plain)
@@ -176,7 +177,7 @@ def _root_body(model: mujoco.MjModel) -> int:
 
 
 def _substeps(control_rate: float, timestep: float) -> int:
-    exact = 1 / (control_rate * timestep)
+    exact = 1 / control_rate / timestep if timestep else 0
     if not 0.5 < exact <= MAX_SUBSTEPS or abs(exact - round(exact)) > 1e-3 * exact:
         raise UserError(
             f"a control_rate of {control_rate:g} Hz is {exact:.4g} physics steps of {timestep:g} "
@@ -186,7 +187,11 @@ def _substeps(control_rate: float, timestep: float) -> int:
 
 
 def _joint_id(model: mujoco.MjModel, name: str) -> int:
+    """A robot that was attached to its scene, as mjlab's are, has names such as `robot/knee`."""
     index = mujoco.mj_name2id(model, _Object.mjOBJ_JOINT, name)
+    if index < 0:
+        attached = [i for i in range(model.njnt) if model.joint(i).name.endswith(f"/{name}")]
+        index = attached[0] if len(attached) == 1 else -1
     if index < 0:
         raise unknown("joint", name, _names(model, _Object.mjOBJ_JOINT))
     if model.jnt_type[index] not in _SCALAR_JOINTS:
@@ -234,7 +239,8 @@ def _add_missing_actuators(
 ) -> None:
     for name in joints:
         if not len(_actuators_on(plain, name)):
-            spec.add_actuator(trntype=mujoco.mjtTrn.mjTRN_JOINT, target=name)
+            target = plain.joint(_joint_id(plain, name)).name
+            spec.add_actuator(trntype=mujoco.mjtTrn.mjTRN_JOINT, target=target)
 
 
 def _actuator_of(model: mujoco.MjModel, joint: str) -> int:

@@ -147,6 +147,7 @@ _UNITREE_KEYS = frozenset(
 
 def _from_unitree(content: Keys, answers: Keys) -> Keys:
     """The file has the numbers, and Unitree's one script fixes what is done with them."""
+    content = {key: value for key, value in content.items() if value is not None}
     with _expecting("Unitree's deploy_mujoco config"):
         ignored = answers.pop("ignore", None) or []
         if foreign := sorted(map(str, content.keys() - _UNITREE_KEYS - set(ignored))):
@@ -177,8 +178,8 @@ def _from_unitree(content: Keys, answers: Keys) -> Keys:
             "joints": "model",
             "default_angles": content["default_angles"],
             "action_scale": content["action_scale"],
-            "kp": content["kps"] or [],
-            "kd": content["kds"] or [],
+            "kp": content["kps"],
+            "kd": content["kds"],
             "observation": [
                 {"term": "angular_velocity", "scale": content["ang_vel_scale"]},
                 {"term": "gravity"},

@@ -66,6 +66,13 @@ def test_missing_actuators_are_added(tmp_path):
     play_both(started({"torque_limit": 6}, file=file)[0], 2 * ACTIONS)
 
 
+def test_a_robot_that_is_attached_under_a_prefix_keeps_its_joints_names(tmp_path):
+    attached = '<asset><model name="m" file="pup.xml"/></asset><worldbody>'
+    attached += '<attach model="m" body="trunk" prefix="robot/"/></worldbody>'
+    file = copy_to(tmp_path, scene=('<include file="pup.xml"/>', attached))
+    play_both(started({"observation": ["gravity"]}, file=file)[0])
+
+
 def test_the_columns_and_the_reward():
     command = np.array([0.4, -0.1, 0.3])
     batch, _ = started(command=tuple(command))

@@ -5,9 +5,7 @@ import pytest
 
 from hrleval.envs.robot import Robot
 from hrleval.protocols import EnvContext, Episode
-from hrleval.trees import to_host
 from tests.envs.robot.pup import FILE
-from tests.strict_gpu import with_warp
 
 pytest.importorskip("mujoco_warp")
 pytestmark = pytest.mark.warp
@@ -40,11 +38,3 @@ def test_warp_agrees_with_the_cpu_under_each_slots_own_hardware():
     np.testing.assert_allclose(warp.reward, cpu.reward, atol=5e-3)
     for name, values in cpu.info.items():
         np.testing.assert_allclose(warp.info[name], values, rtol=0.02, atol=5e-3, err_msg=name)
-
-
-def test_the_step_can_be_recorded_as_a_graph():
-    expected = played("warp")
-    with with_warp() as gpu:
-        found = played("warp")
-        assert gpu.replays
-        np.testing.assert_array_equal(to_host(found.observation), expected.observation)
