@@ -67,7 +67,7 @@ class Stage:
         raise NotImplementedError
 
     def scale_before(self, scale: Tree) -> Tree:
-        """What each input entry ends up divided by, given the same for each output entry."""
+        """Given the divisor that later stages apply to each output entry, return each input's."""
         raise NotImplementedError
 
 
@@ -100,7 +100,7 @@ class Pipeline:
         return observation
 
     def peek(self, slots: Array, observation: Tree) -> Tree:
-        """The same for tensors, as a differentiable function that changes nothing."""
+        """Pass tensors through all stages, with gradients, and without changing their state."""
         for stage in self._stages:
             observation = stage.peek(slots, observation)
         return observation

@@ -205,7 +205,12 @@ class Palette:
 def grid(
     panels: Mapping[str, T], height: float = 2.7, across: int = 3
 ) -> tuple[Figure, list[tuple[Axes, T]]]:
-    """Make a figure with titled axes for each of the first few items, and pair them up."""
+    """Make a figure with one titled pair of axes for each entry of `panels`.
+
+    `panels` maps each title to anything that you want to draw there. The result is the figure and a
+    list of `(axes, value)`, for up to nine entries. `height` is that of one row, in inches, and
+    `across` is the most axes in a row.
+    """
     shown = list(panels.items())[:MAX_PANELS]
     if (paper_width := _paper_width.get()) is None:
         columns = 2 if len(shown) == 4 and across < 4 else min(len(shown), across)
@@ -237,7 +242,7 @@ def _paper_columns(width: Width, panels: int, across: int) -> tuple[float, int]:
 
 
 def cut_note(panels: Mapping[str, Any], lines: int = 0, most: int = MAX_LINES) -> str:
-    """Says what a figure had no room for."""
+    """Return a sentence for the caption on what a figure had no room for, if anything."""
     cuts = []
     if len(panels) > MAX_PANELS:
         cuts.append(f"the first {MAX_PANELS} of {len(panels)} panels")

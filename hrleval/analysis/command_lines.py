@@ -13,6 +13,6 @@ _NEEDLESS_QUOTES = re.compile(
 
 
 def command_line(overrides: Iterable[str]) -> str:
-    """Starts the program in the way that it was started now."""
+    """Return a shell command with these overrides, which starts hrleval as it was started now."""
     program = ["python", sys.argv[0]] if Path(sys.argv[0]).name == "run.py" else ["hrleval"]
     return shlex.join([*program, *(_NEEDLESS_QUOTES.sub(r"=\1", each) for each in overrides)])

@@ -195,7 +195,7 @@ def _pad(text: str, size: int) -> str:
 
 
 def print_claim(claim: str, evidence: str, style: str) -> None:
-    """On one line if there is room, else with the evidence below."""
+    """Print a claim with its evidence, which goes on a second line if one is too short."""
     line = Text.assemble((cell_text(claim), style), f": {evidence}")
     if line.cell_len <= _width():
         Console().print(line, soft_wrap=True)

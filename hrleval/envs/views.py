@@ -136,6 +136,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return tuple(map(self.batch.render, range(self.num_envs))) if self.render_mode else None
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Close the batch. Gymnasium's `close` calls this."""
         self.batch.close()
 
     def _start(

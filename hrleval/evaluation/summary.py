@@ -201,7 +201,7 @@ def _text(label: Any) -> str:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Numbers go by their size, also within a name: `v2` is before `v10`."""
+    """Sort names, with the numbers in them compared by size: `v2` comes before `v10`."""
 
     def place(name: str) -> list[Any]:
         parts = re.split(r"(^-?[0-9]*\.?[0-9]+(?:e[-+][0-9]+)?$|[0-9]+)", name.casefold())

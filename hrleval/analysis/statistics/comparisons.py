@@ -219,7 +219,7 @@ def _percent(confidence: float, family: int) -> str:
 
 
 def compare(study: Study, heed_baseline: bool = True) -> Verdicts:
-    """Contenders against each other, across tasks and on each; then each against itself."""
+    """Compare the contenders with each other, and each with itself under other perturbations."""
     baseline = baseline_of(study) if heed_baseline else None
     pairs: list[tuple[Group, Group]] = []
     family = 0
@@ -284,7 +284,10 @@ def ranks(study: Study, verdicts: Verdicts) -> dict[str, dict[Group, int]]:
 
 
 def pairs_of(ranked: Sequence[T], baseline: T | None) -> tuple[list[tuple[T, T]], int]:
-    """The pairs to show, and how many to correct for: a leader was picked from all of them."""
+    """Return the pairs to compare, and the number of comparisons to correct for.
+
+    If only the leader's pairs are shown, all pairs count, since the leader was picked from them.
+    """
     if baseline is not None:
         return [(other, baseline) for other in ranked if other != baseline], len(ranked) - 1
     possible = math.comb(len(ranked), 2)

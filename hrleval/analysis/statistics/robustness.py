@@ -42,7 +42,7 @@ class Curve:
 
 
 def distance(study: Study, group: Group) -> float:
-    """How far a group is from unperturbed: infinite if no strength that was varied tells."""
+    """Return how strongly a group is perturbed: infinite if none of its strengths was varied."""
     run = group.settings
     varied = {k: v for k, v in factors.strengths(run).items() if k in study.condition_keys}
     parts = {factors.part_of(key) for key in run if factors.is_perturbation(key)}
@@ -88,7 +88,7 @@ def _agreement(a: Group, b: Group, keys: Sequence[str]) -> int:
 
 
 def own_pairs(study: Study) -> list[tuple[Group, Group]]:
-    """Each group with its nominal. Of those that are all perturbed, the first stands in for it."""
+    """Pair each perturbed group with its unperturbed one, or else with the first of its series."""
     nominal = _nominals(study)
     pairs = [(group, base) for group, base in nominal.items() if group is not base]
     perturbed = (g for g, base in nominal.items() if g is base and distance(study, g))

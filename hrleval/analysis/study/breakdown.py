@@ -83,7 +83,7 @@ class Breakdown:
 
 
 def breakdowns(study: Study) -> list[Breakdown]:
-    """One for each label, but for those that divide nothing. Suites are always listed."""
+    """Break the results down by each label that has several values, and always by suite."""
     played = [group for group in study.groups if any(_labels(e) for e in group.chosen)]
     # Runs that differ only in their suites fill one table.
     keys = [key for key in study.condition_keys if key != "env.suite"]

@@ -225,7 +225,7 @@ def is_number(value: Any) -> bool:
 
 
 def neutral(key: str) -> float | None:
-    """Where a perturbation's number does nothing. An absolute value or a timing always counts."""
+    """Return the value at which a perturbation's setting does nothing, or `None` if it has none."""
     if ".scale." in key:
         return 1.0
     return None if ".set." in key or key.rpartition(".")[2] in _TIMINGS else 0.0
@@ -246,7 +246,7 @@ def values(run: Flat, keys: Iterable[str]) -> tuple[Any, ...]:
 
 
 def ordering(run: Flat, keys: Iterable[str]) -> list[tuple[int, Any]]:
-    """Sorts runs by these settings: unset first, then numbers by size, then text."""
+    """Return a run's sort key for these settings: unset first, then numbers by size, then text."""
     return [
         (0, 0) if value in (None, "none") else (1, value) if is_number(value) else (2, str(value))
         for value in values(run, keys)

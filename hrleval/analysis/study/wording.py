@@ -93,13 +93,13 @@ class Wording:
 
 
 def listed(items: Iterable[str], last: str = "and") -> str:
-    """`a, b and c`."""
+    """Join items as a sentence does: `a, b and c`."""
     *others, final = [*items] or [""]
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
 def span_of(counts: Collection[int]) -> str:
-    """`5` if all of the counts are 5, or else such as `3 to 5`."""
+    """Describe some counts as `5` if all are equal, or else by their range, as `3 to 5`."""
     return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
 
 

@@ -60,6 +60,7 @@ class Route:
         """How far the car is from the route ahead."""
 
     def follow(self, position: complex) -> None:
+        """Update `offset` for a car at `position`, and move `passed` on if it is within reach."""
         distances = np.abs(self.points[self.passed : self.passed + _WINDOW] - position)
         nearest = int(distances.argmin())
         self.offset = float(distances[nearest])
@@ -68,14 +69,17 @@ class Route:
 
     @property
     def remaining(self) -> float:
+        """The metres from the last point passed to the goal."""
         return max(self.length - self.passed * SPACING, 0.0)
 
     @property
     def in_junction(self) -> bool:
+        """Whether the last point passed lies in a junction."""
         return bool(self._in_junction[self.passed])
 
     @property
     def direction(self) -> complex:
+        """The route's direction at the last point passed, as x + iy of no set length."""
         last = min(self.passed + 1, len(self.points) - 1)
         return complex(self.points[last] - self.points[last - 1])
 

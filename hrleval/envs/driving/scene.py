@@ -47,6 +47,7 @@ class Scene:
     images: Mapping[str, Array] = field(default_factory=dict)
 
     def nearest_others(self) -> list[Body]:
+        """Return up to `MOST_OTHERS` of the bodies in sight, the nearest first."""
         ranked = sorted(self.others, key=lambda body: abs(body.position - self.ego.position))
         return ranked[:MOST_OTHERS]
 

@@ -36,7 +36,8 @@ class Driving(SuiteSettings):
         self.trip_type.of(self.options)
 
     @abstractmethod
-    def simulator(self, slot: int) -> Simulator[Any]: ...
+    def simulator(self, slot: int) -> Simulator[Any]:
+        """Make the simulator that plays the episodes of one slot."""
 
     def checked(self, options: Options) -> Options:
         return dataclasses.asdict(self.trip_type.of({**options, **self.options}))
@@ -67,6 +68,6 @@ class Driving(SuiteSettings):
 
 
 def make_registered(render_mode: str | None = None, **config: Any) -> Drive:
-    """`gymnasium.make`. The keywords are the settings, with their `_target_`."""
+    """Make an environment for `gymnasium.make`, from settings and their `_target_` as keywords."""
     chosen: Driving = from_config(config)
     return Drive(chosen.simulator(0), chosen, render_mode)

@@ -157,7 +157,7 @@ class Gym(BatchTuning, SuiteSettings):
         return not self.sub_envs or self._profile.repeats
 
     def cases(self) -> Sequence[Case]:
-        """For a batch, these are whole waves, so that each sub-environment counts the same."""
+        """List the cases. In a batch, every sub-environment gets the same number of them."""
         if not self.sub_envs:
             return super().cases()
         wave = [Case({}, {"sub_env": index}) for index in range(self.sub_envs)]

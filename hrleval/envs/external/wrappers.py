@@ -171,7 +171,7 @@ class _Passage:
         return bool(keeps_signs and passed.any() and not np.allclose(given, passed))
 
     def is_seen_otherwise(self, other: "_Passage") -> bool:
-        """Whether the wrapper made other observations out of the same ones."""
+        """Whether the wrapper was given the same observations twice, but changed them unequally."""
         return data_equivalence(
             self.inner_observations, other.inner_observations, exact=True
         ) and not data_equivalence(self.observations, other.observations, exact=True)

@@ -67,10 +67,12 @@ class Vizdoom(BatchTuning, EnvSettings):
 
     @property
     def scenario(self) -> Scenario:
+        """The scenario on which the task is played."""
         return SCENARIOS[self.task]
 
     @property
     def has_goals(self) -> bool:
+        """Whether each episode has a start and a goal of its own."""
         return self.task in ("room_goal", "point_goal")
 
     @property

@@ -145,7 +145,8 @@ class Task(ABC):
         return self.engine.read("POSITION_X", "POSITION_Y")
 
     @abstractmethod
-    def succeeded(self) -> bool: ...
+    def succeeded(self) -> bool:
+        """Return whether the episode, which has just ended, reached its aim."""
 
     def ending(self) -> str:
         """Why the episode, which has just terminated, did so."""

@@ -103,7 +103,7 @@ def places(room: str, split: str) -> Array:
 
 @cache
 def schedule(task: str, split: str, episodes_per_scene: int) -> tuple[Case, ...]:
-    """The scenes take turns, so that a shorter run still visits them all."""
+    """List a split's episodes. Scenes alternate, so that a shorter run still visits them all."""
     scenes = [_spread(task, split, scene, episodes_per_scene) for scene in ROOMS]
     return tuple(case for turn in zip(*scenes, strict=True) for case in turn)
 

@@ -42,7 +42,7 @@ Choices = Annotated[tuple[str | dict[str, Any], ...], Field(min_length=1), OneOr
 
 
 def named(kind: str, name: object, known: Iterable[str]) -> str:
-    """The known name that this is, in any case."""
+    """Return the entry of `known` that equals `name` but for case, or raise a `UserError`."""
     spellings = {each.casefold(): each for each in known}
     if (folded := str(name).casefold()) not in spellings:
         nearest = difflib.get_close_matches(folded, spellings, n=1)

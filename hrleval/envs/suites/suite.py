@@ -49,7 +49,7 @@ def numbered(rows: Iterable[Options]) -> list[tuple[int, Options]]:
 
 
 def crossed(first: Sequence[T], second: Sequence[U]) -> list[tuple[T, U]]:
-    """All pairs, ordered so that in any first few, each value has its fair share to within 1."""
+    """Return all pairs, ordered so that any first few use each value about equally often."""
     m, n = len(first), len(second)
     lap = math.lcm(m, n)
     return [(first[(i + i // lap) % m], second[i % n]) for i in range(m * n)]
@@ -62,7 +62,7 @@ def interleaved(lists: Iterable[Sequence[T]]) -> list[T]:
 
 
 def spread(kinds: Sequence[object]) -> list[int]:
-    """Positions in a list that may be sorted by anything, taking its kinds of entry in turn.
+    """Order the indices of `kinds` so that any first few sample every kind evenly.
 
     Within a kind, steps of the golden ratio leave no large gap, and each kind starts elsewhere.
     """

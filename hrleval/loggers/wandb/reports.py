@@ -159,7 +159,7 @@ class _Builder:
         return [wr.H1("Summary"), *blocks] if blocks else []
 
     def blocks(self, has_videos: bool) -> list[Any]:
-        """The blocks on single runs."""
+        """Return the report's sections on scores, robustness, settings and episodes."""
         wr = self._wr
         blocks = [wr.H1("Scores"), wr.MarkdownBlock(self._table()), self._by_agent(self._bars())]
         if lines := [grid for key in self._keys if (grid := self._lines(key))]:

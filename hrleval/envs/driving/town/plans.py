@@ -34,6 +34,7 @@ class Plan:
 
     @property
     def pose_count(self) -> int:
+        """The number of places at which a route can start or end."""
         return len(POSE_SHARES) * len(self.streets)
 
 
@@ -109,7 +110,7 @@ def catalogue() -> Iterator[Suite]:
 
 
 def aliases() -> dict[str, list[str]]:
-    """`all`, and each word of the suites' names for those that have it."""
+    """Return lists of suites by name: `all`, and each word that occurs in a suite's name."""
     names = [suite.name for suite in catalogue()]
     words = (word for name in names for word in name.split("-"))
     return {"all": names} | {word: [n for n in names if word in n.split("-")] for word in words}

@@ -45,6 +45,7 @@ class Way:
         """Links from one street begin together, so their cars form one queue."""
 
     def pose_at(self, along: float) -> Pose:
+        """Return the pose on the centre line, `along` metres from the lane's start."""
         return Pose(complex(*self.lane.position(along, 0)), float(self.lane.heading_at(along)))
 
 

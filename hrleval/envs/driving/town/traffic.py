@@ -42,10 +42,12 @@ class Car(Vehicle):
         self.place = pose.position
 
     def on_state_update(self) -> None:
+        """Forbid reversing, and update `place`. highway-env calls this after each move."""
         self.speed = max(self.speed, 0.0)
         self.place = complex(*self.position.tolist())
 
     def body(self) -> Body:
+        """Return the car's place, heading, speed and length, as a scene lists them."""
         return Body(self.place, float(self.heading), self.speed, self.LENGTH)
 
     def touches(self, other: "Car") -> bool:
@@ -91,11 +93,13 @@ class Driver(Car, IDMVehicle):
         self.action["acceleration"] = max(wanted, -self.ACC_MAX)
 
     def lane_distance_to(self, other: Any, lane: Any = None) -> float:
+        """Give highway-env's driver model the gap that we measured to whatever is ahead."""
         return self._gap
 
     def desired_gap(
         self, ego_vehicle: Any, front_vehicle: Any = None, projected: bool = True
     ) -> Any:
+        """Return the driver model's desired gap in metres, but at least `DISTANCE_WANTED`."""
         gap = super().desired_gap(ego_vehicle, front_vehicle, projected=False)
         return max(gap, self.DISTANCE_WANTED)
 
@@ -107,6 +111,7 @@ class Driver(Car, IDMVehicle):
             super().step(dt)
 
     def on_state_update(self) -> None:
+        """Update the progress along the way, and enter the next way at its end."""
         super().on_state_update()
         if self._settled:
             self.along = abs(self.place - self.way.poses[0].position)
