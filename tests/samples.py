@@ -12,7 +12,7 @@ import safetensors.torch
 from stable_baselines3 import PPO
 
 from hrleval import checkpoints
-from hrleval.agents.sac.agent import Policy
+from hrleval.agents.sac.agent import SacPolicy
 from hrleval.nn.networks import Architecture, Network
 from tests.agents.meta_dt import models
 from tests.agents.unreal import small
@@ -42,7 +42,7 @@ def every_checkpoint(folder):
     for agent in ("hsd3", "sd", "hsd_bandit"):
         with_header(checkpoints.shipped("hsd3", "WalkerHurdles"), paths[agent], method=agent)
     network = Network(Architecture(inputs=3, hidden=(4,), outputs=2))
-    Policy(network, {"observation": 3}).save(paths["sac"], **_LABELS)
+    SacPolicy(network, {"observation": 3}).save(paths["sac"], **_LABELS)
     models.random_model().save(paths["meta_dt"], **_LABELS)
     shutil.copy(checkpoints.shipped("multipolar", "Acrobot-v1"), paths["multipolar"])
     save(small.network(), paths["unreal"], **_LABELS)

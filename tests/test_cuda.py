@@ -46,13 +46,13 @@ WALKER = Bipedal(task="pole_balance")  # It soon ends.
 
 def hierarchy(method, learner="ppo", **more):
     high_level = {"learner": learner, "hidden": [8], "validation_episodes": 1}
-    recipe = {"high_level": high_level | {"ppo": PPO, "sac": SAC | {"steps": 48}}, "reports": 1}
-    return method(**more, training=recipe | {"skill": {"hidden": [8], "sac": SAC}}), WALKER
+    training = {"high_level": high_level | {"ppo": PPO, "sac": SAC | {"steps": 48}}, "reports": 1}
+    return method(**more, training=training | {"skill": {"hidden": [8], "sac": SAC}}), WALKER
 
 
 def multipolar(env):
-    recipe = BRIEF | {"ppo": PPO, "sac": SAC}
-    return Multipolar(sources=[Random()], training=recipe), Gym(id=env)
+    training = BRIEF | {"ppo": PPO, "sac": SAC}
+    return Multipolar(sources=[Random()], training=training), Gym(id=env)
 
 
 def meta_dt():
@@ -65,8 +65,8 @@ def meta_dt():
 
 
 def unreal():
-    recipe = UNREAL | {"steps": 24, "replay_size": 16, "segmentation": "lstm"}
-    return Unreal(training=recipe | {"reports": 1, "validation_episodes": 0}), Maze()
+    training = UNREAL | {"steps": 24, "replay_size": 16, "segmentation": "lstm"}
+    return Unreal(training=training | {"reports": 1, "validation_episodes": 0}), Maze()
 
 
 METHODS = {

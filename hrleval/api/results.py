@@ -16,7 +16,7 @@ from hrleval.evaluation.folder import Result
 if TYPE_CHECKING:  # `evaluate` must not load Matplotlib.
     from matplotlib.figure import Figure
 
-    from hrleval.analysis.gate.decision import Status
+    from hrleval.analysis.gate.decision import GateDecision, Status
 
 MOST_SHOWN = 40
 """The number of rows of a table in Jupyter."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from hrleval.evaluation.manifest import Manifest
 
 _KEPT = "checkpoints"
-_RECIPE = "agent.training."
+_TRAINING = "agent.training."
 
 
 @settings
@@ -85,5 +85,5 @@ def keep_latest(job: TrainingJob) -> None:
 
 def _labels(launch: Launch) -> dict[str, int | float | str]:
     """Label an evaluation with the training settings that the sweep varied, which it would lack."""
-    varied = {key: value for key, value in launch.swept.items() if key.startswith(_RECIPE)}
-    return {key.removeprefix(_RECIPE).replace(".", "_"): value for key, value in varied.items()}
+    varied = {key: value for key, value in launch.swept.items() if key.startswith(_TRAINING)}
+    return {key.removeprefix(_TRAINING).replace(".", "_"): value for key, value in varied.items()}

@@ -1,4 +1,7 @@
-"""Stops a job whose environment has no step limit, if one of its episodes never ends."""
+"""Stops a job whose environment has no step limit, if one of its episodes never ends.
+
+An ordinary step limit, which only ends the episode, is applied in `Rollout.complete`.
+"""
 
 from hrleval.errors import UserError
 from hrleval.io.console import note

@@ -36,7 +36,7 @@ def test_a_finished_sweep_can_be_evaluated_later(cli, tmp_path):
 def test_each_method_of_a_study_has_its_own_settings_beneath_the_command_lines(cli, tmp_path):
     brief = "steps:128,warmup:0,replay_size:512,bfloat16:false"
     line = "experiment=hsd3_comparison agent=sac train_seed=1 logger=none evaluation=null"
-    recipe = f"agent.training={{validation_episodes:1,hidden:[8],sac:{{{brief}}}}}"
-    assert cli(f"{line} {recipe} hydra.sweep.dir=sweep")[0] == 0
+    training = f"agent.training={{validation_episodes:1,hidden:[8],sac:{{{brief}}}}}"
+    assert cli(f"{line} {training} hydra.sweep.dir=sweep")[0] == 0
     sac = checkpoints.read_header(next(tmp_path.glob("sweep/*/sac.safetensors"))).training["sac"]
     assert (sac["steps"], sac["num_envs"]) == (128, 128)

@@ -11,8 +11,7 @@ import pytest
 import hrleval
 from hrleval import UserError, checkpoints
 from hrleval.agents.multipolar import Multipolar
-from hrleval.agents.multipolar.sources import Embedded
-from hrleval.agents.multipolar.sources import Sources, pack
+from hrleval.agents.multipolar.sources import Embedded, Sources, pack
 from hrleval.analysis.report.exports import to_latex
 from hrleval.analysis.tables import Table
 from hrleval.envs.external import Gym
@@ -216,9 +215,9 @@ def test_an_error_row_repeats_no_secret():
 def test_training_over_a_source_that_is_code_takes_the_usual_trust(cli):
     Path("my_source.py").write_text("def act(observation): return observation[:, 2] > 0")
     source = "{_target_:hrleval.agents.external.External,policy:{_target_:my_source.act}}"
-    recipe = "{ppo:{steps:16,horizon:1,minibatches:1},reports:1,validation_episodes:1}"
+    training = "{ppo:{steps:16,horizon:1,minibatches:1},reports:1,validation_episodes:1}"
     line = "command=train agent=multipolar env.id=CartPole-v1 logger=none threads=1"
-    line += f" agent.sources=[{source}] agent.training={recipe}"
+    line += f" agent.sources=[{source}] agent.training={training}"
     assert "add trust=true" in cli(line)[2]
     assert cli(f"{line} trust=true")[0] == 0
 

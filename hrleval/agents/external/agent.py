@@ -16,7 +16,7 @@ from hrleval.agents import stages
 from hrleval.agents.external import models, sources
 from hrleval.agents.external.actions import Decoder, as_array, by_name, with_rows
 from hrleval.agents.external.loading import load_policy
-from hrleval.agents.external.memory import FirstLoad, Memory, Watch
+from hrleval.agents.external.memory import ChangeDetector, FirstLoad, Memory
 from hrleval.agents.external.models import Model
 from hrleval.agents.external.stateful import StatefulRunner, trial_observations, unlike_observations
 from hrleval.agents.libraries.files import read_statistics
@@ -235,7 +235,7 @@ class WatchedAgent(FunctionAgent):
 
     def _start_watching(self) -> None:
         model, settings = self._model, self._settings
-        self._watch = Watch(model.policy, self._context.isolated)
+        self._watch = ChangeDetector(model.policy, self._context.isolated)
         reachable = self._watch.reachable
         reachable.mentions_randomness |= bool(model.random_operators)
         # A formula returns what its author means, but a network leaves its scaling unsaid.
@@ -425,7 +425,7 @@ class CheckedAgent(Agent):
             self.observation_scale = self._normalize.scale(context.observation_space)
         self._memory = None
         if context.isolated:
-            self._memory = Memory(Watch(agent, isolated=True), 1, None)
+            self._memory = Memory(ChangeDetector(agent, isolated=True), 1, None)
             self._memory.watch.add_generators(always=True)
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:

@@ -1,7 +1,7 @@
 """Gives each episode its own state of a policy that was written for one episode.
 
-There is only ever one policy object. A `Watch` notices which of its variables a call changes, and
-`Memory` swaps each slot's values of those variables in before the slot's call, and out after it.
+There is only ever one policy object. A `ChangeDetector` notices which of its variables a call
+changes. `Memory` swaps each slot's values of those in before the slot's call, and out after it.
 Weights do not change, so they are never copied for a slot.
 """
 
@@ -38,7 +38,7 @@ _NETWORK_TRIALS = 2
 """A network is slow to load and hardly ever a memory, so it is tried on only so many calls."""
 
 
-class Watch:
+class ChangeDetector:
     """Notices which variables a policy changes, at a cost of microseconds for each call.
 
     Small variables are compared around every call. Weights and other large ones are compared
@@ -189,9 +189,11 @@ class Watch:
 
 
 class Memory:
-    """Each slot's state. Its `call` is for use inside `Watch.borrowing`."""
+    """Each slot's state. Its `call` is for use inside `ChangeDetector.borrowing`."""
 
-    def __init__(self, watch: Watch, num_slots: int, reset: Callable[[], Any] | None) -> None:
+    def __init__(
+        self, watch: ChangeDetector, num_slots: int, reset: Callable[[], Any] | None
+    ) -> None:
         self.watch = watch
         self.states: list[State | None] = [None] * num_slots
         """`None` for a slot whose episode has not yet called the policy."""
@@ -235,7 +237,7 @@ class FirstLoad:
 
     def __init__(self, policy: Any, run: Callable[[Tree], Array]) -> None:
         self._policy, self._run = policy, run
-        self._first = Watch(policy)
+        self._first = ChangeDetector(policy)
         self._is_network = False
         self._loaded_data: list[Variable] = []
 
@@ -284,7 +286,7 @@ class FirstLoad:
         with suppress(Exception):  # A real fault is raised again when the policy plays.
             self._first.restore()
             self._first.around(partial(call, observations[0]))
-            later = Watch(self._policy)
+            later = ChangeDetector(self._policy)
             try:
                 changes = any(later.around(partial(call, each)) for each in observations)
             finally:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hrleval.agents.external.memory import Memory, State, Watch
+from hrleval.agents.external.memory import ChangeDetector, Memory, State
 from hrleval.agents.external.variables import SCALARS
 from hrleval.protocols import Episode
 from hrleval.trees import Array, Tree, take, tree_map
@@ -108,7 +108,7 @@ class StatefulRunner:
     def __init__(
         self,
         run: Callable[[Tree, Array], Array],
-        watch: Watch,
+        watch: ChangeDetector,
         reset: Callable[[], Any] | None,
         num_slots: int,
         rows_alone: int = 1,

@@ -26,9 +26,9 @@ class Sac(checkpoints.Checkpointed, Trainable):
 
     def build(self, context: AgentContext) -> Agent:
         """Load the policy, and check that it fits the environment."""
-        from hrleval.agents.sac.agent import Policy, SacAgent
+        from hrleval.agents.sac.agent import SacAgent, SacPolicy
 
-        policy = Policy.load(self.checkpoint_for(context.env_name), context.observation_space)
+        policy = SacPolicy.load(self.checkpoint_for(context.env_name), context.observation_space)
         return SacAgent(policy, context, self.deterministic)
 
     def check_trainable(self, env: EnvSettings) -> None:

@@ -34,7 +34,7 @@ FOR_HIERARCHIES = "goal_features"
 
 
 @dataclass(frozen=True)
-class Policy:
+class SacPolicy:
     """A flat policy. Its network gives the means, then the log stds, of the action before tanh."""
 
     network: Network
@@ -53,7 +53,7 @@ class Policy:
         checkpoints.save(path, header, self.network.state_dict())
 
     @staticmethod
-    def load(path: Path, observation_space: Space[Any]) -> "Policy":
+    def load(path: Path, observation_space: Space[Any]) -> "SacPolicy":
         """Load a checkpoint of hrleval's, or one of the original HSD-3 code's.
 
         The original's files do not name their inputs. Its policies read the task's parts of the
@@ -62,12 +62,12 @@ class Policy:
         if not checkpoints.is_safetensors(path):
             sizes = readable_parts(observation_space)
             parts = {key: sizes[key] for key in sorted(sizes, key=lambda key: key == WHOLE)}
-            return Policy(original.read_networks(path, METHOD)["policy"], parts)
+            return SacPolicy(original.read_networks(path, METHOD)["policy"], parts)
         architecture = checkpoints.read_header(path, METHOD).architecture
         with checkpoints.expecting(path, "a whole SAC agent"):
             shape = Architecture(**architecture["network"])
             parts = {key: int(size) for key, size in architecture["parts"].items()}
-            return Policy(restore(shape, checkpoints.read_tensors(path)), parts)
+            return SacPolicy(restore(shape, checkpoints.read_tensors(path)), parts)
 
 
 def readable_parts(observation_space: Space[Any]) -> dict[str, int]:
@@ -79,7 +79,7 @@ def readable_parts(observation_space: Space[Any]) -> dict[str, int]:
 class SacAgent(Agent):
     """Acts with the tanh of its policy's mean, or of a sample."""
 
-    def __init__(self, policy: Policy, context: AgentContext, deterministic: bool) -> None:
+    def __init__(self, policy: SacPolicy, context: AgentContext, deterministic: bool) -> None:
         self._xp, self._scale = context.xp, action_scaler(context.action_space, context.xp)
         self._action_space: Any = context.action_space
         _check_fit(policy, context)
@@ -118,7 +118,7 @@ class SacAgent(Agent):
         return DifferentiablePolicy(forward, self._device)
 
 
-def _check_fit(policy: Policy, context: AgentContext) -> None:
+def _check_fit(policy: SacPolicy, context: AgentContext) -> None:
     shape, observed = policy.network.architecture, readable_parts(context.observation_space)
     actions = spaces.flatdim(context.action_space)
     needed = sum(observed.values()), 2 * actions

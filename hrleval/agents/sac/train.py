@@ -11,7 +11,7 @@ from gymnasium.spaces import flatdim
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import goal_space
 from hrleval.agents.hsd3.train import inputs
-from hrleval.agents.sac.agent import Policy, readable_parts
+from hrleval.agents.sac.agent import SacPolicy, readable_parts
 from hrleval.agents.sac.config import METHOD, SacTraining
 from hrleval.agents.vectors import (
     WHOLE,
@@ -64,7 +64,7 @@ def train(settings: "Sac", job: TrainingJob) -> Path:
     return path
 
 
-def _untrained(world: EnvBatch, config: SacTraining) -> Policy:
+def _untrained(world: EnvBatch, config: SacTraining) -> SacPolicy:
     parts, is_scaled = readable_parts(world.observation_space), config.networks == "scaled"
     architecture = Architecture(
         inputs=sum(parts.values()),
@@ -73,7 +73,7 @@ def _untrained(world: EnvBatch, config: SacTraining) -> Policy:
         skip=not is_scaled,
         selection=_selection(part_sizes(world.observation_space)) if is_scaled else None,
     )
-    return Policy(Network(architecture), parts)
+    return SacPolicy(Network(architecture), parts)
 
 
 def _selection(sizes: Mapping[str, int]) -> tuple[Input, ...] | None:

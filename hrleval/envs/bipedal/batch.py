@@ -3,14 +3,13 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import mujoco
 import numpy as np
 from gymnasium import spaces
 from numpy.random import RandomState
 
-from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.corridors import Gaps, Hurdles, HurdlesLimbo, Limbo, Stairs
 from hrleval.envs.bipedal.course_features import course_features
 from hrleval.envs.bipedal.goals import Goals
@@ -19,9 +18,9 @@ from hrleval.envs.bipedal.robots import BodyState
 from hrleval.envs.bipedal.tasks import (
     FAILURE_REWARD,
     AllCourses,
+    BipedalTask,
     Courses,
     StepState,
-    Task,
     TaskStep,
     Touches,
     touch_sensor_entries,
@@ -34,8 +33,11 @@ from hrleval.protocols import Columns, EnvContext, Episode, Step
 from hrleval.protocols.families import ReportsEpisodeMetrics
 from hrleval.trees import Array, Namespace, Tree
 
-TASKS: Mapping[str, type[Task]] = {
-    "flat": Task,
+if TYPE_CHECKING:
+    from hrleval.envs.bipedal import Bipedal
+
+TASKS: Mapping[str, type[BipedalTask]] = {
+    "flat": BipedalTask,
     "hurdles": Hurdles,
     "limbo": Limbo,
     "hurdles_limbo": HurdlesLimbo,
@@ -58,7 +60,7 @@ class BipedalBatch(MujocoBatch, ReportsEpisodeMetrics):
     senses, and then `goal_features` if the settings ask for it.
     """
 
-    def __init__(self, settings: Bipedal, context: EnvContext) -> None:
+    def __init__(self, settings: "Bipedal", context: EnvContext) -> None:
         self.task = task = TASKS[settings.task](settings)
         self._robot, self._with_features = task.robot, settings.goal_features
         self.metrics = {"score": "sum", "fell_over": "last", **task.metrics}
@@ -311,7 +313,7 @@ def _stale_kick(model: mujoco.MjModel, data: mujoco.MjData) -> Array:
     return data.qvel.copy()
 
 
-def _camera(spec: mujoco.MjSpec, task: Task) -> Camera:
+def _camera(spec: mujoco.MjSpec, task: BipedalTask) -> Camera:
     """Return a camera that follows the robot from its right, at a steady height."""
     task.add_visuals(spec)
     forward = np.subtract(task.gaze, task.eye)

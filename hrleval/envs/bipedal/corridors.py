@@ -7,27 +7,29 @@ is simulated by body i modulo their number, until the robot has left it out of r
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import mujoco
 import numpy as np
 from numpy.random import RandomState
 
-from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.robots import stack_columns
 from hrleval.envs.bipedal.tasks import (
     FAILURE_REWARD,
     SOLID,
+    BipedalTask,
     Course,
     Courses,
     StepState,
-    Task,
     TaskStep,
     add_floor,
     add_touch_sensor,
     add_wall,
 )
 from hrleval.trees import Array, Namespace
+
+if TYPE_CHECKING:
+    from hrleval.envs.bipedal import Bipedal
 
 HALF_WIDTH = 8.0
 REACH = 1.8
@@ -57,7 +59,7 @@ class ObstacleKind(NamedTuple):
         return rows
 
 
-class Corridor(Task, ABC):
+class Corridor(BipedalTask, ABC):
     """A task in which the robot runs along a corridor, past obstacles that span its width."""
 
     key: str
@@ -286,7 +288,7 @@ class Gaps(Corridor):
     _FIXED_LENGTHS = np.array([12.0, *[0.2, 2.5] * COUNT])
     _TOPS = np.resize([0.0, -0.05], 2 * COUNT + 1)
 
-    def __init__(self, settings: Bipedal) -> None:
+    def __init__(self, settings: "Bipedal") -> None:
         super().__init__(settings)
         self._shortest_platform, pairs_in_reach = (0.5, 6) if self.robot.planar else (1.0, 4)
         self.window = (PLATFORM, GAP) * pairs_in_reach
@@ -325,7 +327,7 @@ class Gaps(Corridor):
         return outcome._replace(reward=reward, terminated=touched)
 
     def ending(self, xp: Namespace, state: StepState, outcome: TaskStep) -> Array:
-        """A robot that has also fallen did so because of the gap."""
+        """Name the gap as the cause of each ending, even if the robot has also fallen."""
         return xp.where(outcome.terminated, 1, 0)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hrleval.envs.bipedal import corridors
 from hrleval.envs.bipedal.corridors import HALF_X, HALF_Z, Z
-from hrleval.envs.bipedal.tasks import Task
+from hrleval.envs.bipedal.tasks import BipedalTask
 from hrleval.protocols import Columns
 from hrleval.trees import Array
 
@@ -18,7 +18,7 @@ DESCRIBED = 5
 """How many obstacles are described. Over a whole course, all extremes would be nearly the same."""
 
 
-def course_features(task: Task, courses: Mapping[str, Array], slots: Array) -> Columns:
+def course_features(task: BipedalTask, courses: Mapping[str, Array], slots: Array) -> Columns:
     """Return the `course.*` columns (n,) of these slots, in metres. Tasks with props have none."""
     if not isinstance(task, corridors.Corridor):
         return {}

@@ -2,23 +2,26 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import RandomState
 
-from hrleval.envs.bipedal import Bipedal, goal_lists
+from hrleval.envs.bipedal import goal_lists
 from hrleval.envs.bipedal.robots import wrapped
-from hrleval.envs.bipedal.tasks import Course, Courses, StepState, Task, TaskStep
+from hrleval.envs.bipedal.tasks import BipedalTask, Course, Courses, StepState, TaskStep
 from hrleval.errors import UserError
 from hrleval.protocols import Reduction
 from hrleval.trees import Namespace
+
+if TYPE_CHECKING:
+    from hrleval.envs.bipedal import Bipedal
 
 REACHED_WITHIN = 0.1
 """The original's test of success: the distance, with each feature's range scaled to [-1, 1]."""
 
 
-class Goals(Task):
+class Goals(BipedalTask):
     """A point for reaching the goal without falling, which ends the episode."""
 
     metrics: Mapping[str, Reduction] = MappingProxyType(
@@ -27,7 +30,7 @@ class Goals(Task):
     endings = ("goal",)
     eye, gaze = (0.0, -4.0, 1.8), (0.0, 0.0, 0.9)
 
-    def __init__(self, settings: Bipedal) -> None:
+    def __init__(self, settings: "Bipedal") -> None:
         super().__init__(settings)
         self._list = goal_lists.of(settings.robot)
         self._subsets = self._list.subsets()

@@ -9,10 +9,10 @@ from numpy.random import RandomState
 
 from hrleval.envs.bipedal.robots import stack_columns, wrapped
 from hrleval.envs.bipedal.tasks import (
+    BipedalTask,
     Course,
     Courses,
     StepState,
-    Task,
     TaskStep,
     add_touch_sensor,
     add_wall,
@@ -20,7 +20,7 @@ from hrleval.envs.bipedal.tasks import (
 from hrleval.trees import Array, Namespace
 
 
-class GoalWall(Task):
+class GoalWall(BipedalTask):
     """Kick the ball at a target on the wall, from behind a line. It ends when the ball arrives."""
 
     prop = "ball"
@@ -111,7 +111,7 @@ class GoalWall(Task):
         return stack_columns(xp, [*pose, *state.prop.qvel.T])
 
 
-class PoleBalance(Task):
+class PoleBalance(BipedalTask):
     """A point for each step with the robot standing and the pole on top of it upright."""
 
     prop = "pole"

@@ -21,7 +21,7 @@ class BodyState(NamedTuple):
     cfrc_ext: Array
 
 
-class Robot(ABC):
+class BipedalRobot(ABC):
     """A model file, and how to read its state."""
 
     model_file: Path
@@ -58,7 +58,7 @@ class Robot(ABC):
         return body._replace(qpos=body.qpos - ground[:, None] * is_height)
 
 
-class Walker(Robot):
+class Walker(BipedalRobot):
     """The planar walker: a torso and two legs of three joints."""
 
     model_file = Path(__file__).with_name("walker.xml")
@@ -83,7 +83,7 @@ class Walker(Robot):
         return super().has_fallen(xp, body) | (xp.abs(body.qpos[:, self._PITCH]) > 1.4)
 
 
-class Humanoid(Robot):
+class Humanoid(BipedalRobot):
     """The humanoid of 21 joints, whose actions are torques."""
 
     model_file = Path(__file__).with_name("humanoid.xml")
@@ -150,4 +150,8 @@ def _swings(xp: Namespace, quaternion: Array, twist: Array) -> tuple[Array, Arra
     return xp.arctan2(w * y, 0.5 - y * y), xp.arctan2(w * x, 0.5 - x * x)
 
 
-ROBOTS: dict[str, Robot] = {"walker": Walker(), "humanoid": Humanoid(), "humanoid_pc": HumanoidPC()}
+ROBOTS: dict[str, BipedalRobot] = {
+    "walker": Walker(),
+    "humanoid": Humanoid(),
+    "humanoid_pc": HumanoidPC(),
+}

@@ -6,16 +6,18 @@ functions over an array namespace, `xp`, so that one definition serves every phy
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import mujoco
 import numpy as np
 from numpy.random import RandomState
 
-from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.robots import ROBOTS, BodyState
 from hrleval.protocols import Columns, Reduction
 from hrleval.trees import Array, Namespace
+
+if TYPE_CHECKING:
+    from hrleval.envs.bipedal import Bipedal
 
 _FOUND_AND_WHERE = sum(
     1 << field.value
@@ -136,7 +138,7 @@ class TaskStep(NamedTuple):
     """The step's values of the task's `metrics`; and `nearness`, 1 at best, for shaping."""
 
 
-class Task:
+class BipedalTask:
     """An empty floor that pays no reward. The other tasks add to it."""
 
     prop: str | None = None
@@ -150,7 +152,7 @@ class Task:
     eye, gaze = (1.2, -5.0, 2.0), (1.2, 0.0, 0.9)
     """Where the camera is and what it looks at, from the floor under the robot."""
 
-    def __init__(self, settings: Bipedal) -> None:
+    def __init__(self, settings: "Bipedal") -> None:
         self.settings, self.robot = settings, ROBOTS[settings.robot]
 
     def add_to_model(self, spec: mujoco.MjSpec) -> None:

@@ -245,6 +245,7 @@ class Worker:
         self._reaper.wait()
 
     def _give_up(self, cause: str) -> NoReturn:
+        """Have the reaper kill a hung or broken worker at once, with all that it started."""
         assert self._reaper.stdin
         slot = self.watchdog.active[0]
         with contextlib.suppress(BrokenPipeError):

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from hrleval.envs.locomotion import mujoco_py
-from hrleval.envs.locomotion.task import Outcome, State, Task
+from hrleval.envs.locomotion.task import LocomotionTask, State, StepOutcome
 from hrleval.envs.physics.batch import ControlStep, MujocoBatch, Scored
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics, silence_mujoco_log
@@ -28,7 +28,7 @@ class LocomotionBatch(MujocoBatch):
 
     endings = ("fell",)
 
-    def __init__(self, env_id: str, task: Task, context: EnvContext) -> None:
+    def __init__(self, env_id: str, task: LocomotionTask, context: EnvContext) -> None:
         self.task, self.num_slots = task, context.num_slots
         self.max_steps = gymnasium.spec(mujoco_py.SUCCESSORS.get(env_id, env_id)).max_episode_steps
         model = load_model(task)
@@ -77,7 +77,9 @@ class LocomotionBatch(MujocoBatch):
         outcome = self.task.judge(xp, fields, action, kept["position"], self._dt)
         return Scored(self._step(xp, fields, outcome, errors={}), {"position": outcome.position})
 
-    def _step(self, xp: Namespace, state: State, outcome: Outcome, errors: dict[int, str]) -> Step:
+    def _step(
+        self, xp: Namespace, state: State, outcome: StepOutcome, errors: dict[int, str]
+    ) -> Step:
         return Step(
             self.task.observation(xp, state),
             outcome.reward,
@@ -107,7 +109,7 @@ class LocomotionBatch(MujocoBatch):
         return state
 
 
-def load_model(task: Task, for_show: bool = False) -> mujoco.MjModel:
+def load_model(task: LocomotionTask, for_show: bool = False) -> mujoco.MjModel:
     """Gymnasium's model. Unless `for_show`, it is made faster in ways that change no result."""
     silence_mujoco_log()
     with warnings.catch_warnings():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from hrleval.envs.locomotion import mujoco_py
-from hrleval.envs.locomotion.task import Quantity, Task
+from hrleval.envs.locomotion.task import LocomotionTask, Quantity
 from hrleval.envs.physics.stock import is_stock, same_kind
 
 
@@ -55,9 +55,11 @@ _COMMON = frozenset(
 )
 _HEALTH = _COMMON | {"healthy_reward", "terminate_when_unhealthy", "healthy_z_range"}
 _CONTACT = {"contact_cost_weight", "include_cfrc_ext_in_observation"}
-_BODY_SENSES = {f"include_{name}_in_observation" for name in ("cinert", "cvel", "qfrc_actuator")}
+_BODY_OBSERVATIONS = {
+    f"include_{name}_in_observation" for name in ("cinert", "cvel", "qfrc_actuator")
+}
 
-_HOPPER = Task(
+_HOPPER = LocomotionTask(
     model_file="hopper.xml",
     keywords=_HEALTH | {"healthy_angle_range", "healthy_state_range"},
     info=_LINE | _RISE | _UPRIGHT,
@@ -78,7 +80,7 @@ _WALKER = replace(
     healthy_angle_range=(-1.0, 1.0),
     healthy_state_range=None,
 )
-_CHEETAH = Task(
+_CHEETAH = LocomotionTask(
     model_file="half_cheetah.xml",
     keywords=_COMMON,
     info=_LINE | _RUNNING,
@@ -87,7 +89,7 @@ _CHEETAH = Task(
     reset_noise_scale=0.1,
     ctrl_cost_weight=0.1,
 )
-_SWIMMER = Task(
+_SWIMMER = LocomotionTask(
     model_file="swimmer.xml",
     keywords=_COMMON,
     info=_PLANE | _RUNNING,
@@ -96,7 +98,7 @@ _SWIMMER = Task(
     reset_noise_scale=0.1,
     ctrl_cost_weight=1e-4,
 )
-_ANT = Task(
+_ANT = LocomotionTask(
     model_file="ant.xml",
     keywords=_HEALTH | _CONTACT | {"contact_force_range"},
     info=_ROOT_ON_PLANE | _ON_FEET,
@@ -114,9 +116,9 @@ _ANT = Task(
     healthy_state_range=(-math.inf, math.inf),
     include_cfrc_ext_in_observation=True,
 )
-_HUMANOID = Task(
+_HUMANOID = LocomotionTask(
     model_file="humanoid.xml",
-    keywords=_HEALTH | _CONTACT | _BODY_SENSES | {"contact_cost_range"},
+    keywords=_HEALTH | _CONTACT | _BODY_OBSERVATIONS | {"contact_cost_range"},
     info=_ROOT_ON_PLANE | _ON_FEET,
     ground_axes=2,
     tracked="centre_of_mass",
@@ -136,7 +138,7 @@ _HUMANOID = Task(
 )
 
 
-def _v4(task: Task, info: Mapping[str, Quantity], **differences: Any) -> Task:
+def _v4(task: LocomotionTask, info: Mapping[str, Quantity], **differences: Any) -> LocomotionTask:
     keywords = differences.pop("keywords", task.keywords) - {"frame_skip"}
     return replace(task, version=4, info=info, keywords=keywords, **differences)
 
@@ -186,7 +188,7 @@ _HUMANOID_V3 = replace(
 _BEFORE_V4 = TASKS | {"Ant-v4": _ANT_V4_WITH_CONTACTS, "Humanoid-v4": _HUMANOID_V3}
 
 
-def find(env_id: str, kwargs: Mapping[str, Any]) -> Task | None:
+def find(env_id: str, kwargs: Mapping[str, Any]) -> LocomotionTask | None:
     """The task that `gymnasium.make(env_id, **kwargs)` would pose, if it is one of these."""
     current = mujoco_py.SUCCESSORS.get(env_id, env_id)
     if current not in TASKS or not is_stock(current):

@@ -16,7 +16,7 @@ State: TypeAlias = Mapping[str, Array]
 """`qpos`, `qvel` and the task's other `fields`, under MuJoCo's names, with a row per slot."""
 
 
-class Outcome(NamedTuple):
+class StepOutcome(NamedTuple):
     """A step's reward and ending, and what they were made from."""
 
     reward: Array
@@ -30,11 +30,11 @@ class Outcome(NamedTuple):
     contact: Array
 
 
-Quantity: TypeAlias = Callable[[Namespace, Outcome], Array]
+Quantity: TypeAlias = Callable[[Namespace, StepOutcome], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
+class LocomotionTask:
     """One robot in one version. Fields from `frame_skip` on are Gymnasium's keywords."""
 
     model_file: str
@@ -84,6 +84,7 @@ class Task:
         return frozenset([*self._sensed, *tracking[self.tracked], *charged, *placed])
 
     def observation(self, xp: Namespace, state: State) -> Array:
+        """Return the observations (n, entries), in the order of Gymnasium's environment."""
         hidden = self.ground_axes if self.exclude_current_positions_from_observation else 0
         parts = [state["qpos"][:, hidden:], _clip(xp, state["qvel"], self.observed_velocity_range)]
         for name, first_row in self._sensed.items():
@@ -104,7 +105,7 @@ class Task:
 
     def judge(
         self, xp: Namespace, state: State, action: Array, previous: Array, dt: float
-    ) -> Outcome:
+    ) -> StepOutcome:
         """Score the step of `dt` seconds that led from the position `previous` to `state`."""
         position = self.position(xp, state)
         velocity = (position - previous) / dt
@@ -117,7 +118,7 @@ class Task:
         contact = self._contact_cost(xp, state)
         reward = (forward + survive) - (control + contact)
         terms = forward, survive, control, contact
-        return Outcome(reward, terminated, state["qpos"], position, velocity, *terms)
+        return StepOutcome(reward, terminated, state["qpos"], position, velocity, *terms)
 
     @cached_property
     def _sensed(self) -> dict[str, int]:

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
 
 from hrleval.envs.locomotion.batch import LocomotionBatch
 from hrleval.envs.locomotion.catalogue import TASKS
-from hrleval.envs.meta import Running
 from hrleval.envs.physics.batch import Scored
 from hrleval.protocols import Columns, EnvContext, Episode, Step
 from hrleval.trees import Array, Namespace, take
+
+if TYPE_CHECKING:
+    from hrleval.envs.meta import Running
 
 _DIFFERENCES: dict[str, dict[str, Any]] = {
     "HalfCheetah-v5": {"ctrl_cost_weight": 0.05, "observes_torso_position": True},
@@ -26,7 +28,7 @@ _DIFFERENCES: dict[str, dict[str, Any]] = {
 class RunningBatch(LocomotionBatch):
     """The robot is always healthy, and the family's pay replaces its reward for going forwards."""
 
-    def __init__(self, family: Running, context: EnvContext) -> None:
+    def __init__(self, family: "Running", context: EnvContext) -> None:
         stock = TASKS[family.robot]
         robot = replace(
             stock,

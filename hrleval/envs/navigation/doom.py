@@ -121,7 +121,7 @@ _REWARD_DIVISOR = 50
 _FARTHEST = 40 * UNITS_PER_METRE
 
 
-class Task(ABC):
+class DoomTask(ABC):
     """A task's start, reward and ending. By default the scenario's own script decides them."""
 
     objective_space: spaces.Box | None = None
@@ -156,21 +156,21 @@ class Task(ABC):
         return np.zeros(0, np.float32)
 
 
-class Basic(Task):
+class Basic(DoomTask):
     """Shoot the monster."""
 
     def succeeded(self) -> bool:
         return bool(self.engine.read("KILLCOUNT")[0])
 
 
-class HealthGathering(Task):
+class HealthGathering(DoomTask):
     """Stay alive on a floor that hurts, by picking up medikits."""
 
     def succeeded(self) -> bool:
         return not self.engine.game.is_player_dead()
 
 
-class MyWayHome(Task):
+class MyWayHome(DoomTask):
     """Find the armour in a maze of rooms."""
 
     has_destination = True
@@ -183,7 +183,7 @@ class MyWayHome(Task):
         return self.engine.game.is_episode_finished()
 
 
-class _ToAGoal(Task):
+class _ToAGoal(DoomTask):
     """Pays the metres gained along the shortest path, less the seconds spent, over 50."""
 
     options = ("start", "goal")
@@ -260,7 +260,7 @@ def _place(options: Mapping[str, Any], name: str) -> Array:
     return point.astype(float)
 
 
-TASKS: dict[TaskName, type[Task]] = {
+TASKS: dict[TaskName, type[DoomTask]] = {
     "room_goal": RoomGoal,
     "point_goal": PointGoal,
     "my_way_home": MyWayHome,
@@ -309,7 +309,7 @@ class DoomEnv(gymnasium.Env[Any, Any]):
         self.action_space = spaces.Discrete(len(self._scenario.actions))
 
     @cached_property
-    def task(self) -> Task:
+    def task(self) -> DoomTask:
         """The engine starts only once it is needed, which asking for the spaces is not."""
         return self._kind(Engine(self._scenario, cheats=bool(self._kind.options)), self._step_limit)
 

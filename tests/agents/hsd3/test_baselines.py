@@ -138,10 +138,10 @@ def test_with_no_checkpoint_the_error_gives_the_command_that_trains_one(cli, lin
 
 
 def test_a_preset_gives_way_to_what_is_set():
-    recipe = Hsd3(training={"preset": "paper", "high_level": {"sac": {"steps": 7}}}).training
-    sac = recipe.high_level.sac
+    training = Hsd3(training={"preset": "paper", "high_level": {"sac": {"steps": 7}}}).training
+    sac = training.high_level.sac
     assert (sac.steps, sac.critic_learning_rate, sac.initial_temperature) == (7, 1e-4, 1)
-    assert recipe.skill.hidden == (1024,) * 4
+    assert training.skill.hidden == (1024,) * 4
     with pytest.raises(UserError, match="did you mean 'paper'"):
         from_config({"_target_": "hrleval.agents.hsd3.Sd", "training": {"preset": "papr"}})
 
@@ -149,8 +149,8 @@ def test_a_preset_gives_way_to_what_is_set():
 @pytest.mark.parametrize("kind", [Hsd3, Sd, HsdBandit, Sac])
 @pytest.mark.parametrize(("preset", "per_update"), [("paper", 1), ("paper_humanoid", 10)])
 def test_the_papers_presets_update_as_often_as_the_original(kind, preset, per_update):
-    recipe = kind(training={"preset": preset}).training
-    sac = getattr(recipe, "high_level", recipe).sac
+    training = kind(training={"preset": preset}).training
+    sac = getattr(training, "high_level", training).sac
     assert (sac.updates, sac.num_envs * sac.update_interval) == (50, 50 * per_update)
 
 

@@ -24,7 +24,7 @@ GOALS = Path(__file__).with_name("puck.yaml")
 FUNCTION = "tests.agents.hsd3.puck:sideways"
 PUCK = Gym(id="tests.agents.hsd3.puck:Puck-v0", workers=0)
 TRAIN = f"command=train logger=none threads=1 env.id={PUCK.id} env.workers=0"
-RECIPE = {
+TRAINING = {
     "reports": 1,
     "skill.hidden": [32],
     "skill.goal_steps": 10,
@@ -40,9 +40,9 @@ RECIPE = {
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("puck") / "run"
-    recipe = [f"agent.training.{key}={value}" for key, value in RECIPE.items()]
+    training = [f"agent.training.{key}={value}" for key, value in TRAINING.items()]
     own = [f"agent.goal_space={GOALS}", "trust=true", f"hydra.run.dir={folder}"]
-    assert main([*TRAIN.split(), *recipe, *own]) == 0
+    assert main([*TRAIN.split(), *training, *own]) == 0
     return folder
 
 

@@ -89,8 +89,8 @@ def test_the_robot_carries_on_between_goals_until_it_falls():
 
 
 def test_the_originals_goals_follow_one_another_within_an_episode():
-    recipe = SkillTraining(goal_steps=2, goals_per_reset=2, short_share=0, cruise_share=0)
-    env = ChainedGoals(Bipedal(task="flat").build(EnvContext(1)), INTERFACE, recipe)
+    training = SkillTraining(goal_steps=2, goals_per_reset=2, short_share=0, cruise_share=0)
+    env = ChainedGoals(Bipedal(task="flat").build(EnvContext(1)), INTERFACE, training)
     start, push = env.reset(SLOT, [Episode(0, 0)]), np.full((1, 6), 0.5)
     steps = [env.step(SLOT, push) for _ in range(4)]
     assert [step.truncated[0] for step in steps] == [False, False, False, True]

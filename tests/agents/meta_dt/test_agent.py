@@ -103,8 +103,8 @@ def test_slots_at_different_steps_act_as_they_would_alone(tmp_path):
                     found[slot].append(row)
         return found
 
-    staggered = [[1]] * 4 + [[0, 1, 2]] * 5 + [[0, 2]] * 4
-    np.testing.assert_array_equal(actions(staggered), actions([[0, 1, 2]] * 9))
+    uneven = [[1]] * 4 + [[0, 1, 2]] * 5 + [[0, 2]] * 4
+    np.testing.assert_array_equal(actions(uneven), actions([[0, 1, 2]] * 9))
 
 
 def test_a_prompt_is_scored_over_its_own_steps_and_starts_after_a_whole_window():

@@ -30,7 +30,7 @@ FAMILY, SIZES = PointRobot(train_tasks=3, test_tasks=2), EpisodeSizes(20, 2, 2)
 def tiny(data=None, world=None, **others):
     sac = {"steps": 80, "num_envs": 4, "warmup": 40, "updates": 1, "batch_size": 8}
     fitting = {"updates": 6, "batch_size": 8}
-    recipe = MetaDtTraining(
+    training = MetaDtTraining(
         data={"episodes": 4, "hidden": [8], "sac": sac} | (data or {}),
         world=fitting | {"hidden": 8} | (world or {}),
         transformer=fitting | {"width": 16, "dropout": 0.1, "prompt_share": 0.5},
@@ -38,7 +38,7 @@ def tiny(data=None, world=None, **others):
         reports=2,
         **others,
     )
-    return MetaDt(training=recipe)
+    return MetaDt(training=training)
 
 
 def train(agent, folder, env=FAMILY, log=lambda *_: None):
@@ -99,9 +99,9 @@ def test_the_baseline_reuses_data_and_world_model_and_ignores_its_context(traine
 
 
 def test_a_few_shot_model_is_never_chosen_from_before_its_first_prompt(trained, tmp_path):
-    recipe = tiny({"folder": trained.parent / "data"}, {"file": trained}).training
-    late, curves = dataclasses.replace(recipe.transformer, prompt_from=3), {}
-    agent = MetaDt(training=dataclasses.replace(recipe, transformer=late))
+    training = tiny({"folder": trained.parent / "data"}, {"file": trained}).training
+    late, curves = dataclasses.replace(training.transformer, prompt_from=3), {}
+    agent = MetaDt(training=dataclasses.replace(training, transformer=late))
     path = train(agent, tmp_path, log=lambda _, step, figures: curves.update({step: [*figures]}))
     assert curves == {3: ["loss"], 6: ["loss", "validation_return"]}
     assert path.read_bytes() == path.with_stem("latest").read_bytes()
@@ -118,10 +118,10 @@ def test_bodies_train_a_state_decoder_on_a_collector_for_each_task(tmp_path):
 
 def test_detours_are_not_imitated_and_prompts_come_from_the_tasks_best_episode(trained):
     start = prepare(tiny({"folder": trained.parent / "data"}), FAMILY)
-    recipe = TransformerTraining(prompt_candidates=1)
+    training = TransformerTraining(prompt_candidates=1)
 
     def imitation(data):
-        return Imitation(random_model(), data, start.bounds, recipe, "cpu")
+        return Imitation(random_model(), data, start.bounds, training, "cpu")
 
     data, generator = start.data, torch.Generator().manual_seed(0)
     assert imitation(data).loss(generator, 0) > 0

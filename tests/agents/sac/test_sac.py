@@ -16,9 +16,9 @@ SLOT = np.zeros(1, int)
 
 def test_it_learns_a_gymnasium_task_whose_actions_have_other_bounds(cli, tmp_path):
     sac = "steps:4000,num_envs:16,warmup:200,updates:2,batch_size:64,replay_size:4000"
-    recipe = f"hidden:[32],reports:1,sac:{{{sac},learning_rate:0.01,discount:0.8}}"
+    training = f"hidden:[32],reports:1,sac:{{{sac},learning_rate:0.01,discount:0.8}}"
     line = f"command=train agent=sac env.id={PUCK} env.workers=0 logger=none threads=1"
-    assert cli(f"{line} agent.training={{{recipe}}} hydra.run.dir=run")[0] == 0
+    assert cli(f"{line} agent.training={{{training}}} hydra.run.dir=run")[0] == 0
     result = hrleval.evaluate(
         Sac(checkpoint=tmp_path / "run/sac.safetensors"), Gym(id=PUCK, workers=0)
     )

@@ -26,8 +26,8 @@ def one_thread():
 
 
 def tiny(**changes):
-    recipe = SMALL | {"steps": 32, "reports": 2, "validation_episodes": 0, "replay_size": 16}
-    keys = " ".join(f"agent.training.{k}={v}" for k, v in (recipe | changes).items())
+    training = SMALL | {"steps": 32, "reports": 2, "validation_episodes": 0, "replay_size": 16}
+    keys = " ".join(f"agent.training.{k}={v}" for k, v in (training | changes).items())
     return f"command=train agent=unreal env=maze logger=none threads=1 {keys}"
 
 
@@ -97,11 +97,11 @@ def test_reward_samples_stay_in_one_episode_and_half_are_rewarded():
     ],
 )
 def test_an_update_has_the_chosen_losses_and_moves_every_weight(design):
-    recipe = UnrealTraining(**SMALL, **design, replay_size=8)
+    training = UnrealTraining(**SMALL, **design, replay_size=8)
     made = network(**{k: v for k, v in design.items() if k not in ("bfloat16", "value_replay")})
     before = {name: weight.clone() for name, weight in made.named_parameters()}
     env = Maze().build(EnvContext(2))
-    actors = UnrealLearner(made, recipe, env.classes, torch.Generator().manual_seed(0))
+    actors = UnrealLearner(made, training, env.classes, torch.Generator().manual_seed(0))
     for _, transition in zip(range(4), rollout(env, actors, seeded_episodes(0), 9), strict=False):
         actors.learn(transition, 0)
     chosen = {"policy", "value", *filter(lambda task: design.get(task, True), TASKS)}
@@ -112,8 +112,11 @@ def test_an_update_has_the_chosen_losses_and_moves_every_weight(design):
 
 def test_a_tasks_weight_multiplies_its_loss():
     def first_losses(**weights):
-        env, recipe = Maze().build(EnvContext(2)), UnrealTraining(**SMALL, **weights, replay_size=8)
-        actors = UnrealLearner(network(), recipe, env.classes, torch.Generator().manual_seed(0))
+        env, training = (
+            Maze().build(EnvContext(2)),
+            UnrealTraining(**SMALL, **weights, replay_size=8),
+        )
+        actors = UnrealLearner(network(), training, env.classes, torch.Generator().manual_seed(0))
         for _, transition in zip(
             range(4), rollout(env, actors, seeded_episodes(0), 9), strict=False
         ):

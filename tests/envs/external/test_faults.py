@@ -129,7 +129,7 @@ def test_slow_slots_that_together_pass_the_time_limit_have_not_hung():
         assert not batch.step(start(batch, *range(8))[0], np.zeros((8, 1))).errors
 
 
-def test_a_staggered_worker_plays_on_while_the_other_is_stuck(tmp_path):
+def test_an_asynchronous_worker_plays_on_while_the_other_is_stuck(tmp_path):
     batch = Flaky(folder=str(tmp_path), faults=("0 1 sleep",)).build(context(2))
     agent, episodes = ConstantAgent(1, (1,)), [Episode(i, i) for i in range(9)]
     with closing(batch):

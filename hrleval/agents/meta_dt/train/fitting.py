@@ -184,7 +184,7 @@ def train_transformer(
     )
 
     best = BestCheckpoint(type(settings)(), job, path, episodes=config.validation_episodes)
-    stored = to_config({"env": family, "recipe": config})
+    stored = to_config({"env": family, "recipe": config})  # Stored checkpoints have these keys.
     save = partial(
         model.save,
         env=family.name,

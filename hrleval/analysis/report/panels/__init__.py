@@ -4,10 +4,10 @@ from hrleval.analysis.panel import Panel
 from hrleval.analysis.report.panels.ablations import AblationsPanel
 from hrleval.analysis.report.panels.across_tasks import AcrossTasksPanel
 from hrleval.analysis.report.panels.checkpoints import EpisodesPanel, LearningPanel, TransferPanel
-from hrleval.analysis.report.panels.diagnosis import Diagnoses
-from hrleval.analysis.report.panels.endings import Endings
+from hrleval.analysis.report.panels.diagnosis import DiagnosisPanel
+from hrleval.analysis.report.panels.endings import EndingsPanel
 from hrleval.analysis.report.panels.groups import ByGroupPanel
-from hrleval.analysis.report.panels.hierarchy import Decisions
+from hrleval.analysis.report.panels.hierarchy import DecisionsPanel
 from hrleval.analysis.report.panels.navigation import NavigationPanel
 from hrleval.analysis.report.panels.ranking import RankingPanel
 from hrleval.analysis.report.panels.regions import WhereItFailsPanel
@@ -22,13 +22,13 @@ BUILT_IN: tuple[Panel, ...] = (
     Tracking(),
     RobustnessPanel(),
     EpisodesPanel(),
-    Endings(),
+    EndingsPanel(),
     WhereItFailsPanel(),
-    Diagnoses(),
+    DiagnosisPanel(),
     LearningPanel(),
     ByGroupPanel(),
     AblationsPanel(),
-    Decisions(),
+    DecisionsPanel(),
     NavigationPanel(),
     TransferPanel(),
 )

@@ -30,7 +30,7 @@ class Diagnosed(NamedTuple):
 
 
 @settings
-class Diagnoses(Panel):
+class DiagnosisPanel(Panel):
     """The findings on each diagnosed run, and how early its failures were settled."""
 
     section = "Diagnosis"

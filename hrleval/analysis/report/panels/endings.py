@@ -24,7 +24,7 @@ _MOST_POINTS = 200
 
 
 @settings
-class Endings(Panel):
+class EndingsPanel(Panel):
     """The share of each ending, and a survival curve."""
 
     section = "Endings"

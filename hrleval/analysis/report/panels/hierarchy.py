@@ -50,7 +50,7 @@ _COLOURS = [
 
 
 @settings
-class Decisions(Panel):
+class DecisionsPanel(Panel):
     """Figures from each row's use of options, and from the sample of decisions that it keeps."""
 
     section = "Inside the hierarchy"

@@ -7,13 +7,12 @@ import math
 import queue
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import carla
 import numpy as np
 from gymnasium import spaces
 
-from hrleval.envs.driving.carla import Camera, Carla, CarlaTrip
 from hrleval.envs.driving.carla.crowd import Crowd
 from hrleval.envs.driving.carla.server import connect, free_port, release, world_in
 from hrleval.envs.driving.carla.suites import WEATHERS
@@ -22,16 +21,19 @@ from hrleval.envs.driving.routes import Lane, Pose, RoadMap, Route
 from hrleval.envs.driving.scene import SIGHT, Body, Scene
 from hrleval.trees import Array
 
+if TYPE_CHECKING:
+    from hrleval.envs.driving.carla import Camera, Carla, CarlaTrip
+
 _EGO = "vehicle.tesla.model3"
 _STOREY = 4.0
 """Whoever is further above or below the car is on another road."""
 _PARTING_SECONDS = 1.0
 
 
-class CarlaSimulator(Simulator[CarlaTrip]):
+class CarlaSimulator(Simulator["CarlaTrip"]):
     """Plays one episode at a time on the server of its slot."""
 
-    def __init__(self, chosen: Carla, slot: int) -> None:
+    def __init__(self, chosen: "Carla", slot: int) -> None:
         self._chosen, self._slot = chosen, slot
         self.cameras = {camera: camera_space(camera) for camera in chosen.cameras}
         self._client: Any = None
@@ -41,7 +43,7 @@ class CarlaSimulator(Simulator[CarlaTrip]):
         self._episode = ExitStack()
         """Undoes all that the episode has done to the server, however far it got."""
 
-    def start(self, trip: CarlaTrip, random: np.random.Generator) -> Route | None:
+    def start(self, trip: "CarlaTrip", random: np.random.Generator) -> Route | None:
         was_tidy, self._is_tidy = self._is_tidy, False
         self._episode.close()
         if self._client is None:
@@ -90,7 +92,7 @@ class CarlaSimulator(Simulator[CarlaTrip]):
             self._client.set_timeout(_PARTING_SECONDS)  # It may be closed because the server died.
             self._episode.close()
 
-    def _prepare(self, trip: CarlaTrip, is_tidy: bool) -> Any:
+    def _prepare(self, trip: "CarlaTrip", is_tidy: bool) -> Any:
         """Load the town and its weather, and give the traffic manager."""
         self._world = world_in(self._client, trip.town, bool(self.cameras), is_tidy)
         self._episode.callback(release, self._world)
@@ -142,7 +144,7 @@ _CHANNELS = {"rgb": [2, 1, 0], "segmentation": [2]}
 """Of CARLA's BGRA; the class of a pixel is in its red."""
 
 
-def camera_space(camera: Camera) -> spaces.Box:
+def camera_space(camera: "Camera") -> spaces.Box:
     """The space of a camera's pictures, (height, width, channels)."""
     return spaces.Box(0, 255, (_HEIGHT, _WIDTH, len(_CHANNELS[camera])), np.uint8)
 
@@ -150,7 +152,7 @@ def camera_space(camera: Camera) -> spaces.Box:
 class Sensors:
     """The collision sensor and the cameras on the agent's car, which report on other threads."""
 
-    def __init__(self, world: Any, ego: Any, cameras: Sequence[Camera], timeout: float) -> None:
+    def __init__(self, world: Any, ego: Any, cameras: Sequence["Camera"], timeout: float) -> None:
         self._world, self._ego, self._timeout = world, ego, timeout
         self.actors: list[Any] = []
         self._collisions = self._attach("sensor.other.collision", carla.Location())
@@ -169,7 +171,7 @@ class Sensors:
         """Wait for each camera's picture (height, width, channels) of this frame."""
         return {camera: self._image(camera, frame) for camera in self._pictures}
 
-    def _image(self, camera: Camera, frame: int) -> Array:
+    def _image(self, camera: "Camera", frame: int) -> Array:
         try:
             while (image := self._pictures[camera].get(timeout=self._timeout)).frame < frame:
                 pass

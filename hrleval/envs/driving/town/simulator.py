@@ -3,6 +3,7 @@
 import cmath
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -11,11 +12,13 @@ from hrleval.envs.driving import FPS
 from hrleval.envs.driving.drive import COLLISION_IMPULSE, Referee, Simulator
 from hrleval.envs.driving.routes import Pose, Route
 from hrleval.envs.driving.scene import Body, Scene
-from hrleval.envs.driving.town import TownTrip
 from hrleval.envs.driving.town.plans import CONDITIONS
 from hrleval.envs.driving.town.streets import LANE_WIDTH, PAVEMENT, Way, pair, streets_of
 from hrleval.envs.driving.town.traffic import Car, Traffic
 from hrleval.trees import Array
+
+if TYPE_CHECKING:
+    from hrleval.envs.driving.town import TownTrip
 
 _THROTTLE, _BRAKE = 3.0, 8.0
 """The most of each, in metres a second squared."""
@@ -24,10 +27,10 @@ _KERB = 0.25
 """Lanes are measured at points a metre apart, which makes their edge seem a little nearer."""
 
 
-class TownSimulator(Simulator[TownTrip]):
+class TownSimulator(Simulator["TownTrip"]):
     """Moves the agent's car and the traffic, and reports collisions and what the car can see."""
 
-    def start(self, trip: TownTrip, random: np.random.Generator) -> Route:
+    def start(self, trip: "TownTrip", random: np.random.Generator) -> Route:
         self._trip, self._condition = trip, CONDITIONS[trip.weather]
         self._streets = streets = streets_of(trip.town)
         start, end = (streets.poses[n] for n in trip.poses(len(streets.poses), random))
@@ -126,7 +129,7 @@ class _Canvas:
         return [(point.real, point.imag) for point in scaled]
 
 
-def draw(trip: TownTrip, scene: Scene, referee: Referee, traffic: Sequence[Body]) -> Array:
+def draw(trip: "TownTrip", scene: Scene, referee: Referee, traffic: Sequence[Body]) -> Array:
     """Beyond the car's sight the town is veiled, and the cars that it observes are amber."""
     clear, veiled = _backgrounds(trip.town, trip.weather)
     in_sight = Image.new("1", clear.size)
@@ -163,7 +166,7 @@ def _backgrounds(town: str, weather: str) -> tuple[Image.Image, Image.Image]:
     return image, Image.alpha_composite(image.convert("RGBA"), veil).convert("RGB")
 
 
-def _caption(pen: ImageDraw.ImageDraw, trip: TownTrip, scene: Scene, referee: Referee) -> None:
+def _caption(pen: ImageDraw.ImageDraw, trip: "TownTrip", scene: Scene, referee: Referee) -> None:
     font, middle = ImageFont.load_default(16 * _FINE), _CAPTION * _FINE / 2
     what = f"{trip.town}, {trip.weather}, {trip.vehicles} cars"
     how = (
