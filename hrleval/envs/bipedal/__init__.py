@@ -7,6 +7,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field
 
 from hrleval.envs.bipedal import goal_lists
+from hrleval.envs.physics import on_physics
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import Case, EnvBatch, EnvContext, EnvSettings
@@ -95,7 +96,6 @@ class Bipedal(BatchTuning, EnvSettings):
 
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.bipedal.batch import BipedalBatch
-        from hrleval.envs.physics.batch import on_physics
 
         return on_physics(BipedalBatch(self, context), context)
 

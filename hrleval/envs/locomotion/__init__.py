@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hrleval.envs.locomotion.catalogue import find
+from hrleval.envs.physics import on_physics
 from hrleval.protocols import EnvBatch, EnvContext
 
 
@@ -18,6 +19,5 @@ def native(env_id: str, kwargs: Mapping[str, Any], context: EnvContext) -> EnvBa
     if task is None:
         return None
     from hrleval.envs.locomotion.batch import LocomotionBatch
-    from hrleval.envs.physics.batch import on_physics
 
     return on_physics(LocomotionBatch(env_id, task, context), context)

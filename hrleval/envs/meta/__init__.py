@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hrleval.envs.meta.family import Family, Tasks
+from hrleval.envs.physics import on_physics
 from hrleval.envs.views import register_batch
 from hrleval.errors import UserError
 from hrleval.protocols import EnvBatch, EnvContext
@@ -58,7 +59,6 @@ class Running(BatchTuning, Family, ABC):
 
     def build(self, context: EnvContext) -> EnvBatch:
         from hrleval.envs.meta.running import RunningBatch
-        from hrleval.envs.physics.batch import on_physics
 
         return on_physics(RunningBatch(self, context), context)
 

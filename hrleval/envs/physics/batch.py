@@ -10,7 +10,7 @@ import numpy as np
 
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
-from hrleval.protocols import Columns, EnvBatch, EnvContext, Step
+from hrleval.protocols import Columns, EnvBatch, Step
 from hrleval.trees import Array, Namespace, Tree, put, take
 
 _STATE = ("time", "qpos", "qvel", "act", "qacc_warmstart", "ctrl", "xfrc_applied", "mocap_pos")
@@ -107,16 +107,3 @@ class MujocoBatch(EnvBatch, ABC):
         if self.physics.batch.expanded("geom_size") is not None:
             physics["geom_size"] = self.physics.batch.expand("geom_size")
         return {"physics": physics, "kept": dict(self.kept)}
-
-
-def on_physics(batch: MujocoBatch, context: EnvContext) -> EnvBatch:
-    """Return the batch on the back end that `context.physics` names."""
-    if context.physics == "cpu":
-        return batch
-    try:
-        from hrleval.envs.physics.warp_batch import WarpBatch
-
-        return WarpBatch(batch, context)
-    except BaseException:
-        batch.close()
-        raise

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
+from hrleval.envs.physics import on_physics
 from hrleval.envs.robot.description import AXES, Description
 from hrleval.envs.robot.reading import folder_of, read_description
 from hrleval.envs.robot.scene import Scene
@@ -132,7 +133,6 @@ class Robot(BatchTuning, EnvSettings):
         return {"file": _whole(self.file), "model": scene.path} | others
 
     def build(self, context: EnvContext) -> EnvBatch:
-        from hrleval.envs.physics.batch import on_physics
         from hrleval.envs.robot.batch import RobotBatch
         from hrleval.envs.robot.model import RobotModel
 

@@ -13,13 +13,13 @@ from hrleval.analysis.report.panels.ranking import RankingPanel
 from hrleval.analysis.report.panels.regions import WhereItFailsPanel
 from hrleval.analysis.report.panels.results import ResultsPanel
 from hrleval.analysis.report.panels.robustness import RobustnessPanel
-from hrleval.analysis.report.panels.tracking import Tracking
+from hrleval.analysis.report.panels.tracking import TrackingPanel
 
 BUILT_IN: tuple[Panel, ...] = (
     AcrossTasksPanel(),
     ResultsPanel(),
     RankingPanel(),
-    Tracking(),
+    TrackingPanel(),
     RobustnessPanel(),
     EpisodesPanel(),
     EndingsPanel(),

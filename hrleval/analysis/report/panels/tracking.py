@@ -39,7 +39,7 @@ _MOST_LEVELS = 12
 
 
 @settings
-class Tracking(Panel):
+class TrackingPanel(Panel):
     """The measures of a gait, the speeds reached against those asked for, and a map of errors."""
 
     section = "Tracking"
