@@ -9,7 +9,7 @@ from gymnasium import spaces
 from hrleval import UserError
 from hrleval.agents.autopilot import Autopilot
 from hrleval.envs.driving.routes import Route
-from hrleval.envs.driving.scene import Body, Scene, observe, state_space
+from hrleval.envs.driving.scene import Body, RoadScene, observe, state_space
 from hrleval.protocols import AgentContext
 
 CONTROLS = spaces.Box(-1, 1, (2,))
@@ -18,7 +18,9 @@ CONTROLS = spaces.Box(-1, 1, (2,))
 def act(*others, corners=(0, 100), light=None, **settings):
     """Its steering and pedal at 5 m/s."""
     route = Route(np.array(corners, complex), np.zeros(len(corners)))
-    seen = observe(Scene(Body(0, 0, 5, 5), others, light=light), route, np.random.default_rng(0))
+    seen = observe(
+        RoadScene(Body(0, 0, 5, 5), others, light=light), route, np.random.default_rng(0)
+    )
     agent = Autopilot(**settings).build(AgentContext("Town", state_space(), CONTROLS, 1))
     return agent.act(np.arange(1), seen[None])[0].tolist()
 

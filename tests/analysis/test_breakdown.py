@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import hrleval
-from hrleval.analysis.report.panels import ByGroup
+from hrleval.analysis.report.panels import ByGroupPanel
 from hrleval.analysis.study.breakdown import breakdowns
 from hrleval.analysis.tables import cell_text
 from hrleval.evaluation.folder import Result
@@ -75,7 +75,7 @@ def test_a_group_whose_episodes_all_failed_keeps_its_row():
 def test_the_chart_names_every_group_and_draws_every_contender(size):
     tasks = np.repeat([f"task {i}" for i in range(size)], 2)
     study = study_of([by_task(-np.arange(2 * size), tasks, agent=name) for name in "ab"])
-    [axes] = drawn_by(ByGroup(), study)["by_task_chart"].figure.axes
+    [axes] = drawn_by(ByGroupPanel(), study)["by_task_chart"].figure.axes
     names = axes.get_yticklabels() if size == 3 else axes.get_xticklabels()[::-1]
     assert [name.get_text() for name in names] == tasks[::2].tolist()
     assert [len(line.get_xdata()) for line in axes.lines] == [size, size]
@@ -132,6 +132,8 @@ def test_labels_stay_text_from_python_and_in_a_run_that_was_cut_short(tmp_path):
 def test_few_shot_rounds_get_a_curve_of_their_means():
     result = run([1, 4, 9, 3, 6, 7], columns={"round": [0, 1, 2] * 2})
     summary = summarise_run(result.episodes, 6, Labels(["round"], ["round"]), 1.0, 1.0)
-    chart = drawn_by(ByGroup(), study_of([dataclasses.replace(result, summary=summary)]))["rounds"]
+    chart = drawn_by(ByGroupPanel(), study_of([dataclasses.replace(result, summary=summary)]))[
+        "rounds"
+    ]
     assert chart.figure.axes[0].lines[0].get_xydata().tolist() == [[0, 2], [1, 5], [2, 8]]
-    assert drawn_by(ByGroup(), study_of([run([1, 2, 3])]))["rounds"] is None
+    assert drawn_by(ByGroupPanel(), study_of([run([1, 2, 3])]))["rounds"] is None

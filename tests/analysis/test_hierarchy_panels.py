@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hrleval.analysis.report.panels import Ablations, Decisions
+from hrleval.analysis.report.panels import AblationsPanel, DecisionsPanel
 from hrleval.cli.app import CONF
 from tests.analysis.synthetic import drawn_by, run, study_of
 from tests.options import walk
@@ -26,7 +26,7 @@ def noisy(scores, high=0, low=0, **config):
 
 def made(runs, **settings):
     study = study_of(runs, **settings)
-    return drawn_by(Ablations(), study) | drawn_by(Decisions(), study)
+    return drawn_by(AblationsPanel(), study) | drawn_by(DecisionsPanel(), study)
 
 
 def diagnosis(at_high, at_low, sign=1, **settings):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hrleval.analysis.report.panels import Navigation
+from hrleval.analysis.report.panels import NavigationPanel
 from hrleval.evaluation.intervals import mean_interval, rate_interval
 from tests.analysis.synthetic import drawn_by, run, study_of
 
@@ -11,7 +11,7 @@ SEEN = {"confusion": ['{"wall":[3,1],"door":[]}', '{"wall":[2],"door":[1,3]}', N
 
 
 def panels_of(*results):
-    return drawn_by(Navigation(), study_of(results))
+    return drawn_by(NavigationPanel(), study_of(results))
 
 
 def test_runs_without_the_columns_have_no_panels():

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from hrleval.analysis.report.panels import Ranking
+from hrleval.analysis.report.panels import RankingPanel
 from hrleval.analysis.statistics.comparisons import compare, ranks
 from hrleval.analysis.statistics.robustness import curves
 from hrleval.analysis.study.runs import join
@@ -22,7 +22,7 @@ def crashing(scores, where):
 
 def outcome(**scores):
     study = study_of([run(own, agent=name) for name, own in scores.items()])
-    rows = drawn_by(Ranking(), study)["ranking"].rows
+    rows = drawn_by(RankingPanel(), study)["ranking"].rows
     return {row["contender"]: row["rank"] for row in rows}, compare(study).comparisons[0]
 
 

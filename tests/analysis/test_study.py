@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from hrleval.analysis.report.page import settings_table
-from hrleval.analysis.report.panels import Robustness
+from hrleval.analysis.report.panels import RobustnessPanel
 from hrleval.analysis.report.panels.across_tasks import AcrossTasksPanel
 from hrleval.analysis.statistics.comparisons import compare
 from hrleval.analysis.statistics.learning import learning_curve
@@ -199,7 +199,7 @@ def test_an_absolute_value_or_a_timing_of_zero_is_not_unperturbed(setting):
 def test_the_heat_map_takes_the_two_factors_that_vary_together():
     grid = [run(HARD, noise={"p": p, "steps": steps}) for p in (0, 1) for steps in (0, 1)]
     line = [run(HARD, env="Ant", noise=std) for std in (0, 1, 2)]
-    chart = drawn_by(Robustness(), study_of([*grid, *line]))["heat_map"]
+    chart = drawn_by(RobustnessPanel(), study_of([*grid, *line]))["heat_map"]
     assert chart.data.columns == ["panel", "perturbation.p", "perturbation.steps", "return"]
 
 

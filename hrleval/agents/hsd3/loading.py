@@ -139,7 +139,7 @@ def wire(
 def choose_goal_space(
     settings: "Hsd3", observation_space: Space[Any], stored: Wiring | None = None
 ) -> GoalSpace:
-    """The user's, the stored one, or the built-in one with as many features as are observed."""
+    """Return the user's goal space, else the stored one, else the built-in one that fits."""
     given = settings.goal_space or (stored and stored.goal_space)
     if given:
         return goal_space.BUILT_IN[given]() if isinstance(given, str) else given

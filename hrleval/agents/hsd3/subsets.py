@@ -2,6 +2,7 @@
 
 A subset is text such as `0,3+4`: groups joined by commas, each of feature ids joined by pluses.
 Its rank counts groups. The order of a list of subsets indexes policy heads: it is the original's.
+The choice itself is made by `decide` in `agent.py`.
 """
 
 import itertools

@@ -17,7 +17,7 @@ from gymnasium import spaces
 
 from hrleval.envs.driving import FPS
 from hrleval.envs.driving.routes import REACH, Route
-from hrleval.envs.driving.scene import Scene, observe, state_space
+from hrleval.envs.driving.scene import RoadScene, observe, state_space
 from hrleval.errors import UserError
 from hrleval.settings import Index, Settings, describe_invalid, settings
 from hrleval.trees import Array, Tree
@@ -104,7 +104,7 @@ class Referee:
         self._speeds: deque[float] = deque(maxlen=_STUCK_TICKS)
         self._was_at_red = False
 
-    def judge(self, scene: Scene) -> tuple[float, bool, bool, dict[str, Any]]:
+    def judge(self, scene: RoadScene) -> tuple[float, bool, bool, dict[str, Any]]:
         """The reward, whether the episode is terminated or truncated, and its columns."""
         route, remained = self.route, self.route.remaining
         route.follow(scene.ego.position)
@@ -130,23 +130,23 @@ class Referee:
             info["ending"] = next(name for name in offences if offences[name])
         return reward, success or failed, timed_out, info
 
-    def _stuck(self, scene: Scene) -> bool:
+    def _stuck(self, scene: RoadScene) -> bool:
         if scene.light != "red":
             self._speeds.append(abs(scene.ego.speed))
         return len(self._speeds) == _STUCK_TICKS and sum(self._speeds) < _STUCK_SPEED * _STUCK_TICKS
 
-    def _ran_light(self, scene: Scene) -> bool:
+    def _ran_light(self, scene: RoadScene) -> bool:
         was_at_red, self._was_at_red = self._was_at_red, scene.light == "red"
         return was_at_red and scene.light is None
 
-    def _off_road(self, scene: Scene) -> bool:
+    def _off_road(self, scene: RoadScene) -> bool:
         return scene.off_road
 
-    def _wrong_way(self, scene: Scene) -> bool:
+    def _wrong_way(self, scene: RoadScene) -> bool:
         angle = cmath.phase(self.route.direction * cmath.rect(1, -scene.ego.heading))
         return abs(angle) >= _WRONG_WAY and not self.route.in_junction
 
-    def _off_route(self, scene: Scene) -> bool:
+    def _off_route(self, scene: RoadScene) -> bool:
         return self.route.offset >= _OFF_ROUTE
 
 
@@ -157,18 +157,18 @@ class Simulator(ABC, Generic[T]):
     """A world with one car to drive."""
 
     cameras: Mapping[str, spaces.Box] = {}
-    """The space of each of `Scene.images`."""
+    """The space of each of `RoadScene.images`."""
 
     @abstractmethod
     def start(self, trip: T, random: np.random.Generator) -> Route | None:
         """Set the world up anew and plan the route; `None` if the car's place is blocked."""
 
     @abstractmethod
-    def tick(self, steer: float, pedal: float) -> Scene:
+    def tick(self, steer: float, pedal: float) -> RoadScene:
         """Advance 0.1 s. Both controls are within ±1: right is positive, and negative brakes."""
 
     @abstractmethod
-    def draw(self, scene: Scene, referee: Referee) -> Array:
+    def draw(self, scene: RoadScene, referee: Referee) -> Array:
         """A picture (height, width, 3) of this tick, for a video."""
 
     def close(self) -> None:

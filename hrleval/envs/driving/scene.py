@@ -31,7 +31,7 @@ class Body(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class RoadScene:
     """The world after a tick."""
 
     ego: Body
@@ -57,7 +57,7 @@ def state_space() -> spaces.Box:
     return spaces.Box(-_BOUND, _BOUND, (3 + 2 * len(_WAYPOINTS) + 6 * MOST_OTHERS,), np.float32)
 
 
-def observe(scene: Scene, route: Route, random: np.random.Generator) -> Array:
+def observe(scene: RoadScene, route: Route, random: np.random.Generator) -> Array:
     """The car's own state, then waypoints and others, with x ahead of it and y to its right."""
     ego, others = scene.ego, scene.nearest_others()
     points = np.concatenate([route.ahead(_WAYPOINTS), [body.position for body in others]])

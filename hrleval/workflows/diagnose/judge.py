@@ -41,7 +41,7 @@ class Judge:
         return NEVER if self.plays_to_the_end else step + self.horizon
 
     def fails(self, row: Row) -> bool:
-        """Whether an episode failed. One that ended in an error saves nothing, so it did."""
+        """Whether an episode failed. One that ended in an error counts as a failure."""
         if row["outcome"] == "error":
             return True
         if self.below is not None:

@@ -7,7 +7,7 @@ import pytest
 
 from hrleval.envs.driving.drive import Referee
 from hrleval.envs.driving.routes import Route
-from hrleval.envs.driving.scene import Body, Scene, observe, state_space
+from hrleval.envs.driving.scene import Body, RoadScene, observe, state_space
 
 
 def route(*corners, junction=False):
@@ -16,7 +16,7 @@ def route(*corners, junction=False):
 
 
 def at(position, heading=0.0, speed=5.0, **rest):
-    return Scene(Body(position, heading, speed, 5.0), **rest)
+    return RoadScene(Body(position, heading, speed, 5.0), **rest)
 
 
 def approach(referee, up_to):

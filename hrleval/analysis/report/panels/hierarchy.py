@@ -111,7 +111,7 @@ def _option_use(study: Study) -> Chart | None:
     shown = 100 * matrix[:_MAX_ROWS, commonest]
     mesh = axes.pcolormesh(shown, cmap="Blues", vmin=0, edgecolor="w", linewidth=1)
     figure.colorbar(mesh, label="% of steps", pad=0.01, aspect=10)
-    slanted = {"rotation": 55, "ha": "right", "rotation_mode": "anchor", "size": 8}
+    slanted: dict[str, Any] = {"rotation": 55, "ha": "right", "rotation_mode": "anchor", "size": 8}
     name_cells(axes, labels, names)
     axes.set_xticklabels(labels, **slanted)
     rows = [

@@ -18,7 +18,7 @@ from hrleval.envs.driving.carla.server import connect, free_port, release, world
 from hrleval.envs.driving.carla.suites import WEATHERS
 from hrleval.envs.driving.drive import Referee, Simulator
 from hrleval.envs.driving.routes import Lane, Pose, RoadMap, Route
-from hrleval.envs.driving.scene import SIGHT, Body, Scene
+from hrleval.envs.driving.scene import SIGHT, Body, RoadScene
 from hrleval.trees import Array
 
 if TYPE_CHECKING:
@@ -68,14 +68,14 @@ class CarlaSimulator(Simulator["CarlaTrip"]):
         self._is_tidy = True
         return route
 
-    def tick(self, steer: float, pedal: float) -> Scene:
+    def tick(self, steer: float, pedal: float) -> RoadScene:
         ego = self._ego
         ego.apply_control(
             carla.VehicleControl(throttle=max(pedal, 0.0), steer=steer, brake=max(-pedal, 0.0))
         )
         images = self._sensors.images(self._world.tick())
         here = ego.get_transform().location
-        return Scene(
+        return RoadScene(
             _body(ego),
             [_body(actor) for actor in self._crowd.members if _is_in_sight(actor, here)],
             impulse=self._sensors.impulse(),
@@ -84,7 +84,7 @@ class CarlaSimulator(Simulator["CarlaTrip"]):
             images=images,
         )
 
-    def draw(self, scene: Scene, referee: Referee) -> Array:
+    def draw(self, scene: RoadScene, referee: Referee) -> Array:
         return scene.images["rgb"]
 
     def close(self) -> None:

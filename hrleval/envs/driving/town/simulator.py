@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from hrleval.envs.driving import FPS
 from hrleval.envs.driving.drive import COLLISION_IMPULSE, Referee, Simulator
 from hrleval.envs.driving.routes import Pose, Route
-from hrleval.envs.driving.scene import Body, Scene
+from hrleval.envs.driving.scene import Body, RoadScene
 from hrleval.envs.driving.town.plans import CONDITIONS
 from hrleval.envs.driving.town.streets import LANE_WIDTH, PAVEMENT, Way, pair, streets_of
 from hrleval.envs.driving.town.traffic import Car, Traffic
@@ -38,7 +38,7 @@ class TownSimulator(Simulator["TownTrip"]):
         self.traffic = Traffic(streets, self.ego, trip.vehicles, random.spawn(1)[0])
         return streets.map.plan(start, end)
 
-    def tick(self, steer: float, pedal: float) -> Scene:
+    def tick(self, steer: float, pedal: float) -> RoadScene:
         ego, before, condition = self.ego, self.ego.place, self._condition
         acceleration = pedal * (_THROTTLE if pedal > 0 else _BRAKE * condition.grip)
         ego.act({"steering": steer * ego.MAX_STEERING_ANGLE, "acceleration": acceleration})
@@ -52,7 +52,7 @@ class TownSimulator(Simulator["TownTrip"]):
         if blows:
             ego.position, ego.place, ego.speed = pair(before), before, 0.0
         others = [d for d in self.traffic.drivers if abs(d.place - ego.place) < condition.sight]
-        return Scene(
+        return RoadScene(
             ego.body(),
             [driver.body() for driver in others],
             impulse=max(blows, default=0.0),
@@ -60,7 +60,7 @@ class TownSimulator(Simulator["TownTrip"]):
             noise=condition.noise,
         )
 
-    def draw(self, scene: Scene, referee: Referee) -> Array:
+    def draw(self, scene: RoadScene, referee: Referee) -> Array:
         return draw(self._trip, scene, referee, [driver.body() for driver in self.traffic.drivers])
 
     def _blows_from_cars(self) -> list[float]:
@@ -129,7 +129,7 @@ class _Canvas:
         return [(point.real, point.imag) for point in scaled]
 
 
-def draw(trip: "TownTrip", scene: Scene, referee: Referee, traffic: Sequence[Body]) -> Array:
+def draw(trip: "TownTrip", scene: RoadScene, referee: Referee, traffic: Sequence[Body]) -> Array:
     """Beyond the car's sight the town is veiled, and the cars that it observes are amber."""
     clear, veiled = _backgrounds(trip.town, trip.weather)
     in_sight = Image.new("1", clear.size)
@@ -166,7 +166,9 @@ def _backgrounds(town: str, weather: str) -> tuple[Image.Image, Image.Image]:
     return image, Image.alpha_composite(image.convert("RGBA"), veil).convert("RGB")
 
 
-def _caption(pen: ImageDraw.ImageDraw, trip: "TownTrip", scene: Scene, referee: Referee) -> None:
+def _caption(
+    pen: ImageDraw.ImageDraw, trip: "TownTrip", scene: RoadScene, referee: Referee
+) -> None:
     font, middle = ImageFont.load_default(16 * _FINE), _CAPTION * _FINE / 2
     what = f"{trip.town}, {trip.weather}, {trip.vehicles} cars"
     how = (
