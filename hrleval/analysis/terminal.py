@@ -101,7 +101,9 @@ def _scores(run: Flat, result: Result) -> dict[str, Any]:
     summary = result.summary
     n = summary["episodes"]
     asked = result.manifest.config.get("metrics", ())
-    means = dict.fromkeys([run.get("metric", "return"), "return", "length", *asked])
+    means = dict.fromkeys(
+        [run.get("metric", "return"), "return", "length", *asked, "tracking_error"]
+    )
     return {
         "n": n if summary["complete"] else f"*{n}/{summary['planned']}",
         **clusters_counted(result),
