@@ -86,7 +86,7 @@ def timed(name: str, job: Evaluation, limit: float) -> Figures:
     """Play a job until it ends or `limit` seconds have passed, and give its rate as it goes.
 
     `whole_run` counts every step and second, with the first resets and the last rows. `steady`
-    leaves out the first step, in which every slot is reset and the graphs are recorded.
+    leaves out the first two steps, in which every slot is reset and the graphs are recorded.
     """
     counter, journal = StepCounter(), MemoryJournal()
 
@@ -96,7 +96,7 @@ def timed(name: str, job: Evaluation, limit: float) -> Figures:
     with open_rollouts(job) as rollouts:
         began = time.perf_counter()
         with closing(rollouts.rows(job.episode_list(), counted)) as playing:
-            journal.append(next(playing))
+            journal.append([*next(playing), *next(playing)])
             warm = told = time.perf_counter()
             first = sum(counter.sizes)
             figures: dict[str, float] = {"num_envs": rollouts.num_slots}

@@ -62,7 +62,7 @@ TESTS = {
     "cuda": ["tests/test_cuda.py"],
     "faults": [WARP_TESTS, "-k", "not (single_steps or every_task)"],
     "returns": [JOB_TESTS, "-k", "mean_returns"],
-    "jobs": [JOB_TESTS, "-k", "not (mean_returns or sweep or stress)"],
+    "jobs": [JOB_TESTS, "-k", "not (mean_returns or sweep or stress or mjx)"],
     **{
         f"steps/{name}": [WARP_TESTS, "-k", f"single_steps and ({name})"]
         for name in (

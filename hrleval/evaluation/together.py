@@ -1,7 +1,7 @@
 """Plays the jobs of a sweep over perturbation strengths in one batch, which fills a GPU.
 
-Fifty episodes at a time would leave most of a GPU idle. An episode can carry its own
-strengths, so jobs that differ in nothing else share one session. Each keeps its own run folder.
+Fifty episodes at a time would leave most of a GPU idle. An episode can carry its own strengths,
+so jobs that differ in nothing else share one session. Each keeps its own run folder.
 """
 
 import dataclasses

@@ -13,7 +13,6 @@ import hrleval
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import Hsd3
 from hrleval.agents.random import Random
-from hrleval.cli import main
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.external import Gym
 from hrleval.evaluation import parallel
@@ -174,8 +173,7 @@ def test_a_video_is_drawn_from_the_poses_of_the_scored_episode(tmp_path, video):
 
 
 @compiles
-def test_a_sweep_over_strengths_is_one_batch_with_the_rows_of_separate_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_sweep_over_strengths_is_one_batch_with_each_runs_rows(cli, tmp_path, monkeypatch):
     opened, open_rollouts = [], parallel.open_rollouts
     for module in ("together", "audit"):
         monkeypatch.setattr(
@@ -185,7 +183,7 @@ def test_a_sweep_over_strengths_is_one_batch_with_the_rows_of_separate_runs(tmp_
     job = "agent=random env=gym env.id=Hopper-v5 physics=warp episodes=2 max_steps=4 logger=none"
     swept = "perturbation=action_noise perturbation.std=0,0.5,0.5 +perturbation@also.a=dynamics"
     line = f"{job} {swept} also.a.scale.mass=1,2 hydra.sweep.dir=study -m"
-    assert main(line.split()) == 0
+    assert cli(line)[0] == 0
     assert opened == [8]
     runs = [Result.load(path.parent) for path in tmp_path.glob("study/*/manifest.json")]
     assert len({run.episodes["return"].sum() for run in runs}) == 4
@@ -196,8 +194,7 @@ def test_a_sweep_over_strengths_is_one_batch_with_the_rows_of_separate_runs(tmp_
 
 
 @compiles
-def test_stress_and_ppo_run_on_warp(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_stress_and_ppo_run_on_warp(cli, tmp_path, monkeypatch):
     from hrleval.envs.physics.warp_batch import WarpBatch
 
     sizes, step = [], WarpBatch.step
@@ -205,10 +202,7 @@ def test_stress_and_ppo_run_on_warp(tmp_path, monkeypatch):
         WarpBatch, "step", lambda *given: sizes.append(len(given[1])) or step(*given)
     )
     stress = "command=stress agent=random env=gym env.id=Hopper-v5 perturbation=action_noise"
-    assert (
-        main(f"{stress} physics=warp episodes=8 max_steps=3 stress.floor=0 logger=none".split())
-        == 0
-    )
+    assert cli(f"{stress} physics=warp episodes=8 max_steps=3 stress.floor=0 logger=none")[0] == 0
     assert max(sizes) > 8
 
     sizes.clear()
@@ -219,7 +213,7 @@ def test_stress_and_ppo_run_on_warp(tmp_path, monkeypatch):
         *(f"agent.training.high_level.ppo.{each}" for each in ppo),
         *("agent.training.high_level.validation_episodes=1", "agent.training.reports=1"),
     ]
-    assert main(train) == 0
+    assert cli("", *train)[0] == 0
     assert sizes[0] == 12
     assert json.loads((tmp_path / "run/manifest.json").read_text())["config"]["physics"] == "warp"
 
@@ -231,14 +225,15 @@ def test_what_warp_cannot_run_is_refused_by_name(env, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_mjx_is_refused_with_its_successor_and_its_runs_still_load(tmp_path):
+def test_mjx_is_refused_with_its_successor_and_its_runs_still_report(cli, tmp_path):
     with pytest.raises(hrleval.UserError, match="replaced by physics=warp"):
         hrleval.evaluate("random", "Hopper-v5", physics="mjx")
     hrleval.evaluate("random", "Hopper-v5", episodes=2, max_steps=2, folder=tmp_path)
     manifest = json.loads((tmp_path / "manifest.json").read_text())
     manifest["config"]["physics"] = "mjx"
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    assert len(Result.load(tmp_path).episodes) == 2
+    assert cli(f"command=report runs={tmp_path}")[0] == 0
+    assert (tmp_path / "report.html").exists()
     finding = reproduce(tmp_path, AS_RECORDED, alone=True)
     assert finding.verdict == "cannot tell"
     assert "replaced by physics=warp" in finding.reasons[0]
