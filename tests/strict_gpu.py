@@ -4,6 +4,7 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -32,6 +33,9 @@ def strict_gpu():
 def with_warp():
     """As `strict_gpu`, for jobs on `physics=warp`."""
     import warp as wp
+
+    if wp.is_cuda_available():
+        pytest.skip("there is a real GPU, on which the other tests run")
 
     def to_torch(array, share=wp.to_torch):
         return gpu._marked(share(array), "on_gpu")
