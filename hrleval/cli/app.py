@@ -43,14 +43,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags = arguments.parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the locale.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # A process that an environment forks, as AsyncVectorEnv does, is ended quietly by that signal.
-    os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
     for override in flags.overrides:
         key, _, value = override.partition("=")
         remember_secrets({key: value.strip("'\"")})
     try:
-        check_system()
+        check_system()  # Before anything that only POSIX systems have.
+        _interrupt_on_sigterm()
         overrides = [arguments.rewrite(override) for override in flags.overrides]
         _check_hidden_files(flags.config_dir, overrides)
         with _warnings_as_notices(), open_hydra(flags.config_dir) as hydra:
@@ -65,6 +63,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = explain_config_error(error) or describe_failure(error)
         print(f"error: {without_secrets(message)}", file=sys.stderr)
         return 1
+
+
+def _interrupt_on_sigterm() -> None:
+    """Treat a scheduler's SIGTERM as Ctrl-C, so that the run can be resumed."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A process that an environment forks, as AsyncVectorEnv does, is ended quietly by that signal.
+    os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
 
 
 @contextlib.contextmanager

@@ -154,6 +154,7 @@ def test_a_setting_that_only_one_part_has_chooses_it(cli, line, target):
 def test_an_unsupported_system_is_named(cli, monkeypatch, name, value, message):
     with monkeypatch.context() as patch:
         patch.setattr(sys, name, value)
+        patch.delattr("os.register_at_fork")  # Windows has none.
         code, _, error = cli("episodes=1")
     assert (code, error.count("\n")) == (1, 1)
     assert message in error

@@ -38,7 +38,8 @@ class ClassicBatch(EnvBatch):
         self.endings = system.endings
 
         self._physical = system.positive + system.non_negative
-        self._nominal = {n: getattr(self._original, n) for n in self._physical + system.constants}
+        self._nominal = {name: kwargs.get(name, usual) for name, usual in system.keywords.items()}
+        self._nominal |= {n: getattr(self._original, n) for n in self._physical + system.constants}
         self._changed: dict[str, Array] = {}
         variables = len(system.start(np.random.default_rng(0), system.options))
         self._state = np.zeros((variables, self.num_slots))

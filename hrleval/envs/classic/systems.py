@@ -66,7 +66,7 @@ class CartPole(System):
 
     positive = ("masscart", "masspole", "length", "tau")
     non_negative = ("force_mag", "gravity")
-    constants = ("x_threshold", "theta_threshold_radians", "_sutton_barto_reward")
+    constants = ("x_threshold", "theta_threshold_radians")
     keywords: ClassVar = {"sutton_barto_reward": False}
     options: ClassVar = {"low": -0.05, "high": 0.05}
     endings = ("dropped_pole", "left_track")
@@ -89,7 +89,7 @@ class CartPole(System):
         fell = (xp.abs(state[0]) > p.x_threshold) | (xp.abs(state[2]) > p.theta_threshold_radians)
         return (
             state,
-            xp.where(fell, -1.0, 0.0) if p._sutton_barto_reward else xp.ones(len(fell)),
+            xp.where(fell, -1.0, 0.0) if p.sutton_barto_reward else xp.ones(len(fell)),
             fell,
         )
 
