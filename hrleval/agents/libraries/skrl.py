@@ -32,10 +32,16 @@ _OTHER_MODULES = {"value", "critic", "critic_1", "target_q_network"}
 _PREPROCESSORS = ("observation_preprocessor", "state_preprocessor")
 _NOT_FOR_ACTING = ("value", "critic")
 _OBSERVATION = ("OBSERVATIONS", "STATES", "Shape.OBSERVATIONS", "Shape.STATES")
+_ACTIVATIONS = ("elu", "leaky_relu", "relu", "selu", "sigmoid", "softplus", "softsign", "tanh")
+"""Those that the Runner knows, but for softmax. For any other name it silently applies none."""
 _OUTPUT = re.compile(r"(?:([\d.]+)\*)?(?:ACTIONS|(tanh)\(ACTIONS\))(?:\*([\d.]+))?")
 _LOST_STATISTICS = (
     "the statistics of its preprocessor, which skrl may have saved apart: "
     "agent.normalizer=observation_preprocessor_N.pt, or none"
+)
+_WHOSE_STATISTICS = (
+    "whose its state_preprocessor is: agent.normalizer=own under skrl 1, where it is the policy's, "
+    "or none under skrl 2, where it is the critic's"
 )
 
 
@@ -101,11 +107,6 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
     else:
         network = _from_weights(path, weights) | {"gain": model.output_scale}
 
-    reads_states = any(container.input.endswith("STATES") for container in model.network)
-    name, scaler = _preprocessor(saved, config.agent, reads_states)
-    options = {"epsilon": scaler.epsilon, "clip": scaler.clip_threshold}
-    running = arrays_of(saved.get(name, {}))
-    is_lost = not running and (role is None or bool(getattr(config.agent, name)))
     log_range = [(model.min_log_std, model.max_log_std)] if model.clip_log_std else []
     is_gaussian = _LOG_STD in weights
     return Actor(
@@ -115,28 +116,45 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         clip_mean=model.clip_mean_actions,
         # skrl evaluates a Gaussian by its mean, which `clip_actions` leaves alone.
         clip=("samples" if is_gaussian else "always") if model.clip_actions else "never",
-        statistics={None: named_moments(options | running)} if running else {},
-        normalizer_question=_LOST_STATISTICS if is_lost else None,
-        normalizer_options=options,
         provenance=Provenance(
             train_seed=config.seed if config.seed is not None and config.seed >= 0 else None
         ),
         **network,
+        **_normalizer(saved, config.agent, model, is_whole=role is not None),
     )
 
 
-def _preprocessor(saved: Any, agent: _Agent, reads_states: bool) -> tuple[str, _Scaler]:
-    """The name under which the policy's preprocessor is saved, and its options.
+def _normalizer(saved: Any, agent: _Agent, model: _Model, is_whole: bool) -> dict[str, Any]:
+    """The fields of the `Actor` that say how its observations are normalised.
 
     skrl 2 tells observations from the critic's states. skrl 1 called the observation the state, and
-    skrl 2 renames the preprocessor of such a config.
+    skrl 2 renames the preprocessor of such a config. No file says which release saved it.
     """
     of_observations, of_states = _PREPROCESSORS
-    if of_observations in agent.model_fields_set:
+    running = {name: arrays_of(saved[name]) for name in _PREPROCESSORS if name in saved}
+    if running.get(of_states, {}).get("current_count") == 1:  # skrl 2 was given no states.
+        del running[of_states]
+
+    question = None
+    if of_observations not in agent.model_fields_set:
+        name = of_observations if of_observations in running else of_states
+        scaler = agent.observation_preprocessor_kwargs or agent.state_preprocessor_kwargs
+        is_used = agent.state_preprocessor
+    else:
+        reads_states = any(container.input.endswith("STATES") for container in model.network)
         name = of_states if reads_states else of_observations
-        return name, getattr(agent, f"{name}_kwargs") or _Scaler()
-    scaler = agent.observation_preprocessor_kwargs or agent.state_preprocessor_kwargs
-    return of_observations if of_observations in saved else of_states, scaler or _Scaler()
+        if name == of_observations and running.keys() == {of_states}:
+            name, question = of_states, _WHOSE_STATISTICS
+        scaler, is_used = getattr(agent, f"{name}_kwargs"), getattr(agent, name)
+    scaler = scaler or _Scaler()
+    options = {"epsilon": scaler.epsilon, "clip": scaler.clip_threshold}
+    if name not in running and (is_used or not is_whole):
+        question = _LOST_STATISTICS
+    return {
+        "statistics": {None: named_moments(options | running[name])} if name in running else {},
+        "normalizer_question": question,
+        "normalizer_options": options,
+    }
 
 
 def _from_config(
@@ -161,6 +179,9 @@ def _from_config(
         if len(names) != len(container.layers) or not all(names):
             raise refusal(path, f"its network '{container.name}' has layers with no activation")
         activations += map(str, names)
+    for name in activations:
+        if name.lower() not in _ACTIVATIONS:
+            raise refusal(path, f"skrl and hrleval do not both know the activation {name:.80}")
 
     output = _OUTPUT.fullmatch(model.output.replace(" ", ""))
     if output is None:

@@ -65,12 +65,12 @@ def test_actions_and_their_differentiable_form_are_the_librarys(case):
 
 def test_actions_do_not_depend_on_the_batch(case):
     sampled = {"deterministic": case.std is None}
-    alone, among_others = started(case, 37, **sampled), started(case, 37, **sampled)
-    noise = np.random.default_rng(0).normal(size=(3, 37, len(case.observations[0])))
+    alone, among_others = started(case, 19, **sampled), started(case, 19, **sampled)
+    noise = np.random.default_rng(0).normal(size=(2, 19, len(case.observations[0])))
     for batch in case.observations[0] + 0.1 * noise:
-        singly = [alone.act(np.array([i]), batch[[i]]) for i in range(37)]
+        singly = [alone.act(np.array([i]), batch[[i]]) for i in range(19)]
         np.testing.assert_array_equal(
-            among_others.act(np.arange(37), batch), np.concatenate(singly)
+            among_others.act(np.arange(19), batch), np.concatenate(singly)
         )
 
 

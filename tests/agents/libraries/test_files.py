@@ -205,12 +205,28 @@ def test_skrls_modules_may_be_saved_apart(copied, tmp_path):
     assert_plays(case, normalizer=apart, **pendulum)  # With the config's own epsilon and clip.
 
 
-def test_the_critics_preprocessor_is_not_the_policys(copied):
-    case = copied("skrl_2_ppo")
-    unnormalised = first_action(case, normalizer="none")
-    edit_checkpoint(case, lambda s: s.update(state_preprocessor=s.pop("observation_preprocessor")))
+def test_a_preprocessor_that_may_be_the_critics_is_asked_about(copied):
+    case = copied("skrl_1_ppo")
     edit_config(case, lambda config: config["agent"].update(observation_preprocessor=None))
-    np.testing.assert_array_equal(first_action(case), unnormalised)
+    edit_config(case, lambda c: c["models"]["policy"]["network"][0].update(input="OBSERVATIONS"))
+    with pytest.raises(UserError, match="own under skrl 1"):
+        first_action(case)
+    assert_plays(case, normalizer="own")
+
+
+def test_a_preprocessor_that_saw_no_states_is_not_the_policys(copied):
+    """A script of skrl 1 still runs under skrl 2, where its scaler then gets nothing."""
+    case, far = copied("skrl_2_ppo"), np.full((1, 11), 9.0)
+    expected = first_action(case, seen=far, normalizer="none")
+    unfed = {"running_mean": torch.zeros(11), "running_variance": torch.ones(11)}
+
+    def port(saved):
+        del saved["observation_preprocessor"]
+        saved["state_preprocessor"] = unfed | {"current_count": torch.ones(())}
+
+    edit_checkpoint(case, port)
+    found = first_action(case, seen=far, config="none", activation="elu", output="linear")
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_groups_of_a_dict_observation_join_in_the_configs_order(copied):
@@ -267,6 +283,11 @@ def test_a_student_plays_in_place_of_its_teacher(copied):
         ("rsl_rl_6_mlp", lambda c: c.update(clip_actions="wide"), "agent.yaml.*clip_actions"),
         ("rsl_rl_2_lstm", lambda c: c.update(empirical_normalization=True), "agent.normalizer"),
         ("skrl_2_sac", lambda c: c["models"]["policy"].update(output="sigmoid(ACTIONS)"), "sigmo"),
+        (
+            "skrl_2_ppo",
+            lambda c: c["models"]["policy"]["network"][0].update(activations="gelu"),
+            "the activation gelu",
+        ),
         (
             "skrl_2_sac",
             lambda c: c["models"]["policy"]["network"][0].update(input="OBSERVATIONS[:, ::-1]"),
