@@ -4,7 +4,8 @@ Episodes still start on the CPU. They therefore have the very same draws, first 
 physical parameters on both back ends, and a reset costs no step of the whole batch.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import mujoco
@@ -54,8 +55,8 @@ class WarpBatch(EnvBatch, ReportsEpisodeMetrics):
     taken again with larger buffers.
     """
 
-    def __init__(self, host: MujocoBatch, context: EnvContext) -> None:
-        self.host, self.num_slots = host, host.num_slots
+    def __init__(self, host: MujocoBatch, context: EnvContext, is_pure: bool) -> None:
+        self.host, self.num_slots, self._is_pure = host, host.num_slots, is_pure
         self.observation_space, self.action_space = host.observation_space, host.action_space
         self.max_steps, self.fps = host.max_steps, host.fps
         self.metrics, self.endings = host.metrics, host.endings
@@ -165,7 +166,11 @@ class WarpBatch(EnvBatch, ReportsEpisodeMetrics):
     def _record_graphs(self) -> None:
         """Start the graphs anew, as is needed whenever one of Warp's fields has moved."""
         self._load = Graphed(self._load_worlds, self._device)
-        self._score = Graphed(self._score_worlds, self._device)
+        self._score: Callable[[], tuple[dict[str, Tree], Tensor]] = (
+            Graphed(self._score_worlds, self._device)
+            if self._is_pure
+            else partial(self._score_worlds, self.tensors)
+        )
 
     def _load_worlds(self, xp: Namespace) -> None:
         """Write each slot's state and controls into its world.

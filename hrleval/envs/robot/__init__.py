@@ -137,7 +137,8 @@ class Robot(BatchTuning, EnvSettings):
         from hrleval.envs.robot.model import RobotModel
 
         robot = RobotModel(self._scene(context.trust), self.description)
-        return on_physics(RobotBatch(self, robot, context), context)
+        batch = RobotBatch(self, robot, context)
+        return on_physics(batch, context, is_pure=not self.description.functions)
 
     def _scene(self, trust: bool) -> Scene:
         """Return the scene, unless it or the robot file needs a trust that was not given."""

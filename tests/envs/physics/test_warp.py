@@ -3,6 +3,8 @@
 Both run the same kernels. Compiling them takes minutes, so these tests have the mark `warp`.
 """
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -194,6 +196,19 @@ def test_every_task_is_a_graph_and_a_step_waits_only_for_its_flags(name):
                 pairs = zip(leaves(getattr(ours, part)), leaves(getattr(theirs, part)), strict=True)
                 for (_, tensor), (_, array) in pairs:
                     np.testing.assert_array_equal(to_host(tensor), array)
+
+
+def calls_so_far(state, calls=itertools.count()):  # noqa: B008
+    return state.xp.zeros((len(state.qpos), 1)) + next(calls)
+
+
+def test_a_users_function_is_called_in_every_step_and_not_frozen_in_a_graph():
+    robot = Robot(file=pup.FILE, set={"observation": [{"function": f"{__name__}.calls_so_far"}]})
+    with with_warp():
+        env = robot.build(EnvContext(SLOTS, 1, physics="warp", trust=True))
+        env.reset(ALL, EPISODES)
+        seen = [env.step(ALL, 0 * actions(env, 0)).observation[0, 0] for _ in range(4)]
+    assert np.diff(seen).tolist() == [1, 1, 1]
 
 
 def test_idle_slots_stand_still_and_change_no_bit_of_the_others():
