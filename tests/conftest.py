@@ -57,6 +57,12 @@ def checks_only(monkeypatch):
 
 
 @pytest.fixture
+def no_panels(monkeypatch):
+    """Reports have their verdicts but no tables or figures, whose drawing takes most of a test."""
+    monkeypatch.setattr("hrleval.analysis.report.building.BUILT_IN", ())
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs a command line in a scratch folder; gives its exit code, output and error output."""
     monkeypatch.chdir(tmp_path)

@@ -66,7 +66,9 @@ def no_training(monkeypatch, checks_only):
 @pytest.mark.filterwarnings("ignore:Path .* does not exist")
 @pytest.mark.usefixtures("no_training")
 @pytest.mark.parametrize("name", ["README.md", "docs/tutorial.md", "docs/extending.md"])
-def test_every_command_of_a_page_runs(cli, monkeypatch, name):
+def test_every_command_of_a_page_runs(cli, monkeypatch, request, name):
+    if name == "docs/tutorial.md":  # Its twin in Python draws the same reports.
+        request.getfixturevalue("no_panels")
     monkeypatch.setattr(sys, "path", sys.path.copy())
     page, ran = (ROOT / name).read_text("utf-8"), 0
     save_listings(page)
@@ -110,6 +112,7 @@ def test_each_cell_of_the_example_notebook_shows_a_table_or_a_picture():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_the_ci_recipe_passes_a_better_checkpoint_and_fails_a_worse_one(cli):
     page = (ROOT / "docs/gate.md").read_text("utf-8")
     [workflow] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)

@@ -39,6 +39,7 @@ def save_model(path, seed):
     stable_baselines3.PPO("MlpPolicy", "CartPole-v1", seed=seed).save(path)
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_failed_jobs_are_named_the_others_finish_and_the_report_is_made(cli):
     code, _, error = cli(f"{TOYS} metric=speed,return seed=1,2 hydra.sweep.dir=sweep")
     assert code == 1
@@ -49,6 +50,7 @@ def test_failed_jobs_are_named_the_others_finish_and_the_report_is_made(cli):
     assert "metric=speed seed=2" in Path("sweep/report.html").read_text()
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_resuming_matches_jobs_by_what_they_evaluate(cli):
     cli(f"{TOYS} seed=1,2 hydra.sweep.dir=sweep")
     before = written("sweep")
@@ -58,12 +60,14 @@ def test_resuming_matches_jobs_by_what_they_evaluate(cli):
     assert written("sweep").items() >= before.items()
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_a_requeued_command_resumes_by_itself(cli, monkeypatch):
     cli(f"{TOYS} hydra.sweep.dir=sweep")
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert cli(f"{TOYS} hydra.sweep.dir=sweep")[0] == 0
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_a_sweep_is_not_resumed_as_a_single_run(cli):
     cli(f"{TOYS} hydra.run.dir=sweep")
     assert "add -m" in cli(f"{TOYS.removesuffix('-m')} hydra.run.dir=sweep resume=true")[2]
@@ -74,6 +78,7 @@ def test_two_sweeps_cannot_share_a_folder(cli):
         assert "another job" in cli(f"{TOYS} hydra.sweep.dir=sweep")[2]
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_jobs_that_differ_only_in_batch_size_each_run(cli):
     assert cli(f"{TOYS} num_envs=1,4 hydra.sweep.dir=sweep")[0] == 0
     one, other = rows("sweep").values()
@@ -108,12 +113,14 @@ def test_a_study_takes_in_new_files_and_never_mixes_in_a_changed_one(cli):
     assert "2 runs" in Path("study/report.html").read_text()
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_the_random_baseline_is_spared_the_agents_settings(cli):
     save_model("model.zip", seed=0)
     assert cli(f"agent=sb3,random agent.checkpoint=model.zip {CARTPOLE} -m")[0] == 0
     assert sorted(name.split("-")[0] for name in rows("study")) == ["random", "sb3"]
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_each_file_goes_to_the_agent_that_reads_it(cli):
     save_model("runs/theirs.zip", seed=0)
     shutil.copy(checkpoints.PRETRAINED / "hsd3-WalkerHurdles.safetensors", "runs/ours.pt")
@@ -133,6 +140,7 @@ def test_jobs_on_one_machine_share_its_cores(monkeypatch):
 
 
 @pytest.mark.parametrize("launcher", ["cores", "submitit_local"])
+@pytest.mark.usefixtures("no_panels")
 def test_rows_are_the_same_under_every_launcher(cli, launcher):
     line = "agent=random env.id=CartPole-v1 seed=1,2 episodes=5 logger=none -m"
     assert cli(f"{line} hydra.sweep.dir=basic")[0] == 0
@@ -141,6 +149,7 @@ def test_rows_are_the_same_under_every_launcher(cli, launcher):
     assert len(rows("other")) == 2
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_a_killed_sweep_resumes_to_the_rows_of_an_unbroken_one(cli):
     line = "agent=random env.id=CartPole-v1 seed=1,2 episodes=1500 num_envs=8 logger=none -m"
     command = [
