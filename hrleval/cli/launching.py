@@ -15,6 +15,7 @@ from hrleval.cli.hydra_adapter import HydraSession, launcher_kind, quote
 from hrleval.cli.job import SweepContext, command_of, plan_job, run_job
 from hrleval.cli.plan import SweepPlan, check_same_launch
 from hrleval.commands import Outcome
+from hrleval.errors import UserError
 from hrleval.evaluation.looks import Look
 from hrleval.io.console import progress_bar
 from hrleval.io.files import locked
@@ -97,11 +98,19 @@ def _placement(output: Path, mode: str) -> list[str]:
 
 def _check_settings(hydra: HydraSession, plan: SweepPlan) -> None:
     """Stop a sweep with a mistake before it starts, so that the mistake is told once."""
+    reports = []
     for job in _sample_jobs(plan):
         config = hydra.job_config([*job, *for_hydra(plan.overrides)])
         check_same_launch(plan.shared, config)
         with suppress(InterpolationResolutionError):  # Some resolve only inside their job.
-            command_of(config)
+            reports.append(getattr(command_of(config), "report", None))
+    # The first job's settings sum up the sweep, so any other job's gate would go unheard.
+    gates = [report for report in reports if report and report.is_gate]
+    if gates and any(report != gates[0] for report in reports):
+        raise UserError(
+            "a sweep has one gate, so its jobs must agree in report.*; give each key one value, "
+            "and apply another gate afterwards with command=report"
+        )
 
 
 def _sample_jobs(plan: SweepPlan) -> Collection[tuple[str, ...]]:

@@ -12,6 +12,8 @@ TOYS = f"--config-dir {Path(__file__).parents[1] / 'conf'} env=lottery agent=con
 GATE = f"{TOYS} report.baseline=0 report.fail_if=worse episodes=500 -m"
 FAILED = 3
 
+pytestmark = pytest.mark.usefixtures("no_panels")
+
 
 def rows_in(folder):
     return [pd.read_csv(path) for path in sorted(Path(folder).glob("*/episodes.csv"))]
@@ -138,6 +140,8 @@ def test_a_damaged_run_keeps_a_report_from_passing(cli):
         ("report.margin=1", "add report.fail_if"),
         ("report.require=0.9", "report.require.success=0.9"),
         ("report.require.return=1 precision=1", "leave out precision"),
+        ("report.require.return=1,1000 -m", "a sweep has one gate"),
+        ("report.baseline=0 report.fail_if=null,worse -m", "a sweep has one gate"),
     ],
 )
 def test_a_gate_that_cannot_work_is_refused_before_it_plays(cli, line, cause):

@@ -121,6 +121,11 @@ def against_baseline(study: Study, group: Group, baseline: Group, checks: int) -
 def against_floor(study: Study, group: Group, name: str, floor: float, checks: int) -> Check:
     """Hold a contender's mean of a column against a floor, as one of so many `checks`."""
     rates, column = _error_rates(checks, group), _column(study, group, name)
+    if column == study.metric and study.sign < 0:
+        raise UserError(
+            f"report.require.{name} is a floor, but a lower {column} is better; "
+            "hold it against a baseline with report.fail_if instead"
+        )
     cells = _cells(group, column) if group.chosen else None
     shared = None
     if cells is not None and _is_one_checkpoint(group):

@@ -1,6 +1,7 @@
 """The `report.*` keys that make a report a gate."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -17,11 +18,15 @@ def _by_column(floors: Any) -> dict[str, Any]:
     return dict(leaves(dict(floors)))
 
 
+def _path_as_text(baseline: Any) -> Any:
+    return str(baseline) if isinstance(baseline, Path) else baseline
+
+
 @settings
 class GateSettings(Settings):
     """What the runs must achieve for the command to succeed."""
 
-    baseline: str | float | bool | None = None
+    baseline: Annotated[str | float | bool | None, BeforeValidator(_path_as_text)] = None
     """What every other contender is compared with: a contender's name or one of its values, a
     checkpoint's file name with or without its suffix, or the folder of a stored run."""
     fail_if: Literal["worse", "not_as_good"] | None = None

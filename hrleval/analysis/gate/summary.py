@@ -1,12 +1,14 @@
 """Shows a gate's answer: as a table, in the terminal, and as Markdown for a pull request."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from hrleval.analysis.gate.checks import Check
 from hrleval.analysis.gate.decision import GateDecision
 from hrleval.analysis.tables import Table, cell_text, counted, number_text
 from hrleval.analysis.terminal import print_claim, print_text
+from hrleval.evaluation.intervals import rarest_ruled_out
 from hrleval.io.files import write_whole
 from hrleval.io.secrets import without_secrets
 
@@ -21,9 +23,8 @@ _STOPPED_TOO_SOON = (
     "the runs were stopped early, before this gate's answer was sure; go on with resume=true"
 )
 _METHOD = (
-    "A wrong verdict of *surely* has a chance of at most about 5%, over all the times that the "
-    "gate looked. Its bounds allow for that, and for a failure that was not seen, so they are "
-    "wider than the report's intervals."
+    "The bounds allow for every time that the gate looked, so they are wider than the report's "
+    "intervals. Equal checkpoints are called *surely* different at most 5% of the time each way."
 )
 
 
@@ -83,6 +84,7 @@ def print_decision(decision: GateDecision) -> None:
             _COLOURS.get(check.outcome, ""),
         )
     print_text(_left_out(len(checks), "check"), "dim")
+    print_text(_unseen(checks), "dim")
 
 
 def to_markdown(decision: GateDecision) -> str:
@@ -99,7 +101,7 @@ def to_markdown(decision: GateDecision) -> str:
         ]
         escaped = ([cell.replace("|", r"\|") for cell in row] for row in rows)
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in escaped))
-        blocks += [_left_out(len(checks), "check"), _METHOD]
+        blocks += [_left_out(len(checks), "check"), _METHOD, _unseen(checks)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -108,6 +110,14 @@ def save_summary(decision: GateDecision, output: Path) -> Path:
     output.mkdir(parents=True, exist_ok=True)
     write_whole(output / SUMMARY, to_markdown(decision))
     return output / SUMMARY
+
+
+def _unseen(checks: Sequence[Check]) -> str:
+    """Say how rare a failure the episodes can have missed, since no bound allows for all such."""
+    if not (counts := [check.estimate.n for check in checks if check.is_sequential]):
+        return ""
+    rarest = rarest_ruled_out(min(counts))
+    return f"A failure that comes less than {rarest:.1%} of the time may not have been seen."
 
 
 def _markdown_row(check: Check) -> list[str]:

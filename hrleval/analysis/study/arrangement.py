@@ -103,6 +103,11 @@ def _metric(
     runs: Sequence[Flat], results: Sequence[Result], settings: ReportSettings
 ) -> tuple[str, list[str]]:
     asked = sorted({settings.metric or run.get("metric", "return") for run in runs})
+    if len(asked) > 1 and settings.fail_if:
+        raise UserError(
+            f"the runs name different metrics ({', '.join(asked)}); say which one the gate is to "
+            "judge, with report.metric=NAME"
+        )
     if len(asked) > 1:
         return "return", [
             f"The runs name different metrics ({', '.join(asked)}); ranked by return."

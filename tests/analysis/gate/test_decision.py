@@ -71,6 +71,10 @@ def test_a_floor_is_held_against_the_rate_and_surely_so_in_a_strict_gate(
     assert gate(results, fail_if=fail_if, require={"success": 0.9}).status == status
 
 
+def test_the_summary_says_how_rare_a_failure_can_have_been_missed():
+    assert f"less than {1 - 0.05 ** (1 / 20):.1%}" in to_markdown(gate(pair(noisy(110, 20))))
+
+
 def test_two_checkpoints_of_one_method_are_not_pooled():
     old, new = (
         run(noisy(mean), checkpoint=f"{name}.safetensors", method="sac", train_step=step)
@@ -102,6 +106,7 @@ UNJUDGED = {
     "nothing more against": [OLD, BETTER, run(noisy(100), checkpoint="old.zip", env="Ant")],
     "same episodes": [OLD, run(noisy(110), checkpoint="new.zip", seeds=range(10, 60))],
     "set episodes=50": [OLD, run(noisy(110, 80), checkpoint="new.zip")],
+    "report.metric=NAME": [OLD, run(noisy(110), checkpoint="new.zip", metric="length")],
     "at least episodes=6": pair(noisy(0, 5)),
 }
 
@@ -117,6 +122,11 @@ def test_a_floor_on_a_column_that_is_misspelt_or_has_gaps_never_passes():
     results = pair(noisy(110), columns={"speed": with_error(noisy(5))})
     assert "did you mean 'speed'" in gate(results, require={"sped": 1}).problems[0]
     assert "episodes without one" in gate(results, require={"speed": 1}).problems[0]
+
+
+def test_a_floor_under_a_cost_is_refused_since_the_worst_agents_would_reach_it():
+    decision = gate(pair(noisy(90)), higher_is_better=False, require={"return": 5})
+    assert "a lower return is better" in decision.problems[0]
 
 
 @pytest.mark.parametrize(("mean", "status"), [(100, "failed"), (110, "passed")])
