@@ -22,7 +22,7 @@ _KEYS = ("method", "env", "train_seed", "episode")
 
 def has_episodes(frame: pd.DataFrame) -> bool:
     """Whether the rows are episodes. Otherwise each is a training run."""
-    return _column(frame, ["episode"]) is not None
+    return _column(_unindexed(frame), ["episode"]) is not None
 
 
 def study_of_scores(frame: pd.DataFrame, settings: ReportSettings) -> Study:
@@ -44,18 +44,23 @@ def runs_of_episodes(frame: pd.DataFrame, metric: str | None) -> list[Result]:
     scores, metric = _tidied(frame, metric)
     is_flag = pd.api.types.is_bool_dtype(frame[_score_column(frame, metric)])
     scores["seed"] = pd.factorize(scores["episode"])[0]
-    scores["train_seed"] = pd.factorize(scores["train_seed"], sort=True)[0]
+    if scores["train_seed"].str.fullmatch(r"\d{1,18}").all():
+        scores["train_seed"] = scores["train_seed"].astype(int).astype(object)
     results = []
     for (env, method, run), own in scores.groupby(["env", "method", "train_seed"], sort=False):
         rows = pd.DataFrame({"episode": range(len(own)), "seed": own["seed"].to_numpy()})
         rows = rows.assign(**{"return": own["score"].to_numpy()}, length=0, outcome="terminated")
         rows[metric] = rows["return"].astype(bool if is_flag else float)
-        config = {"method": method, "train_seed": int(run), "env": {}, "metric": metric}
+        train_seed = None if run == "" else run
+        config = {"method": method, "train_seed": train_seed, "env": {}, "metric": metric}
+        identity = fingerprint(config | {"env": env})
         manifest = Manifest(
             command="evaluate",
             status="complete",
             config=config,
-            fingerprint=fingerprint(config | {"env": env}),
+            fingerprint=identity,
+            # Each is an agent of its own, even if it scores just as another does.
+            files={"scores": {"path": "DataFrame", "sha256": identity}},
             names={"agent": str(method), "env": str(env)},
             planned=len(rows),
             versions={},
@@ -63,6 +68,11 @@ def runs_of_episodes(frame: pd.DataFrame, metric: str | None) -> list[Result]:
         )
         results.append(Result(rows, summarise(rows, len(rows)), manifest))
     return results
+
+
+def _unindexed(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with the named levels of its index as columns, as `groupby` leaves them."""
+    return frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
 
 
 def _column(frame: pd.DataFrame, names: Sequence[str]) -> Any:
@@ -76,10 +86,22 @@ def _score_column(frame: pd.DataFrame, metric: str | None) -> Any:
     return _column(frame, names)
 
 
+def _has_seeds_of_runs(frame: pd.DataFrame, keys: Sequence[Any], episode: Any) -> bool:
+    """Whether a column `seed` is that of training runs, and not that of episodes.
+
+    It must be needed beside the other `keys` to tell rows apart, and span several episodes.
+    """
+    if (seed := _column(frame, ["seed"])) is None or not frame.duplicated(keys).any():
+        return False
+    if episode is None:
+        return True
+    run = [*(key for key in keys if key != episode), seed]
+    return bool(frame.drop_duplicates([*run, episode]).duplicated(run).any())
+
+
 def _tidied(frame: pd.DataFrame, metric: str | None) -> tuple[pd.DataFrame, str]:
     """Return the scores under the columns `_KEYS` and `score`, and the name of their metric."""
-    if any(frame.index.names):
-        frame = frame.reset_index()
+    frame = _unindexed(frame)
     if not frame.columns.is_unique:
         raise UserError("the DataFrame has two columns of one name; rename one")
     method, score = _column(frame, METHOD_HEADINGS), _score_column(frame, metric)
@@ -96,8 +118,7 @@ def _tidied(frame: pd.DataFrame, metric: str | None) -> tuple[pd.DataFrame, str]
         "episode": _column(frame, ["episode"]),
     }
     others = [heading for heading in found.values() if heading is not None]
-    # Beside `episode`, a seed is a training run's only if the episodes repeat without it.
-    if found["train_seed"] is None and frame.duplicated(others).any():
+    if found["train_seed"] is None and _has_seeds_of_runs(frame, others, found["episode"]):
         found["train_seed"] = _column(frame, ["seed"])
 
     tidy = pd.DataFrame({"env": _UNNAMED_ENV, "train_seed": "", "episode": ""}, range(len(frame)))
