@@ -19,12 +19,15 @@ from hrleval.envs.external.vectors import is_batch
 from hrleval.errors import UserError, check_system
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io.files import refuse_links, require_room
-from hrleval.protocols import AgentSettings, EnvSettings, PerturbationSettings
+from hrleval.loggers import NoLogger
+from hrleval.protocols import AgentSettings, EnvSettings, LoggerSettings, PerturbationSettings
 from hrleval.settings import choice_name, choices, chosen, describe_invalid, to_config
 
 Folder: TypeAlias = str | PathLike[str]
 AnyPerturbation: TypeAlias = str | Mapping[str, Mapping[str, Any]] | PerturbationSettings
 """A name, names with their settings as in `{"action_noise": {"std": 0.1}}`, or settings."""
+AnyLogger: TypeAlias = str | Mapping[str, Mapping[str, Any]] | LoggerSettings
+"""A name, one with its settings as in `{"wandb": {"mode": "online"}}`, or settings."""
 
 
 @contextmanager
@@ -48,6 +51,20 @@ def writable(folder: Folder | None, resume: bool = False) -> Path | None:
     if resume:
         refuse_links(path)
     return path
+
+
+def logger_settings(logger: AnyLogger | None, folder: Path | None) -> LoggerSettings:
+    """Return the settings of a function's `logger`, which reads the runs from their `folder`."""
+    if isinstance(logger, str | None):
+        logger = {logger or "none": {}}
+    if isinstance(logger, Mapping) and len(logger) == 1:
+        [(name, own)] = logger.items()
+        logger = chosen("logger", name, **own) if isinstance(own, Mapping) else None
+    if not isinstance(logger, LoggerSettings):
+        raise UserError("logger takes one name, or one with its settings: {'wandb': {'mode': ...}}")
+    if folder is None and not isinstance(logger, NoLogger):
+        raise UserError("a logger sends on the files of a run, so it needs a folder")
+    return logger
 
 
 def evaluation_of(agent: Any, env: Any, settings: Mapping[str, Any]) -> Evaluation:

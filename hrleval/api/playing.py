@@ -19,28 +19,31 @@ from hrleval.agents.random import Random
 from hrleval.agents.sb3 import live
 from hrleval.analysis.study.settings import ReportSettings
 from hrleval.api.arguments import (
+    AnyLogger,
     AnyPerturbation,
     Folder,
     agent_settings,
     checking,
     env_of,
     evaluation_of,
+    logger_settings,
     writable,
 )
 from hrleval.api.results import Gate, Runs
 from hrleval.errors import UserError
 from hrleval.evaluation.folder import Result
+from hrleval.evaluation.identity import agent_content
 from hrleval.evaluation.looks import Look
 from hrleval.evaluation.manifest import NAME
 from hrleval.evaluation.settings import LABELS, Evaluation
 from hrleval.io.console import progress_bar, warn
 from hrleval.io.files import locked
 from hrleval.io.secrets import without_secrets
-from hrleval.protocols import ObserverSettings
+from hrleval.protocols import LoggerSettings, ObserverSettings
 from hrleval.settings import choices
 from hrleval.workflows import MAX_JOBS
 from hrleval.workflows.checkpoint_sets import env_id_of, find_checkpoints
-from hrleval.workflows.evaluate import job_folder, run_evaluation
+from hrleval.workflows.evaluate import job_folder, log_run, run_evaluation
 
 
 def evaluate(
@@ -51,6 +54,7 @@ def evaluate(
     observers: Sequence[ObserverSettings] | Mapping[str, ObserverSettings] = (),
     deterministic: bool | None = None,
     folder: Folder | None = None,
+    logger: AnyLogger | None = None,
     resume: bool = False,
     progress: bool = True,
     **settings: Any,
@@ -70,11 +74,13 @@ def evaluate(
         deterministic: Whether the agent takes its likeliest action, or samples one. By default the
             agent's settings decide.
         folder: The run folder to write. Without one, nothing is written.
+        logger: Where the run goes besides its folder: `"wandb"`, `"tensorboard"`, or a name with
+            its settings, as `{"wandb": {"mode": "online"}}`. By default it goes nowhere else.
         resume: Whether to continue the run in `folder`, playing only what is missing.
         progress: Whether to show a progress bar.
         **settings: Any other key of the command line, such as `episodes`, `seed` or `max_steps`,
-            but for `logger`, `report` and `checkpoints`. Those of the agent and the environment
-            keep their dots: `**{"env.task": "gaps"}`.
+            but for `report` and `checkpoints`, which `sweep` takes. Those of the agent and the
+            environment keep their dots: `**{"env.task": "gaps"}`.
 
     Returns:
         A `Result`, whose `episodes` is a DataFrame with a row for each episode, and whose `summary`
@@ -84,9 +90,13 @@ def evaluate(
         UserError: If a setting is wrong, or the agent does not fit the environment.
     """
     path = writable(folder, resume)
+    logger = logger_settings(logger, path)
     settings |= {"perturbation": perturbation, "observers": observers}
     job = _Job.of(_Contender.of(agent), env, settings | {"deterministic": deterministic})
-    return job.keep(run_evaluation(job.evaluation, path, resume=resume, progress=progress))
+    result = job.keep(run_evaluation(job.evaluation, path, resume=resume, progress=progress))
+    if path:
+        log_run(logger, path)
+    return result
 
 
 def sweep(
@@ -97,6 +107,7 @@ def sweep(
     checkpoints: Folder | None = None,
     report: Mapping[str, Any] | None = None,
     folder: Folder | None = None,
+    logger: AnyLogger | None = None,
     resume: bool = False,
     progress: bool = True,
     **settings: Any,
@@ -117,6 +128,7 @@ def sweep(
         report: The `report.*` settings. With a gate, as in `{"baseline": "old", "fail_if":
             "worse"}`, the jobs play only until it is decided, and `Runs.gate` is its answer.
         folder: The folder for the runs and their report. Without one, nothing is kept on disk.
+        logger: A logger as `evaluate` takes it. It gets each run once all have been played.
         resume: Whether to continue the sweep in `folder`, playing only what is missing.
         progress: Whether to show progress bars.
         **settings: Those of `evaluate`.
@@ -125,8 +137,11 @@ def sweep(
         UserError: If a setting is wrong, or every job fails.
     """
     path = writable(folder, resume)
+    logger = logger_settings(logger, path)
     with checking():
         reporting = ReportSettings(**(report or {}))
+    if reporting.wandb and path is None:
+        raise UserError("wandb publishes the report as it is saved, so it needs a folder")
     jobs = _plan(_contenders(agents, checkpoints), envs, settings | {"perturbation": perturbation})
     for job in jobs:
         reporting.check_can_judge(job.evaluation)
@@ -141,9 +156,13 @@ def sweep(
             place = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if place:
             stack.enter_context(locked(place))
-        results, failures = _play(jobs, place, reporting, progress)
-    if path is None:
-        results = [dataclasses.replace(result, folder=None) for result in results]
+        played, failures = _play(jobs, place, reporting, progress)
+    results = [result if path else dataclasses.replace(result, folder=None) for _, result in played]
+    if path:
+        for job, result in played:
+            failures += job.log(logger, result, path.name)
+    for failure in failures:
+        warn(failure)
     runs = Runs(results, failures)
     # Imported here, since `evaluate` has no need of Matplotlib.
     if path:
@@ -198,6 +217,20 @@ class _Job:
         named = {"agent": agent} if isinstance(agent, str | PathLike) else self.contender.labels
         values = {**named, "env": self.evaluation.env.name, **self.swept}
         return " ".join(f"{key}={value}" for key, value in values.items())
+
+    def log(self, logger: LoggerSettings, result: Result, sweep: str) -> list[str]:
+        """Log the job's run as part of a sweep. Return the cause if that fails, as it is saved."""
+        assert result.folder is not None
+        agent = self.contender.agent
+        # Loggers may average runs that differ only in their seeds, so each agent needs a name.
+        name = agent if isinstance(agent, str | PathLike) else agent_content(result.manifest)
+        named = self.contender.labels if "method" in self.contender.labels else {"agent": name}
+        swept = without_secrets({**named, "env": self.evaluation.env.name, **self.swept})
+        try:
+            log_run(logger.in_sweep(sweep, swept, {"name": self.evaluation.name}), result.folder)
+        except UserError as error:
+            return [without_secrets(f"{self.label} was not logged: {error}")]
+        return []
 
     def keep(self, result: Result) -> Result:
         """Keep a live model's snapshot with its result, so that the run can be reproduced."""
@@ -285,8 +318,8 @@ def _variants(value: Any) -> Iterator[Any]:
 
 def _play(
     jobs: Sequence[_Job], folder: Path | None, settings: ReportSettings, progress: bool
-) -> tuple[list[Result], list[str]]:
-    """Run the jobs once or, for a gate, after each look. Return their results and failures."""
+) -> tuple[list[tuple[_Job, Result]], list[str]]:
+    """Run the jobs once or, for a gate, after each look. Return each one's result or failure."""
     results: dict[int, Result] = {}
     errors: dict[int, Exception] = {}
     look = Look() if settings.plays_in_looks else None
@@ -319,6 +352,4 @@ def _play(
         if (look := next_look(look, list(results.values()), settings, bool(errors))) is None:
             break
     failures = [without_secrets(f"{jobs[n].label} failed: {e}") for n, e in errors.items()]
-    for failure in failures:
-        warn(failure)
-    return [jobs[number].keep(result) for number, result in results.items()], failures
+    return [(jobs[n], jobs[n].keep(result)) for n, result in results.items()], failures

@@ -18,11 +18,13 @@ from hrleval.analysis.canvas import STYLE
 from hrleval.analysis.report.exports import to_frame
 from hrleval.analysis.tables import counted
 from hrleval.api.arguments import (
+    AnyLogger,
     AnyPerturbation,
     Folder,
     agent_settings,
     checking,
     evaluation_of,
+    logger_settings,
     writable,
 )
 from hrleval.api.reporting import Source, load
@@ -36,6 +38,7 @@ from hrleval.io.files import require_file
 from hrleval.io.secrets import without_secrets
 from hrleval.loggers.wandb.downloads import is_wandb
 from hrleval.workflows import reproduce as reproducing
+from hrleval.workflows.evaluate import log_run
 from hrleval.workflows.stored import evaluation_folders
 from hrleval.workflows.stress import StressSettings, presentation
 from hrleval.workflows.stress.result import StressResult
@@ -101,6 +104,7 @@ def stress(
     *,
     perturbation: AnyPerturbation,
     folder: Folder | None = None,
+    logger: AnyLogger | None = None,
     resume: bool = False,
     progress: bool = True,
     **settings: Any,
@@ -112,6 +116,7 @@ def stress(
         env: The environment, as `evaluate` takes it.
         perturbation: What is searched, such as `"obs_noise"` or `"dynamics"`.
         folder: The run folder to write. Without one, nothing is kept on disk.
+        logger: A logger, as `evaluate` takes it.
         resume: Whether to continue the search in `folder`.
         progress: Whether to show progress bars.
         **settings: The `stress.*` settings without that prefix, such as `parameters=["mass"]` or
@@ -121,6 +126,7 @@ def stress(
         UserError: If a setting is wrong, or the agent does not fit the environment.
     """
     path = writable(folder, resume)
+    logger = logger_settings(logger, path)
     own = {field.name for field in dataclasses.fields(StressSettings)} & settings.keys()
     with checking():
         search = StressSettings(**{key: settings.pop(key) for key in own})
@@ -131,6 +137,7 @@ def stress(
         found, place = stress_test(
             asked, search, path or Path(scratch), resume=resume, progress=progress
         )
+        log_run(logger, place)
         manifest = Manifest.read(place)
         rows = read_rows(place / EPISODES, manifest.text_columns)
     return StressTest(found, rows, presentation.title_of(manifest), path)

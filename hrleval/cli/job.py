@@ -25,7 +25,6 @@ from hrleval.commands import Command, GateFailedError, Launch, Outcome, SavedAny
 from hrleval.errors import UserError, explain
 from hrleval.evaluation.looks import Look
 from hrleval.io.secrets import remember_secrets, without_secrets
-from hrleval.loggers.wandb import Wandb
 from hrleval.settings import from_config
 
 
@@ -119,9 +118,9 @@ def _requeueing_as_interrupt() -> Iterator[None]:
 
 
 def _with_run_names(command: Any, launch: Launch) -> Command:
-    """Have the W&B runs of a sweep named and grouped by what the sweep varies."""
+    """Have the logged runs of a sweep named and grouped by what the sweep varies."""
     logger = getattr(command, "logger", None)
-    if not (isinstance(logger, Wandb) and launch.sweep):
+    if logger is None or not launch.sweep:
         return command
     labels = {key: getattr(command, key, None) for key in ("name", "method", "train_step")}
     labels |= getattr(command, "labels", {})

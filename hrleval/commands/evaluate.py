@@ -117,8 +117,9 @@ def _folders_of(outcomes: Sequence[Outcome]) -> list[Path]:
 
 def log_saved_run(settings: LoggerSettings, folder: Path) -> None:
     """Log a finished run. If the logger fails, the job fails but keeps its place in the results."""
+    from hrleval.workflows.evaluate import log_run
+
     try:
-        with settings.open(folder) as logger:
-            logger.log_run(folder)
+        log_run(settings, folder)
     except UserError as error:
         raise SavedAnywayError(error, folder) from error

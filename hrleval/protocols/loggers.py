@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any, Self
 
 from hrleval.settings import Part
 
@@ -24,3 +25,7 @@ class LoggerSettings(Part, ABC):
     @abstractmethod
     def open(self, folder: Path) -> AbstractContextManager[Logger]:
         """Start logging the job whose manifest is in `folder`."""
+
+    def in_sweep(self, sweep: str, swept: Mapping[str, Any], labels: Mapping[str, Any]) -> Self:
+        """Return the settings for one job of a sweep, which has these values of what varies."""
+        return self

@@ -14,6 +14,7 @@ from hrleval.evaluation.looks import Look
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.session import without_notices
 from hrleval.evaluation.settings import NOT_EVALUATED, Evaluation
+from hrleval.protocols import LoggerSettings
 from hrleval.viewer import video
 
 
@@ -91,3 +92,9 @@ def run_evaluation(
     if job.evaluation.video and job.folder and (look is None or look.is_closing):
         video.record_videos(as_played, result.episodes, job.folder / "videos", progress)
     return dataclasses.replace(result, evaluation=as_played)
+
+
+def log_run(logger: LoggerSettings, folder: Path) -> None:
+    """Send the finished run in `folder` to a logger."""
+    with logger.open(folder) as opened:
+        opened.log_run(folder)

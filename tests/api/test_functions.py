@@ -4,7 +4,9 @@ import gc
 import pickle
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from scipy import stats
 
 import hrleval
 from hrleval import UserError
+from hrleval.loggers.wandb import Wandb
 from tests.gated import Lottery
 from tests.samples import sb3_zip
 from tests.toys import Constant
@@ -43,6 +46,7 @@ def runs():
     return hrleval.sweep(agents, "CartPole-v1", perturbation=NOISE, episodes=8, max_steps=80)
 
 
+@pytest.mark.usefixtures("no_panels")
 def test_a_sweep_has_the_rows_and_folders_of_the_command(cli):
     sb3_zip("a.zip", "CartPole-v1")
     cli(
@@ -60,6 +64,34 @@ def test_a_sweep_has_the_rows_and_folders_of_the_command(cli):
     assert hrleval.compare(called).verdicts.equals(hrleval.compare("typed").verdicts)
     with pytest.raises(UserError, match="resume=True"):
         hrleval.sweep("random", "CartPole-v1", folder="called")
+
+
+@pytest.mark.usefixtures("no_panels")
+def test_a_logger_gets_each_run_once_named_by_what_varies_and_without_secrets(monkeypatch):
+    logged = []
+
+    @contextmanager
+    def recording(settings, folder):
+        yield SimpleNamespace(log_run=lambda _: logged.append((settings.project, settings.group)))
+
+    monkeypatch.setattr(Wandb, "open", recording)
+    hrleval.sweep(
+        {"a": {1: acting(1), 2: acting(2)}, "b": acting(3)},
+        Lottery(),
+        episodes=30,
+        report={"require": {"return": 1}},
+        logger={"wandb": {"project": "p"}},
+        folder="s",
+        **{"labels.api_key": ["FAKEKEY0123456789abc", "FAKEKEY9876543210abc"]},
+    )
+    assert [group.partition(" env")[0] for _, group in logged[::2]] == [
+        f"s method={method}" for method in "aab"
+    ]
+    assert logged[0] == logged[2]
+    assert logged[0][0] == "p"
+    assert "FAKEKEY" not in str(logged)
+    hrleval.evaluate(acting(1), Lottery(), episodes=2, logger="tensorboard", folder="one")
+    assert list(Path("one/tensorboard").iterdir())
 
 
 def test_runs_are_tables_of_their_settings_and_scores(runs):
@@ -137,7 +169,7 @@ def test_results_in_memory_and_folders_can_be_labelled_and_compared_together():
     new = hrleval.evaluate(acting(-5), Lottery())
     [finding] = hrleval.compare({"then": "stored", "now": new}, baseline="then").findings
     assert finding.startswith("now is worse than then")
-    assert hrleval.compare(new, baseline="stored", fail_if="worse").gate.status == "failed"
+    assert hrleval.compare(new, baseline=Path("stored"), fail_if="worse").gate.status == "failed"
 
 
 def test_a_dataframe_of_training_runs_gets_welchs_interval():
@@ -160,6 +192,19 @@ def test_a_dataframe_of_episodes_is_paired_and_can_be_reported_on(runs):
     assert ends.iloc[0].tolist() == pytest.approx(expected)
 
 
+def test_a_dataframe_of_episodes_keeps_its_training_runs_even_where_they_tie():
+    levels = [[*"ab"], [*"xy"], [7, 10, 42], range(4)]
+    index = pd.MultiIndex.from_product(levels, names=["method", "env", "seed", "episode"])
+    means = [500, 500, 200, 9, 7, 8, 100, 150, 120, 1, 2, 4]
+    episodes = pd.DataFrame({"score": np.repeat(means, 4)}, index)
+    compared = hrleval.compare(episodes)
+    assert compared.ranking["score"][0] == 400
+    of_runs = hrleval.compare(episodes.groupby(["method", "env", "seed"]).mean())
+    across = [one.findings[0].partition("(")[0] for one in (compared, of_runs)]
+    assert across[0] == across[1]
+    assert hrleval.compare(episodes, filter={"train_seed": 42}).ranking["score"][0] == 200
+
+
 def test_a_dataframe_of_several_environments_gets_figures_across_them():
     index = pd.MultiIndex.from_product(
         [[*"ab"], [*"xyz"], range(5)], names=["method", "env", "run"]
@@ -175,6 +220,10 @@ def test_a_dataframe_of_several_environments_gets_figures_across_them():
     [
         ({"a": [1], "b": [2]}, "melt"),
         ({"method": [*"aa"], "score": [1, 2]}, "nothing tells apart"),
+        (
+            {"method": "a", "episode": [0, 1, 0, 1], "seed": range(4), "score": range(4)},
+            "nothing tells apart",
+        ),
         ({"method": [*"ab"], "score": [1, np.nan]}, "no number"),
         ({"method": [*"ab"], "score": [1, "high"]}, "'high'"),
         ({"method": ["a", None], "score": [1, 2]}, "without a method"),
@@ -239,6 +288,8 @@ def test_a_result_in_memory_is_diagnosed():
         (lambda: hrleval.sweep("hsd3", seed=range(10**5), episodes=[1, 2]), "from 1 to"),
         (lambda: hrleval.sweep({"a": "hsd3"}, method="b"), "comes with the agents"),
         (lambda: hrleval.sweep("hsd3", report={"fail_if": "wors"}), "did you mean 'worse'"),
+        (lambda: hrleval.sweep("hsd3", logger="wandb"), "needs a folder"),
+        (lambda: hrleval.sweep("hsd3", logger={"mode": "online"}), "takes one name"),
         (lambda: hrleval.load("nowhere"), "not a folder"),
         (lambda: hrleval.compare(3), "not a int"),
     ],
