@@ -18,6 +18,8 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.utils.env_checker import data_equivalence
 
+from hrleval.trees import tree_map
+
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Wrapper: TypeAlias = gymnasium.Wrapper[Any, Any, Any, Any]
 
@@ -130,6 +132,7 @@ def _examine(layer: Wrapper, depth: int, seed: int, found: TrainingWrappers) -> 
     spare = _SpareWrapper(layer)
     first, second = spare.play(seed), spare.play(seed)
     learns = not data_equivalence(first.statistics, second.statistics, exact=True)
+    learns = learns or (not first.ends_like(second) and _follows_past_values(layer, seed, second))
     if learns and first.rewards != second.rewards:
         found.normalising[depth] = name
     elif first.is_rescaled():
@@ -153,6 +156,20 @@ def _examine(layer: Wrapper, depth: int, seed: int, found: TrainingWrappers) -> 
     found.refusals += [_untrained(name, key) for key in holders if _is_untrained(holders[key])][:1]
 
 
+def _follows_past_values(layer: Wrapper, seed: int, usual: "_Passage") -> bool:
+    """Whether a wrapper's second episode depends on the values that it met in its first.
+
+    That shows statistics under any name. Noise, or a count of episodes, does not depend on them.
+    """
+
+    def second_episode(shift: float) -> _Passage:
+        spare = _SpareWrapper(layer)
+        spare.play(seed, shift)
+        return spare.play(seed)
+
+    return usual.ends_like(second_episode(0)) and not usual.ends_like(second_episode(1))
+
+
 @dataclass
 class _Passage:
     """What went into a wrapper, and what came out, over a few steps."""
@@ -169,6 +186,11 @@ class _Passage:
         given, passed = np.array(self.inner_rewards), np.array(self.rewards)
         keeps_signs = np.all(given * passed >= 0) and not passed[given == 0].any()
         return bool(keeps_signs and passed.any() and not np.allclose(given, passed))
+
+    def ends_like(self, other: "_Passage") -> bool:
+        """Whether the last step is the same. A short history or delay has run out by then."""
+        last = [(each.observations[-1], each.rewards[-1]) for each in (self, other)]
+        return data_equivalence(*last, exact=True)
 
     def is_seen_otherwise(self, other: "_Passage") -> bool:
         """Whether the wrapper was given the same observations twice, but changed them unequally."""
@@ -196,11 +218,12 @@ class _SpareWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         uncopied = {id(inner): inner for inner in layers(layer.env)}
         self.wrapper = copy.deepcopy(layer, uncopied)
         self.wrapper.env = self._meter = _RewardMeter(self)
-        self._passage, self._reward = _Passage(), 0.0
+        self._passage, self._reward, self._shift = _Passage(), 0.0, 0.0
 
-    def play(self, seed: int) -> _Passage:
-        """Play the start of an episode through the copy."""
+    def play(self, seed: int, shift: float = 0.0) -> _Passage:
+        """Play the start of an episode through the copy, with `shift` added to all that it gets."""
         passage = self._passage = _Passage()
+        self._shift = shift
         actions = copy.deepcopy(self.wrapper.action_space)
         actions.seed(0)
         passage.observations.append(copy.deepcopy(self.wrapper.reset(seed=seed)[0]))
@@ -219,7 +242,11 @@ class _SpareWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         observation, reward, *rest = self.env.step(action)
         np.asarray(reward).item()  # A wrapper that turns several rewards into one is the task's.
         self._passage.inner_observations.append(copy.deepcopy(observation))
-        return observation, self._reward, *rest
+        return tree_map(self._shifted, observation), self._reward + self._shift, *rest
+
+    def _shifted(self, values: Any) -> Any:
+        is_real = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+        return values + self._shift if is_real else values
 
 
 def _numbers_named_like_statistics(layer: Wrapper) -> Iterator[tuple[str, Any]]:

@@ -9,6 +9,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 import hrleval
 from hrleval import UserError
 from hrleval.envs.external import Gym
+from hrleval.envs.external.wrappers import find_training_wrappers
 from tests.envs.external.sharing_envs import STEPS, Drift
 from tests.envs.external.test_isolation import SEEDS, job, plain_loop, play
 from tests.envs.external.toy_envs import rows
@@ -54,6 +55,42 @@ class MovingAverage(gymnasium.ObservationWrapper):
         return np.float32(observation - self.average)
 
 
+class Advantage(Scaled):
+    baseline = 0.0
+
+    def change(self, reward):
+        self.baseline += 0.1 * (reward - self.baseline)
+        return reward - self.baseline
+
+
+class Welford(gymnasium.ObservationWrapper):
+    n, m = 0, 0.0
+
+    def observation(self, observation):
+        self.n += 1
+        self.m = self.m + (observation - self.m) / self.n
+        return np.float32(observation - self.m)
+
+
+class Noisy(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.noise = np.random.default_rng(0)
+
+    def observation(self, observation):
+        return np.float32(observation + self.noise.normal())
+
+
+class Lagging(gymnasium.ObservationWrapper):
+    """It does not forget its last observation at a reset."""
+
+    last = np.zeros(1, np.float32)
+
+    def observation(self, observation):
+        shown, self.last = self.last, observation
+        return shown
+
+
 def homing(observation):
     return np.clip(-observation, -1, 1)
 
@@ -75,6 +112,7 @@ def settled(env):
         lambda env: wrappers.TransformReward(wrappers.NormalizeReward(env), np.sign),
         lambda env: wrappers.RecordEpisodeStatistics(wrappers.ClipAction(Scaled(env))),
         Centred,
+        Advantage,
     ],
 )
 def test_the_score_is_the_tasks_own(wrap, caplog):
@@ -96,6 +134,11 @@ def test_a_wrapper_that_adds_a_cost_is_part_of_the_task():
     env = settled(Gym(make=lambda: Costly(Drift()), workers=0))
     assert env.reward is None
     assert play(env.build(job())) == pytest.approx(np.array(plain_loop(Drift)) - STEPS)
+
+
+@pytest.mark.parametrize("kind", [Noisy, Lagging])
+def test_noise_and_a_short_history_are_no_statistics(kind):
+    assert not find_training_wrappers(kind(Drift()), seed=0)
 
 
 def test_the_wrapped_reward_keeps_fixed_rules_but_no_statistics():
@@ -133,6 +176,7 @@ def test_trained_statistics_are_used_and_left_as_they_were(kind):
         (wrappers.NormalizeObservation, r"no trained statistics.*wrapper\.obs_rms = saved"),
         (Standardised, "Standardised holds no trained statistics"),
         (MovingAverage, "MovingAverage goes on learning"),
+        (Welford, "Welford goes on learning"),
     ],
 )
 def test_other_statistics_are_refused_unless_the_agent_never_looks(kind, message):
