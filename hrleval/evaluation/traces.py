@@ -34,6 +34,7 @@ _STEPS_PER_TIE = 200
 _ENDING_COLUMNS = ("outcome", "success")
 _MOST_STEPS = 20_000
 _MOST_BYTES = 2**25
+_LARGE_BYTES = 2**12
 
 
 @dataclass
@@ -100,7 +101,7 @@ class Recorder(Perturbation):
         for row, trace in self._rows(slots):
             trace.observations.append(_copy_of_row(observation, row))
             if not self._most_steps:
-                size = sum(values.nbytes for _, values in leaves(trace.observations[0]))
+                size = _bytes_of(trace.observations[0])
                 self._most_steps = min(1 + _MOST_BYTES // max(size, 1), _MOST_STEPS)
         return observation
 
@@ -210,6 +211,9 @@ def _agent_mismatch(recorded: list[Array], replayed: list[Array]) -> int | None:
 def _differences(recorded: Sequence[Tree], replayed: Sequence[Tree], count: int) -> Array:
     """Return the largest relative difference (count,) in each of the first `count` values."""
     largest = np.zeros(count)
+    # Stacking an episode's images would cost a good part of the audit's time.
+    if _bytes_of(recorded[0]) > _LARGE_BYTES and all(map(_is_same, recorded[:count], replayed)):
+        return largest
     stacks = [tree_map(lambda *rows: np.array(rows), *run[:count]) for run in (recorded, replayed)]
     for (_, before), (_, now) in zip(*map(leaves, stacks), strict=True):
         if np.array_equal(before, now):
@@ -221,6 +225,15 @@ def _differences(recorded: Sequence[Tree], replayed: Sequence[Tree], count: int)
         scale = np.abs(before) + np.abs(before).mean(axis=0) + _SMALLEST_SCALE
         largest = np.maximum(largest, (np.abs(now - before) / scale).max(axis=1))
     return largest
+
+
+def _bytes_of(tree: Tree) -> int:
+    return sum(np.asarray(values).nbytes for _, values in leaves(tree))
+
+
+def _is_same(one: Tree, other: Tree) -> bool:
+    pairs = zip(leaves(one), leaves(other), strict=True)
+    return all(np.array_equal(before, now) for (_, before), (_, now) in pairs)
 
 
 def _first_unexplained(differences: Array) -> int | None:

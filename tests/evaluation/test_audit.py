@@ -130,6 +130,16 @@ def test_a_rare_tie_between_discrete_actions_is_rounding_but_not_at_the_start():
     assert mismatch(trace(), trace(*range(350, 360))) == Mismatch(7, "agent", 351)
 
 
+def test_one_other_pixel_in_one_image_is_a_mismatch():
+    def trace(marked=None):
+        images = np.zeros((6, 84, 84), np.uint8)
+        images[:, 0, 0] = np.arange(6) == marked
+        return Trace(Episode(7, 0), list(images), [np.int64(0)] * 5, [0.0] * 5, [False] * 5)
+
+    assert mismatch(trace(), trace()) is None
+    assert mismatch(trace(), trace(5)) == Mismatch(7, "environment", 5)
+
+
 @pytest.mark.parametrize(("episodes", "steps"), [(4, 250), (50, 20), (400, 25)])
 def test_the_audit_takes_under_a_twentieth_of_a_long_job(episodes, steps, clock):
     clock.seconds_per_step = 0.01
