@@ -6,7 +6,12 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from hrleval.agents.sb3.archive import Archive, recognises
-from hrleval.agents.sb3.training_inputs import Normalizer, find_normalizer, saw_contact_forces
+from hrleval.agents.sb3.training_inputs import (
+    Normalizer,
+    find_normalizer,
+    refuse_lost_wrapper,
+    saw_contact_forces,
+)
 from hrleval.agents.sb3.zoo import Frames, Wrapper, WrapperEntry, ZooRun, parse_wrappers
 from hrleval.io.console import note
 from hrleval.protocols import Agent, AgentContext, AgentSettings, EnvSettings, Provenance
@@ -89,6 +94,8 @@ class Sb3(AgentSettings):
 
         archive, run, normalizer = self._read()
         wrappers = self._wrappers(run)
+        if self.normalizer is None and normalizer is None and not run.files:
+            refuse_lost_wrapper(archive, context.observation_space, context.env_name)
         if self.contact_forces is False:
             wrappers.insert(0, Wrapper("ZeroContactForces", {}))
         return build(archive, wrappers, normalizer, context, self.deterministic is not False)

@@ -85,6 +85,25 @@ def find_normalizer(archive: Archive, run: ZooRun) -> Normalizer | None:
     raise _missing(checkpoint, named or unnamed or nearby)
 
 
+def refuse_lost_wrapper(archive: Archive, given: spaces.Space[Any], env_name: str) -> None:
+    """Refuse a zip that was trained under Gymnasium's `NormalizeObservation` and is now without.
+
+    That wrapper declares unbounded observations. So did some tasks of the old Gym by themselves.
+    """
+    trained = archive.observation_space
+    if not (isinstance(trained, spaces.Box) and isinstance(given, spaces.Box)):
+        return
+    is_gymnasiums = "gymnasium" in str(archive.data["observation_space"].get(":type:"))
+    is_unbounded = not (trained.bounded_below.any() or trained.bounded_above.any())
+    has_bounds = trained.shape == given.shape and given.bounded_above.any()
+    if is_gymnasiums and is_unbounded and has_bounds:
+        raise UserError(
+            f"'{archive.path}' was trained on unbounded observations, as NormalizeObservation "
+            f"gives, but those of {env_name} have bounds. Give env.make a function that adds the "
+            "wrapper with its statistics, or set agent.normalizer=none if there was none"
+        )
+
+
 def _statistics_in(*folders: Path | None) -> list[Path]:
     pickles = {path for folder in folders if folder for path in folder.glob("*.pkl")}
     return sorted(path for path in pickles if _MARK.search(path.stem))

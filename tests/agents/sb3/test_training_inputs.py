@@ -1,5 +1,7 @@
 """What a zip shows of its training: a lost normaliser, and contact forces that were always zero."""
 
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -141,3 +143,15 @@ def test_actions_are_sampled_where_rl_zoo_samples_them(
 ):
     agent = Sb3(checkpoint=zoo_run(make(PPO, vec()), tmp_path, **config), deterministic=given)
     assert agent.for_env(Gym(id=env_id)).deterministic is deterministic
+
+
+def test_a_zip_that_has_lost_gymnasiums_normaliser_is_refused(tmp_path):
+    env = gymnasium.wrappers.NormalizeObservation(gymnasium.make("Pendulum-v1"))
+    path, brief = saved(make(PPO, env), tmp_path), {"episodes": 1, "max_steps": 3}
+    with pytest.raises(UserError, match="as NormalizeObservation gives"):
+        hrleval.evaluate(path, "Pendulum-v1", **brief)
+    for step in range(10):
+        env.reset(seed=step)
+    assert hrleval.evaluate(path, lambda: copy.deepcopy(env), **brief).summary["complete"]
+    as_it_is = Sb3(checkpoint=path, normalizer="none")
+    assert hrleval.evaluate(as_it_is, "Pendulum-v1", **brief).summary["complete"]
