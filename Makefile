@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # The core, without the tests that start processes, simulate at length or train.
 QUICK_TESTS := tests/evaluation tests/perturbations tests/nn tests/envs/bipedal tests/envs/classic \
-	tests/envs/suites tests/analysis/test_statistics.py tests/test_streams.py
+	tests/envs/suites tests/analysis/test_statistics.py tests/test_streams.py tests/test_structure.py
 
 .PHONY: run test test-warp test-libraries quick lint docs
 
