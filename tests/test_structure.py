@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,19 @@ def imports(node, modules):
         yield from imports(child, modules)
 
 
+def public(parent, kind):
+    return [node for node in parent.body if isinstance(node, kind) and node.name[0] != "_"]
+
+
 def test_imports_form_no_cycle_even_from_inside_functions(modules):
     graph = {name: set(imports(tree, modules)) for name, tree in modules.items()}
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= modules.keys()
+
+
+def test_a_public_class_name_means_one_thing(modules):
+    homes = defaultdict(list)
+    for name, tree in modules.items():
+        for node in public(tree, ast.ClassDef):
+            homes[node.name].append(name)
+    del homes["Report"]  # `command=report`, and what `hrleval.report` returns. Both are documented.
+    assert {name: found for name, found in homes.items() if len(found) > 1} == {}

@@ -1,4 +1,4 @@
-"""What can be done to an agent's senses, actions, rewards and world."""
+"""Perturbations of an agent's observations, actions and rewards, and of the physics."""
 
 from typing import Any
 

@@ -33,7 +33,7 @@ from hrleval.errors import UserError, raised_at
 from hrleval.trees import Array, Tree
 
 if TYPE_CHECKING:
-    from hrleval.envs.physics.dynamics import Dynamics
+    from hrleval.envs.physics.dynamics import ModelParameters
 
 TRIAL_SEEDS = range(2**31 - 8, 2**31)
 """The seeds of episodes that are not scored."""
@@ -211,11 +211,11 @@ class MujocoInstance(EnvInstance):
         self._camera: DmControlCamera | None = None
 
     @cached_property
-    def _dynamics(self) -> "Dynamics":
-        from hrleval.envs.physics.dynamics import Dynamics
+    def _dynamics(self) -> "ModelParameters":
+        from hrleval.envs.physics.dynamics import ModelParameters
 
         self._nominal = copy.copy(self._model)
-        return Dynamics(self._nominal)
+        return ModelParameters(self._nominal)
 
     def reset(self, start: Start) -> Tree:
         self._release()
@@ -306,7 +306,7 @@ class MujocoInstance(EnvInstance):
         fields = self._dynamics.fields(0, {}, {})
         self._written = {name: attrgetter(name)(self._model).copy() for name in fields}
 
-    def _apply(self, dynamics: "Dynamics") -> None:
+    def _apply(self, dynamics: "ModelParameters") -> None:
         # In deriving its constants, MuJoCo would undo the weld by which Fetch moves its gripper.
         constraints = self._model.eq_data.copy()
         dynamics.apply_to_model(self._model, *self._model_changes)
@@ -319,7 +319,7 @@ class MujocoInstance(EnvInstance):
         """
         import mujoco
 
-        from hrleval.envs.physics.dynamics import Dynamics
+        from hrleval.envs.physics.dynamics import ModelParameters
 
         live = {name: attrgetter(name)(self._model) for name in self._written}
         if not live:
@@ -330,7 +330,7 @@ class MujocoInstance(EnvInstance):
             for name, field in live.items():
                 nominal = attrgetter(name)(self._nominal)
                 np.copyto(field, nominal, where=field == self._written[name])
-            self._apply(Dynamics(self._model))
+            self._apply(ModelParameters(self._model))
         mujoco.mj_forward(self._model, self._data)
 
     def _close_camera(self) -> None:

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
-from hrleval.envs.physics.dynamics import Dynamics
+from hrleval.envs.physics.dynamics import ModelParameters
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Columns
 from hrleval.trees import Array
@@ -123,8 +123,8 @@ class CpuPhysics:
             self._raised |= {slot: self.batch.error(slot) for slot in error.ids.tolist()}
 
     @cached_property
-    def _dynamics(self) -> Dynamics:
-        return Dynamics(self.model)
+    def _dynamics(self) -> ModelParameters:
+        return ModelParameters(self.model)
 
     @cached_property
     def _cfrc_ext(self) -> Array:

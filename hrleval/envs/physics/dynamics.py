@@ -22,7 +22,7 @@ _CENTRE_SHIFTS = ("com_x", "com_y", "com_z")
 _FEED_CONSTANTS = frozenset({"body_mass", "body_ipos", "dof_armature", "opt.gravity"})
 
 
-class Dynamics:
+class ModelParameters:
     """The parameters of one model. Every value is computed from that model as it was given.
 
     `scale` multiplies and `values` replaces. A name for the whole model acts before those for its

@@ -8,7 +8,7 @@ import pytest
 
 from hrleval.envs import locomotion
 from hrleval.envs.locomotion.catalogue import TASKS
-from hrleval.envs.physics.dynamics import Dynamics
+from hrleval.envs.physics.dynamics import ModelParameters
 from hrleval.errors import UserError
 from hrleval.protocols import EnvContext, Episode
 from tests.envs.physics.peers import assert_same_episodes, make
@@ -76,7 +76,7 @@ def test_each_slot_has_the_dynamics_of_a_gymnasium_model_changed_alike(env_id):
     batch.set_dynamics(BOTH, dict.fromkeys(names, factors), {})
     for peer, factor in zip(peers, factors, strict=True):
         model = peer.unwrapped.model
-        Dynamics(model).apply_to_model(model, dict.fromkeys(names, factor), {})
+        ModelParameters(model).apply_to_model(model, dict.fromkeys(names, factor), {})
     assert_same_episodes(batch, peers, range(4), limit=40)
 
 

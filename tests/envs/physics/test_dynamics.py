@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from mujoco.batch import Batch
 
-from hrleval.envs.physics.dynamics import Dynamics
+from hrleval.envs.physics.dynamics import ModelParameters
 from hrleval.errors import UserError
 from tests.envs.physics.peers import make
 
@@ -49,7 +49,7 @@ def gymnasium_model(env_id):
 
 def changed(model, scale=None, values=None):
     model = copy.copy(model)
-    Dynamics(model).apply_to_model(model, scale or {}, values or {})
+    ModelParameters(model).apply_to_model(model, scale or {}, values or {})
     return model
 
 
@@ -101,7 +101,7 @@ def test_a_changed_model_moves_like_one_written_with_those_values(scale, values,
 
 def test_changes_do_not_compound_and_what_is_not_named_goes_back_to_nominal():
     model = leg()
-    dynamics = Dynamics(model)
+    dynamics = ModelParameters(model)
     for _ in range(50):
         dynamics.apply_to_model(model, {"mass": 1.5, "friction.sole": 0.5}, {})
     assert model.body_mass.tolist() == [0, 6, 1.5, 1.5]
@@ -113,7 +113,9 @@ def test_each_slot_of_a_batch_equals_a_plain_model_with_its_values():
     model, factors = leg(), np.array([0.5, 2.0])
     names = ["mass", "friction.sole", "damping", "armature", "gravity", "motor"]
     batch = Batch(model, 3, 1)
-    Dynamics(model).apply_to_batch(batch, np.array([0, 2]), dict.fromkeys(names, factors), {})
+    ModelParameters(model).apply_to_batch(
+        batch, np.array([0, 2]), dict.fromkeys(names, factors), {}
+    )
     batch.reset()
     batch.ctrl = 0.5
     batch.step(nstep=200)
@@ -175,7 +177,7 @@ def test_a_change_that_does_nothing_or_means_nothing_is_refused(env_id, scale, m
 
 
 def test_names_are_checked_with_no_slots():
-    dynamics, none = Dynamics(leg()), np.zeros(0)
+    dynamics, none = ModelParameters(leg()), np.zeros(0)
     assert dynamics.fields(0, {"friction.sole": none}, {})["geom_friction"].shape == (0, 4, 3)
     with pytest.raises(UserError, match="both scaled and set"):
         dynamics.fields(0, {"mass": none}, {"mass": none})

@@ -9,7 +9,7 @@ import pytest
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.batch import _legacy_seed
 from hrleval.envs.physics import cpu
-from hrleval.envs.physics.dynamics import KINDS, Dynamics
+from hrleval.envs.physics.dynamics import KINDS, ModelParameters
 from hrleval.protocols import EnvContext, Episode
 
 BOTH = np.arange(2)
@@ -46,7 +46,7 @@ def test_the_stale_first_substep_has_the_changed_dynamics():
 
     # The original's reset, call for call: no forward pass comes between noise and step.
     model = copy.copy(batch.physics.model)
-    Dynamics(model).apply_to_model(model, scale, {})
+    ModelParameters(model).apply_to_model(model, scale, {})
     data, random = mujoco.MjData(model), np.random.RandomState(_legacy_seed(3))
     model.opt.disableflags = mujoco.mjtDisableBit.mjDSBL_CONTACT
     mujoco.mj_step1(model, data)
