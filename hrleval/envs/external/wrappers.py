@@ -189,8 +189,8 @@ class _Passage:
 
     def ends_like(self, other: "_Passage") -> bool:
         """Whether the last step is the same. A short history or delay has run out by then."""
-        last = [(each.observations[-1], each.rewards[-1]) for each in (self, other)]
-        return data_equivalence(*last, exact=True)
+        sees_alike = data_equivalence(self.observations[-1], other.observations[-1], exact=True)
+        return sees_alike and self.rewards[-1] == other.rewards[-1]
 
     def is_seen_otherwise(self, other: "_Passage") -> bool:
         """Whether the wrapper was given the same observations twice, but changed them unequally."""
