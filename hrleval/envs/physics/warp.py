@@ -21,7 +21,7 @@ from torch import Tensor
 from hrleval.envs.physics.batch import ControlStep
 from hrleval.envs.physics.cpu import CpuPhysics
 from hrleval.errors import UserError
-from hrleval.io.console import note
+from hrleval.io.console import note, warn
 from hrleval.nn.devices import resolve_device
 from hrleval.trees import Array, Namespace
 
@@ -221,11 +221,10 @@ class WarpPhysics:
 def _put_model(model: mujoco.MjModel, control_step: ControlStep) -> mjw.Model:
     """Return Warp's copy of a model, or refuse it and name what Warp would simulate otherwise."""
     if min(model.opt.iterations, model.opt.ls_iterations) < _FEWEST_ITERATIONS:
-        raise UserError(
-            "physics=warp cannot run this model faithfully: with "
-            f"iterations={model.opt.iterations} and ls_iterations={model.opt.ls_iterations} its "
-            "solver stops early, and Warp's stops elsewhere than MuJoCo's. Raise both to "
-            f"{_FEWEST_ITERATIONS} or more in the model's <option>, or use physics=cpu"
+        warn(
+            f"with iterations={model.opt.iterations} and ls_iterations={model.opt.ls_iterations}, "
+            "this model's solver stops early, and Warp's stops elsewhere than MuJoCo's, so results "
+            "can differ from those of physics=cpu by more than rounding"
         )
     unsupported = {
         "flexible bodies": model.nflex,

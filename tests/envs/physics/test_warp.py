@@ -273,14 +273,20 @@ def test_an_overflow_that_no_buffer_can_hold_is_an_error(monkeypatch):
     assert "ran out of room" in errors[0]
 
 
-@pytest.mark.parametrize(
-    ("option", "cause"),
-    [('iterations="1"', "with iterations=1 and ls_iterations=50"), ('solver="PGS"', "PGS")],
-)
-def test_a_model_that_warp_would_solve_otherwise_is_refused(tmp_path, option, cause):
-    file = pup.copy_to(tmp_path, scene=("<asset>", f"<option {option}/><asset>"))
-    with pytest.raises(UserError, match=f"cannot run this model faithfully.*{cause}"):
-        Robot(file=file).build(EnvContext(1, 1, physics="warp"))
+def pup_with(option, folder):
+    file = pup.copy_to(folder, scene=("<asset>", f"<option {option}/><asset>"))
+    return Robot(file=file).build(EnvContext(1, 1, physics="warp"))
+
+
+def test_a_solver_that_warp_lacks_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"cannot run this model faithfully.*PGS"):
+        pup_with('solver="PGS"', tmp_path)
+
+
+@pytest.mark.parametrize("iterations", [1, 10])
+def test_a_solver_that_stops_early_is_warned_of(tmp_path, caplog, iterations):
+    pup_with(f'iterations="{iterations}"', tmp_path)
+    assert ("stops early" in caplog.text) == (iterations == 1)
 
 
 def test_a_change_that_warp_has_only_once_for_all_worlds_is_refused():
