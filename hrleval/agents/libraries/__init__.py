@@ -69,7 +69,7 @@ class LibraryCheckpoint(AgentSettings):
                 f"agent.activation={self.activation} overrules the files' {', '.join(sorted(said))}"
             )
         elif self.library == "cleanrl" and said and not self.activation and "config" not in read:
-            note(f"using {min(said)}, as {self.checkpoint.stem}.py does; see agent.activation")
+            note(f"using {min(said)}, as the CleanRL script of its name does; see agent.activation")
         # Brax keeps statistics that it may not have used, so there the setting is an answer.
         is_normalised = actor.statistics and not actor.normalizer_question
         if is_normalised and self.normalizer not in (None, "own"):
@@ -145,6 +145,11 @@ class LibraryCheckpoint(AgentSettings):
         source = f"'{self.checkpoint}'" + (f" with '{read['config']}'" if "config" in read else "")
         lines = [f"the {self.library} checkpoint {source} does not say"]
         lines += [f"  - {question}" for question in questions]
-        if self.library != "cleanrl" and "config" not in read:
+        if self.library == "cleanrl":
+            lines.append(
+                "Set that or, in a sweep over several libraries, write a cleanrl.yaml beside it "
+                "with `activation: NAME` or `normalize_observations: false`"
+            )
+        elif "config" not in read:
             lines.append("Set that, or give its trainer's config with agent.config=FILE")
         return UserError("\n".join(lines))

@@ -15,7 +15,7 @@ from hrleval.agents.libraries.actor import Actor, PolicyNoise, arrays_of, number
 from hrleval.io.configs import read_config
 from hrleval.protocols import Provenance
 
-CONFIGS = ("agent.yaml",)
+CONFIGS = ("cleanrl.yaml",)
 SUFFIX = ".cleanrl_model"
 
 
@@ -35,7 +35,7 @@ class _Script(NamedTuple):
     actions: Literal["continuous", "logits", "values"] = "continuous"
 
 
-class _Config(BaseModel):
+class _Config(BaseModel, extra="forbid"):
     """What a user may write beside a model, so that it needs no settings in a mixed sweep."""
 
     activation: str | None = None
@@ -85,8 +85,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         layers = numbered(weights, script.hidden, start=_AFTER_CONVOLUTIONS if is_atari else 0)
     *hidden, head = [*layers, script.head] if script.head else layers
     widths = tuple(len(weights[f"{name}.weight"]) for name in hidden)
-    is_named_by_script = path.suffix == SUFFIX and re.fullmatch(script.names, path.stem)
-    is_stock = is_named_by_script and widths == script.widths
+    is_stock = re.fullmatch(script.names, _saved_by(path)) and widths == script.widths
     config = read_config(config_path, _Config)
     activation = config.activation or (script.activation if is_stock else None)
 
@@ -132,6 +131,14 @@ def _script_of(state: dict[str, Any]) -> _Script | None:
     if script and script.actions == "logits":
         return script if any(name.startswith("critic.") for name in names) else None
     return script
+
+
+def _saved_by(path: Path) -> str:
+    """The script's name, as the model's own name gives it, or else that of its run's folder."""
+    if path.suffix == SUFFIX:
+        return path.stem
+    run = _RUN_NAME.fullmatch(path.resolve().parent.name)
+    return run["method"] if run else ""
 
 
 def _provenance(path: Path, is_atari: bool) -> Provenance:

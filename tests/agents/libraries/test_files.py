@@ -146,17 +146,26 @@ def test_only_cleanrls_own_script_says_the_activation(cleanrl, tmp_path, name, w
     with pytest.raises(UserError, match=r"agent\.activation=NAME, which is relu unless"):
         settings.build(context)
 
-    (tmp_path / "agent.yaml").write_text("activation: elu")
+    (tmp_path / "cleanrl.yaml").write_text("activaton: elu")
+    with pytest.raises(UserError, match="activaton"):
+        settings.build(context)
+    (tmp_path / "cleanrl.yaml").write_text("activation: elu")
     chosen_actions = settings.build(context).act(np.arange(50), seen.numpy())
     np.testing.assert_array_equal(chosen_actions, network(seen).argmax(1))
+
+
+def test_a_cleanrl_runs_folder_names_the_script_of_its_other_checkpoints(copied):
+    case = copied("cleanrl_dqn")
+    case.checkpoint = case.checkpoint.rename(case.checkpoint.with_name("step_500.pt"))
+    assert_plays(case, observations=spaces.Box(-9, 9, (4,)), actions=spaces.Discrete(2))
 
 
 def test_a_config_beside_a_cleanrl_model_says_whether_it_was_normalised(copied):
     ppo, dqn = copied("cleanrl_ppo_continuous_action"), copied("cleanrl_dqn")
     Path(f"{ppo.checkpoint}.normalizer.npz").unlink()
-    ppo.checkpoint.with_name("agent.yaml").write_text("normalize_observations: false")
+    ppo.checkpoint.with_name("cleanrl.yaml").write_text("normalize_observations: false")
     np.testing.assert_array_equal(first_action(ppo), first_action(ppo, normalizer="none"))
-    dqn.checkpoint.with_name("agent.yaml").write_text("normalize_observations: true")
+    dqn.checkpoint.with_name("cleanrl.yaml").write_text("normalize_observations: true")
     with pytest.raises(UserError, match=r"agent\.normalizer=FILE"):
         first_action(dqn)
 
