@@ -29,14 +29,18 @@ _COMMENT = re.compile(rb"<!--.*?(-->|\Z)", re.DOTALL)
 _FOLDER_SETTINGS = ("assetdir", "meshdir", "texturedir", "strippath")
 _COUNTS = {"replicate": "count", "composite": "count", "flexcomp": "count"}
 _SIDES = {"texture": ("width", "height"), "hfield": ("nrow", "ncol")}
+_MESHES = ("mesh", "flexcomp")
+_WITH_FILES = (*_MESHES, "hfield", "texture", "skin", "model")
+_MESH_TYPES = {".stl": "model/stl", ".obj": "model/obj", ".msh": "model/vnd.mujoco.msh"}
+"""MuJoCo also reads a mesh from a whole model, such as an `.mjz`, which may name other files."""
 
 
 class Scene:
     """An MJCF file with all that it includes and refers to.
 
     Without `trust`, those must lie under the file's own folder or in one of the `asset_folders`,
-    and it may use no plugin. A file that is not where the model says is looked for by its name in
-    the `asset_folders`.
+    and it may use no plugin and only plain meshes. A file that is not where the model says is
+    looked for by its name in the `asset_folders`.
     """
 
     def __init__(self, path: Path, asset_folders: Sequence[Path], trust: bool) -> None:
@@ -114,7 +118,7 @@ class Scene:
     def _join_includes(self, parent: Element, main_folder: Path, included: set[Path]) -> None:
         children = []
         for child in parent:
-            if child.tag != "include":
+            if child.tag.lower() != "include":  # MuJoCo opens an `<Include>` too.
                 self._join_includes(child, main_folder, included)
                 children.append(child)
                 continue
@@ -141,6 +145,13 @@ class Scene:
     ) -> str:
         """Return what MuJoCo is told in place of the path under `key`."""
         name, source = element.attrib[key], self._source[element]
+        if element.tag not in _WITH_FILES:
+            raise UserError(f"model '{source}' gives a {key} to <{element.tag}>, which takes none")
+        if element.tag in _MESHES and not (self._trust or _is_plain_mesh(element)):
+            raise UserError(
+                f"model '{source}' has the mesh '{name}', which is no STL, OBJ or MSH file and "
+                "could read others; convert it, or add trust=true"
+            )
         if element.tag == "model":
             element.set("content_type", "text/xml")
             return self._add_model(self._find(name, [main_folder, source.parent], source))
@@ -173,6 +184,12 @@ class Scene:
     def _may_read(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
         return self._trust or any(real.is_relative_to(folder) for folder in self._allowed)
+
+
+def _is_plain_mesh(element: Element) -> bool:
+    """MuJoCo chooses its reader by a file's ending and by its `content_type`."""
+    kind = _MESH_TYPES.get(Path(element.get("file", "")).suffix.lower())
+    return kind is not None and element.get("content_type", kind) in _MESH_TYPES.values()
 
 
 def _take_folder_settings(root: Element) -> dict[str, str]:

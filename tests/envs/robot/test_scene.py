@@ -1,5 +1,7 @@
 """A scene's files are found as MuJoCo finds them, and a stranger's stay in their folder."""
 
+import zipfile
+
 import mujoco
 import numpy as np
 import pytest
@@ -69,6 +71,26 @@ def test_a_file_outside_the_folder_needs_trust_or_a_named_folder(scene, tmp_path
     for allowed in (scene(content, trust=True), scene(content, [tmp_path / "other"])):
         assert len(allowed.files) == 1
         allowed.compile(allowed.spec())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('<Include file="hop.xml"/>', "from outside its folder"),
+        ('<asset><mesh file="hop.mjz"/></asset>', "no STL, OBJ or MSH"),
+        ('<asset><mesh file="hop.obj" content_type="text/xml"/></asset>', "no STL, OBJ or MSH"),
+        ('<worldbody><flexcomp type="mesh" file="hop.mjz"/></worldbody>', "no STL, OBJ or MSH"),
+        ('<anything file="hop.xml"/>', "takes none"),
+    ],
+)
+def test_no_file_inside_the_folder_leads_mujoco_out_of_it(scene, tmp_path, content, message):
+    text = f'<mujoco><include file="{tmp_path}/other/part.xml"/></mujoco>'
+    for name in ("hop.xml", "hop.obj"):
+        write(tmp_path / "model" / name, text)
+    with zipfile.ZipFile(tmp_path / "model/hop.mjz", "w") as archive:
+        archive.writestr("hop.xml", text)
+    with pytest.raises(UserError, match=message):
+        scene(content)
 
 
 def test_assets_are_found_by_name_in_the_named_folders(scene, tmp_path):
