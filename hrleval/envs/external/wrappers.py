@@ -44,7 +44,7 @@ class TrainingWrappers:
     """The wrappers that an evaluation must correct, each by its depth below the outermost."""
 
     rescaling: dict[int, str] = field(default_factory=dict)
-    """The names of those that scale, clip or replace the reward by a fixed rule."""
+    """The names of those that scale or clip the reward by a fixed rule."""
     normalising: dict[int, str] = field(default_factory=dict)
     """The names of those that rescale the reward by running statistics."""
     learning: dict[int, str] = field(default_factory=dict)
@@ -110,14 +110,14 @@ def find_training_wrappers(env: Env, seed: int) -> TrainingWrappers:
         name = type(layer).__name__
         if isinstance(layer, wrappers.NormalizeReward):
             found.normalising[depth] = name
-        elif isinstance(layer, gymnasium.RewardWrapper):
+        elif isinstance(layer, wrappers.ClipReward):
             found.rescaling[depth] = name
         elif isinstance(layer, wrappers.NormalizeObservation):
             if layer.update_running_mean:
                 found.learning[depth] = name
             if _is_untrained(layer.obs_rms):
                 found.refusals.append(_untrained(name, "obs_rms"))
-        elif is_users_wrapper(layer):
+        elif is_users_wrapper(layer) or isinstance(layer, wrappers.TransformReward):
             # One that cannot be copied, or that fails on made-up rewards, stays as it is.
             with suppress(Exception, SystemExit), ExitStack() as undo:
                 for inner in stack[depth + 1 : -1]:
@@ -182,10 +182,9 @@ class _Passage:
     """The wrapper's attributes that are named like statistics, after the last step."""
 
     def is_rescaled(self) -> bool:
-        """Whether rewards changed in size alone. A wrapper that adds to them is the task's."""
+        """Whether rewards changed in size alone. One that shifts or drops any is the task's."""
         given, passed = np.array(self.inner_rewards), np.array(self.rewards)
-        keeps_signs = np.all(given * passed >= 0) and not passed[given == 0].any()
-        return bool(keeps_signs and passed.any() and not np.allclose(given, passed))
+        return np.array_equal(np.sign(given), np.sign(passed)) and not np.allclose(given, passed)
 
     def ends_like(self, other: "_Passage") -> bool:
         """Whether the last step is the same. A short history or delay has run out by then."""

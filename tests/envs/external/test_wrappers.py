@@ -130,6 +130,19 @@ def test_steps_that_a_wrapper_repeats_all_count():
     assert play(env.build(job())) == plain_loop(lambda: repeated(Drift()))
 
 
+@pytest.mark.parametrize(
+    "rule", [lambda reward: reward - 1, lambda reward: float(reward > -0.5), lambda reward: -reward]
+)
+def test_a_reward_wrapper_that_shifts_or_thresholds_defines_the_task(rule):
+    class Own(gymnasium.Wrapper):
+        def step(self, action):
+            observation, reward, *rest = self.env.step(action)
+            return observation, rule(reward), *rest
+
+    wrapped = returns(lambda: wrappers.TransformReward(Drift(), rule))
+    assert wrapped == returns(lambda: Own(Drift()), reward="wrapped") != returns(Drift)
+
+
 def test_a_wrapper_that_adds_a_cost_is_part_of_the_task():
     env = settled(Gym(make=lambda: Costly(Drift()), workers=0))
     assert env.reward is None
