@@ -1,5 +1,6 @@
 """`command=report`."""
 
+import dataclasses
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -44,6 +45,7 @@ class Report(Command):
 
         from hrleval.analysis.study.didrive import find_result_files
         from hrleval.analysis.study.runs import find_runs
+        from hrleval.workflows.stress.result import RESULT
 
         folders, files = find_runs(roots), find_result_files(roots)
         if not (folders or files):
@@ -51,7 +53,11 @@ class Report(Command):
                 f"no runs in '{', '.join(sources)}'; a run's folder has a manifest.json, "
                 "and DI-drive's results are named SUITE_seedN.csv"
             )
-        report_on(folders, [], self.report, output, files)
+        stress_tests = [folder for folder in folders if (folder / RESULT).is_file()]
+        if files or len(stress_tests) < len(folders) or self.report.is_gate:
+            report_on(folders, [], _with_stress_tests(self.report, stress_tests), output, files)
+        else:
+            _print_stress_tests(stress_tests)
 
     def _sources(self) -> list[str]:
         """A folder's name may itself have a comma."""
@@ -61,6 +67,28 @@ class Report(Command):
         if sources := [source for part in parts if (source := part.strip(" '\""))]:
             return sources
         raise UserError("runs is empty; name a folder of runs")
+
+
+def _with_stress_tests(settings: ReportSettings, folders: Sequence[Path]) -> ReportSettings:
+    """Add a panel for each finished stress test, under the name of its folder."""
+    from hrleval.workflows.stress.panel import BreakingPoints
+
+    panels = dict(settings.panels)
+    for number, folder in enumerate(folders, start=1):
+        key = f"{folder.name}_{number}" if folder.name in panels else folder.name
+        panels[key] = BreakingPoints(folder=folder)
+    return dataclasses.replace(settings, panels=panels)
+
+
+def _print_stress_tests(folders: Sequence[Path]) -> None:
+    """Print what each found. With no evaluation beside them, there is no page to write."""
+    from hrleval.evaluation.manifest import Manifest
+    from hrleval.workflows.stress.presentation import print_result, title_of
+    from hrleval.workflows.stress.result import StressResult
+
+    for folder in folders:
+        print_result(StressResult.read(folder), title_of(Manifest.read(folder)))
+        print(f"\nSaved in {folder}")
 
 
 def report_on(

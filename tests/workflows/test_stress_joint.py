@@ -122,6 +122,17 @@ def test_parameters_that_hold_alone_break_together(stress, cli):  # noqa: F811
     assert replayed == at_worst.set_index("seed").loc[[worst["seed"]], "return"].iloc[0]
 
 
+def test_a_report_shows_stress_tests_alone_and_beside_evaluations(stress, cli):  # noqa: F811
+    stress(f"{MASS_AND_FRICTION} stress.generations=1")
+    assert "The worst change found breaks the agent" in cli("command=report runs=out")[1]
+    cli("agent=random env.id=CartPole-v1 episodes=2 logger=none hydra.run.dir=run")
+    assert cli("command=report runs=run,out output=both")[0] == 0
+    assert "The worst change found breaks the agent" in Path("both/report.html").read_text()
+    Path("out/stress.json").write_text("{}")
+    code, _, errors = cli("command=report runs=out")
+    assert (code, "stress.json' is damaged" in errors) == (1, True)
+
+
 def test_a_joint_search_resumes_at_another_batch_size_to_the_same_end(stress):  # noqa: F811
     line = f"{JOINT} stress.limits.mass=3 +perturbation@also.a=action_delay stress.limits.steps=6"
     line += " episodes=4 stress.generations=2"

@@ -12,6 +12,7 @@ import pydantic
 from hrleval.analysis.study.factors import grouped
 from hrleval.evaluation.intervals import Estimate
 from hrleval.io.files import read_json, write_json
+from hrleval.io.pickles import reading
 from hrleval.workflows.stress import StrengthGrid, Unit
 from hrleval.workflows.stress.search import Baseline, Stage, ThresholdSearch, TrialResult, Verdict
 
@@ -172,9 +173,9 @@ class StressResult:
     @staticmethod
     def read(folder: Path) -> "StressResult":
         """Read the folder's `stress.json`."""
-        return pydantic.TypeAdapter(StressResult).validate_python(
-            read_json(folder / RESULT, "result")
-        )
+        with reading(folder / RESULT, "result"):
+            stored = read_json(folder / RESULT, "result")
+            return pydantic.TypeAdapter(StressResult).validate_python(stored)
 
 
 def mean_of(estimate: Estimate) -> Mean:
