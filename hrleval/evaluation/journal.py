@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from hrleval.evaluation.summary import with_failures
 from hrleval.io.files import as_cell, write_whole
 from hrleval.io.pickles import reading
 from hrleval.protocols.envs import ENDING
+
+_text_cell = lru_cache(as_cell)
+"""A few outcomes and endings recur in every row, and short episodes make very many rows."""
 
 
 def is_later_column(name: str) -> bool:
@@ -46,7 +50,7 @@ class Journal:
         if self._columns != before:
             old = (dict(zip(before, cells, strict=False)) for cells in self._cells())
             self._rewrite([row.get(name) for name in self._columns] for row in old)
-        lines = _lines(map(as_cell, map(row.get, self._columns)) for row in rows)
+        lines = _lines(zip(*(_column(rows, name) for name in self._columns), strict=True))
         with self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(lines)
 
@@ -124,6 +128,11 @@ def read_rows(path: Path, text_columns: Sequence[str] = ()) -> pd.DataFrame:
         return _in_order(rows)
     except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise UserError(f"'{path}' is not a table of episodes: {error}") from error
+
+
+def _column(rows: Sequence[Row], name: str) -> list[Any]:
+    """The rows' values under one name, as the file's cells."""
+    return [_text_cell(cell) if isinstance(cell := row.get(name), str) else cell for row in rows]
 
 
 def _columns_for(rows: Iterable[Row], columns: Sequence[str]) -> list[str]:

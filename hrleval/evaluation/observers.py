@@ -282,7 +282,9 @@ def _rows(
         if slot in transition.errors:  # What a failed episode gathered is no score.
             row |= {**episode.labels, "outcome": "error", "error": transition.errors[slot]}
         else:
-            row |= {name: values[i] for name, values in columns.items() if values[i] is not None}
+            for name, values in columns.items():
+                if values[i] is not None:
+                    row[name] = values[i]
             row |= episode.labels
         rows.append(row)
     return rows
