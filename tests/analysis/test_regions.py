@@ -80,7 +80,7 @@ def test_a_variable_that_varies_within_tasks_is_found_despite_the_tasks_own_leve
     assert named([labelled(returns, {"task": tasks}, columns={MASS: mass})]) == {MASS}
 
 
-def test_the_held_out_half_has_no_say_in_the_region():
+def test_the_held_out_half_has_no_say_in_where_an_edge_lies():
     generator = np.random.default_rng(0)
     variables, units = generator.random((200, 2)), np.arange(200)
     harm = (variables[:, 0] > 0.7).astype(float)
@@ -89,6 +89,14 @@ def test_the_held_out_half_has_no_say_in_the_region():
     assert region.held_out.sum() == 100
     assert swapped.edges == region.edges
     assert (region.p < 1e-10, swapped.p) == (True, 1)
+
+
+def test_an_edge_that_only_the_searching_half_shows_is_dropped():
+    variables, units = np.random.default_rng(0).random((400, 2)), np.arange(400)
+    high, fluke = (variables > 0.5).T
+    held_out = worst_region(variables, 1.0 * high, units).held_out
+    region = worst_region(variables, 1.0 * (high & (fluke | held_out)), units)
+    assert [edge.column for edge in region.edges] == [0]
 
 
 def test_an_effect_agrees_with_scipys_analysis_of_variance():

@@ -24,7 +24,10 @@ _DEPTH = 4
 _SMALLEST_LEAF = 3
 _MOST_FITTED = 20_000
 """More episodes than this would not move a region's edges, and would only slow the tree down."""
+_HINT_OF_EDGE = 0.1
+"""The searching half proposes an edge if it adds to the others at this risk."""
 _RISK_OF_EXTRA_EDGE = 0.05
+"""The held-out half must then bear each edge out at this one."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,9 @@ def worst_region(variables: Array, harm: Array, units: Array) -> Region | None:
     edges = _EdgeFinder(variables[rows], harm[rows], units[rows]).find()
     if not edges:
         return None
+    edges = _needed(
+        edges, variables[held_out], harm[held_out], units[held_out], _RISK_OF_EXTRA_EDGE
+    )
     inside = _within(edges, variables)
     return Region(edges, inside, held_out, _p(inside[held_out], harm[held_out], units[held_out]))
 
@@ -117,30 +123,16 @@ class _EdgeFinder:
         nodes = self._nodes(everywhere, range(self._variables.shape[1]), _DEPTH)
         if not nodes:
             return []
-        edges = max(nodes, key=self._contrast)
-        edges = self._needed(edges)
+        edges = self._proposed(max(nodes, key=self._contrast))
         # A tree places its first cut before it knows the others, so each is placed once more.
         for place, edge in enumerate(edges):
-            stump = self._nodes(self._inside_others(edges, place), [edge.column], depth=1)
+            among = _within_others(edges, place, self._variables)
+            stump = self._nodes(among, [edge.column], depth=1)
             edges[place] = next((new for [new] in stump if new.is_over == edge.is_over), edge)
-        return sorted(self._needed(edges), key=lambda edge: (edge.column, not edge.is_over))
+        return sorted(self._proposed(edges), key=lambda edge: (edge.column, not edge.is_over))
 
-    def _needed(self, edges: list[Edge]) -> list[Edge]:
-        """Drop edges, weakest first, until each clearly adds to what the others say."""
-        tries = 2 * self._variables.shape[1]  # Each variable could bound either side.
-        edges = list(edges)
-        while len(edges) > 1:
-            inside, chances = _within(edges, self._variables), []
-            for place in range(len(edges)):
-                among = self._inside_others(edges, place)
-                chances.append(_p(inside[among], self._harm[among], self._units[among]))
-            if max(chances) * tries < _RISK_OF_EXTRA_EDGE:
-                break
-            del edges[int(np.argmax(chances))]
-        return edges
-
-    def _inside_others(self, edges: Sequence[Edge], place: int) -> Array:
-        return _within([*edges[:place], *edges[place + 1 :]], self._variables)
+    def _proposed(self, edges: list[Edge]) -> list[Edge]:
+        return _needed(edges, self._variables, self._harm, self._units, _HINT_OF_EDGE)
 
     def _contrast(self, edges: Sequence[Edge]) -> float:
         """Return how well lying within these edges goes with harm, as a correlation."""
@@ -179,6 +171,26 @@ class _EdgeFinder:
         shortest = (float(f"{middle:.{digits}g}") for digits in range(2, 17))
         fitting = (v for v in shortest if below < v < above or abs(v - middle) < slack)
         return next((v for v in fitting if v not in (below, above)), middle)
+
+
+def _needed(
+    edges: Sequence[Edge], variables: Array, harm: Array, units: Array, risk: float
+) -> list[Edge]:
+    """Drop edges, weakest first, until each adds to what the others say at this risk."""
+    edges = list(edges)
+    while len(edges) > 1:
+        inside, chances = _within(edges, variables), []
+        for place in range(len(edges)):
+            among = _within_others(edges, place, variables)
+            chances.append(_p(inside[among], harm[among], units[among]))
+        if max(chances) < risk:
+            break
+        del edges[int(np.argmax(chances))]
+    return edges
+
+
+def _within_others(edges: Sequence[Edge], place: int, variables: Array) -> Array:
+    return _within([*edges[:place], *edges[place + 1 :]], variables)
 
 
 def _within(edges: Sequence[Edge], variables: Array) -> Array:
