@@ -154,7 +154,7 @@ class Levels(Settings):
     def finding(self) -> str:
         """Return the verdict and its evidence, in words."""
         verdicts = {
-            "high": "The high level is at fault.",
+            "high": "The high level leaves some of the return on the table.",
             "low": "The low level is the limit, as far as this search can tell.",
             "cannot tell": "It cannot tell which level is at fault, if either.",
         }
@@ -169,6 +169,8 @@ class Levels(Settings):
             said = f"Other {self.changed} under the same low level raise the return by {change}."
             if self.level == "low":
                 said += " The high level leaves that much, which may only make up for the low one."
+            elif self.missed is None:
+                said += " They may only avoid a fault of the low level."
             return said
         return (
             f"Other decisions do not clearly do better: the best rule learned from {self.tries:,} "
@@ -268,7 +270,7 @@ class Diagnosis(Settings):
         if self.failure is None:
             return (
                 "It cannot tell which episodes failed. Set fail_below to the lowest return that "
-                'will do, or have the environment report success or info["ending"].'
+                'will do, or have the environment report success, or "goal" as info["ending"].'
             )
         said = f"An episode fails if it {self.failure}. {self.failed:,} of {self.episodes:,} did."
         if not self.failed:

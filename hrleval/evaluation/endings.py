@@ -103,15 +103,14 @@ def failures(
 
     endings = endings_of(rows)
     seen = sorted(endings.unique())
-    unknown = [name for name in seen if name not in (*KNOWN_FAILURES, GOAL, TIME_LIMIT)]
-    if (has_goal or GOAL in seen) and not unknown:
+    if has_goal or GOAL in seen:
         missed = tuple(name for name in seen if name != GOAL)
         return Failures(endings != GOAL, "does not reach the goal", missed)
 
     failing = [name for name in seen if name in KNOWN_FAILURES]
-    if unknown:
+    if any(name not in (*KNOWN_FAILURES, TIME_LIMIT) for name in seen):
         scores = {name: rows.loc[endings == name, "return"].to_numpy(float) for name in seen}
-        best = max(seen, key=lambda name: (name == GOAL, np.median(scores[name])))
+        best = max(seen, key=lambda name: np.median(scores[name]))
         judged = [name for name in seen if name not in (*failing, best)]
         failing += [name for name in judged if _is_clearly_worse(scores[name], scores[best])]
         if not failing:

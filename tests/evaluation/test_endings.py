@@ -152,6 +152,7 @@ def _rows(**scores):
     [
         (_rows(fell=[9], time_limit=[1]), [True, False]),
         (_rows(goal=[1], time_limit=[0], fell=[0]), [False, True, True]),
+        (_rows(goal=[-9], crashed=[-2], time_limit=[-50]), [False, True, True]),
         (_rows(time_limit=[1, 2]), [False, False]),
         (_rows(crashed=[-90, -80], landed=[200]), [True, True, False]),
         (_rows(terminated=[-50], time_limit=[-200]), [False, True]),

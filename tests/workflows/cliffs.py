@@ -137,20 +137,23 @@ class Compass(AgentSettings):
     """Every third step it picks a quarter of the compass, and a goal up to 1.5 m that way."""
 
     fault: str = "none"
+    gentle: bool = False
+    """Whether the skill covers only a tenth of the way in a step, and is asked for more."""
 
     def provenance(self, env_name):
         return Provenance(method="compass")
 
     def build(self, context):
-        return CompassAgent(self.fault, context.num_slots)
+        return CompassAgent(self.fault, 10 if self.gentle else 1, context.num_slots)
 
 
 class CompassAgent(Agent):
     WAYS = np.array([(1, 1), (-1, 1), (1, -1), (-1, -1)])
     options, features = ("NE", "NW", "SE", "SW"), ("x", "y")
 
-    def __init__(self, fault, num_slots):
-        self._fault, self.taps = fault, Taps("high.option", "high.goal")
+    def __init__(self, fault, excess, num_slots):
+        self._fault, self._excess = fault, excess
+        self.taps = Taps("high.option", "high.goal")
         self._steps, self._option = np.zeros((2, num_slots), int)
         self._goal, self._place = np.zeros((2, num_slots, 2))
         self._streams = Streams("policy", num_slots)
@@ -165,7 +168,7 @@ class CompassAgent(Agent):
             self._decide(slots[due], observation[due])
         self._steps[slots] += 1
         self._place[slots] = observation[:, :2]
-        action = (self._goal[slots] - observation[:, :2]).clip(-0.5, 0.5)
+        action = ((self._goal[slots] - observation[:, :2]) / self._excess).clip(-0.5, 0.5)
         if self._fault == "weak legs":
             return 0.3 * action
         if self._fault == "crossed legs":
@@ -183,7 +186,7 @@ class CompassAgent(Agent):
             preferences = preferences + 4 * self._streams.normal(slots, (4,))
         self._option[slots] = option = self.taps("high.option", slots, preferences).argmax(axis=1)
         stride = self.WAYS[option] * np.abs(to_flag).clip(0, 1.5)
-        stride *= 0.25 if self._fault == "timid" else 1
+        stride *= (0.25 if self._fault == "timid" else 1) * max(self._excess / 3, 1)
         self._goal[slots] = place + 2 * self.taps("high.goal", slots, stride / 2)
 
     def diagnostics(self, slots):

@@ -107,6 +107,17 @@ def test_a_perturbation_that_only_rolls_the_dice_again_is_no_cause():
     assert not cause.is_cause
 
 
+class Tightrope(Dice):
+    def step(self, action):
+        return np.zeros(1), 0.0, True, False, {"ending": "fell" if action[0] else "goal"}
+
+
+def test_reaching_the_goal_is_a_cure_although_no_episode_of_the_run_did():
+    noise, quick = ActionNoise(std=0.1), {"episodes": 5}
+    found = diagnosed(np.zeros_like, Tightrope, quick, max_steps=5, perturbation=noise)
+    assert [(cause.cures.value, cause.is_cause) for cause in found.causes] == [(1, True)]
+
+
 class Unrepeatable(Dice):
     def reset(self, *, seed=None, options=None):
         self.left = 1 + secrets.randbelow(200)
@@ -180,6 +191,13 @@ def test_the_faulty_level_is_named_in_18_of_20_and_the_other_never(level, faults
 
 def test_a_sound_agent_is_not_blamed_for_gusts_that_hindsight_would_dodge():
     assert levels_named(["none"]) == ["cannot tell"] * 20
+
+
+def test_a_gentle_skill_that_is_asked_for_more_is_not_blamed_for_its_high_levels_fault():
+    quick = {"effort": 0.3, "episodes": 20}
+    found = diagnosed(Compass(fault="never west", gentle=True), Field(), quick).levels
+    assert found.level != "low"
+    assert found.missed.value < 0.25
 
 
 def test_a_perturbation_inside_the_agent_can_be_removed():

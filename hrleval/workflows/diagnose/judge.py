@@ -48,4 +48,4 @@ class Judge:
             return bool(row["return"] < self.below)
         if self.needs_success:
             return not row.get("success")
-        return row.get(ENDING) not in self.good_endings
+        return row.get(ENDING) not in (GOAL, *self.good_endings)  # The run may never reach it.

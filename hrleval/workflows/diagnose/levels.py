@@ -14,6 +14,8 @@ _CLEAR_GAIN = 0.1
 """A gain is clear if its whole interval lies above this share of the return's size."""
 _MANY_MISSES = 0.25
 """The low level is faulty if the whole interval of its share of missed goals lies above this."""
+_MOST_MISSES = 0.5
+"""Where other decisions clearly gain, that interval must lie above this instead."""
 
 
 def has_levels(agent: Agent) -> bool:
@@ -32,8 +34,9 @@ def find_level(
 ) -> Levels:
     """Examine both levels on these records, whose decisions `hook` has logged.
 
-    A low level that misses its goals is named even if other decisions gain, since they may only
-    make up for it. It is not named in a task that `is_solved` in every episode.
+    A clear gain from other decisions names the high level, unless the low level misses most of its
+    goals: the gain then only makes up for it. The low level is not named in a task that `is_solved`
+    in every episode.
     """
     logged, hook.logged = hook.logged or {}, None
     episodes = [logged[record] for record in records if record in logged]
@@ -44,8 +47,9 @@ def find_level(
     missed = missed_goals(replayer, hook, episodes, effort)
 
     margin = _CLEAR_GAIN * max(abs(found.usual.mean()), found.usual.std()) if found else 0.0
-    level: Level = "high" if found and found.gain.low > margin else "cannot tell"
-    if missed and missed.low > _MANY_MISSES and not is_solved:
+    gains = found is not None and found.gain.low > margin
+    level: Level = "high" if gains else "cannot tell"
+    if missed and missed.low > (_MOST_MISSES if gains else _MANY_MISSES) and not is_solved:
         level = "low"
     if found is None:
         return Levels(level=level, missed=missed and Figure.of(missed))

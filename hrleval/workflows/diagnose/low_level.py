@@ -5,6 +5,10 @@ state that the robot has visited, from the same start and in the time until the 
 the low level's own actions, or under sampled ones. Of those states, the test takes the one nearest
 to what the high level asked for, so that it is a goal that the task needs.
 
+A gentle skill covers only part of the way to any goal, and a high level that was trained on it asks
+for more than it wants. That pair is sound. So a goal is missed only if the skill falls short of it
+under the high level's own goal too.
+
 The world may be random, and a state may have been visited by luck. So a goal is missed only by more
 than the scatter that the same actions show.
 """
@@ -60,6 +64,8 @@ class _Test(NamedTuple):
     """In raw units, with NaN for the features that do not count."""
     shift: Array
     distance: float
+    usually_left: float
+    """How far from the goal the episode got to be with the high level's own goal."""
 
 
 def missed_goals(
@@ -97,7 +103,7 @@ def missed_goals(
         is_whole = row["outcome"] != "error" and row["length"] > test.start.until
         if is_whole and ruler.distance(test.goal, row["target"]) <= _EXACT * test.distance:
             luck = _ALLOWED_SCATTER * ruler.distance(test.goal, test.goal + scatter)
-            left = ruler.distance(test.goal, row["reached"])
+            left = min(ruler.distance(test.goal, row["reached"]), test.usually_left)
             missed.append(left > max(_MISSED * test.distance, luck))
             clusters.append(test.start.decision.record.episode.index)
     if len(missed) < _FEWEST_TESTS or len(set(clusters)) < _FOLDS:
@@ -165,10 +171,13 @@ def _scatter(
 def _test_from(
     start: _Start, probes: Sequence[Row], visits: Sequence[Row], ruler: _Ruler
 ) -> _Test | None:
-    """Choose the test goal among the visited states, and find the shift that sets it."""
+    """Choose the test goal among the visited states, and find the shift that sets it.
+
+    The last of the `visits` is the unchanged episode.
+    """
     decision = start.decision
     visited = [r["reached"] for r in visits if "reached" in r and r["length"] > start.until]
-    if not visited or any(row["outcome"] == "error" for row in probes):
+    if not visited or any(row["outcome"] == "error" for row in (*probes, visits[-1])):
         return None
     # The tap may be in other units than the features, and may not reach all of them.
     moved = [ruler.difference(np.array(row["target"]), decision.target) for row in probes]
@@ -178,4 +187,5 @@ def _test_from(
     goal = np.where(np.isnan(asked), np.nan, nearest)
     shift = np.linalg.lstsq(slopes, np.nan_to_num(ruler.difference(goal, asked)), rcond=None)[0]
     distance = ruler.distance(goal, decision.achieved)
-    return _Test(start, goal, shift, distance) if distance > 0 else None
+    usually_left = ruler.distance(goal, visits[-1]["reached"])
+    return _Test(start, goal, shift, distance, usually_left) if distance > 0 else None
