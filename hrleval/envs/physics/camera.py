@@ -11,14 +11,18 @@ from hrleval.trees import Array
 
 _MOVABLE_GROUP = 5
 _MAX_GEOMS = 2000
-_ARROW_WIDTH = 0.04
+_ARROW_LENGTH, _ARROW_WIDTH = 1.5, 0.04
 _ARROW_COLOUR = np.array([0.85, 0.1, 0.1, 1], np.float32)
 
 
 class Camera:
-    """Draws any state of a model. Camera and lights follow the robot over the ground."""
+    """Draws any state of a model. Camera and lights follow the robot over the ground.
 
-    def __init__(self, model: mujoco.MjModel, width: int, height: int) -> None:
+    `scale` is a factor on the size of the arrows, which suit a robot as tall as a person.
+    """
+
+    def __init__(self, model: mujoco.MjModel, width: int, height: int, scale: float = 1) -> None:
+        self._scale = scale
         self._model = model = copy.copy(model)
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height
         model.vis.quality.shadowsize = 2048
@@ -77,8 +81,8 @@ class Camera:
     def _add_arrow(self, start: Array, force: Array) -> None:
         arrow, kind = self._scene.geoms[self._scene.ngeom], mujoco.mjtGeom.mjGEOM_ARROW
         mujoco.mjv_initGeom(arrow, kind, np.zeros(3), start, np.eye(3).ravel(), _ARROW_COLOUR)
-        end = start + 1.5 * force / np.linalg.norm(force)
-        mujoco.mjv_connector(arrow, kind, _ARROW_WIDTH, start, end)
+        end = start + self._scale * _ARROW_LENGTH * force / np.linalg.norm(force)
+        mujoco.mjv_connector(arrow, kind, self._scale * _ARROW_WIDTH, start, end)
         self._scene.ngeom += 1
 
 

@@ -10,12 +10,11 @@ import numpy as np
 from gymnasium import spaces
 
 from hrleval.envs.physics.batch import ControlStep, MujocoBatch, Scored
-from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
 from hrleval.envs.robot.description import AXES, for_each
 from hrleval.envs.robot.model import RobotModel
 from hrleval.envs.robot.observation import Observation, RobotState
-from hrleval.envs.robot.pictures import model_for_pictures
+from hrleval.envs.robot.pictures import camera_on
 from hrleval.envs.robot.task import Tracking
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Columns, EnvContext, Episode, Step
@@ -29,7 +28,6 @@ LATENCY = "latency_ms"
 MAX_LATENCY_MS = 500
 
 _RECORDED = ("qfrc_actuator", "qvel")
-_PICTURE_SIZE = 640, 400
 
 
 class RobotBatch(MujocoBatch):
@@ -69,7 +67,7 @@ class RobotBatch(MujocoBatch):
         everyone = np.arange(self.num_slots)
         self.kept: dict[str, Array] = {}
         self._keep(everyone, self._first_kept(everyone, np.zeros((self.num_slots, 3)))[0])
-        self.camera = Camera(model_for_pictures(robot), *_PICTURE_SIZE) if context.render else None
+        self.camera = camera_on(robot) if context.render else None
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> Array:
         physics, robot = self.physics, self._robot

@@ -1,4 +1,4 @@
-"""The model of a robot's scene that is drawn.
+"""The camera on a robot, and the model of its scene that is drawn.
 
 Makers' models are made for a GPU. Most machines that evaluate draw in software, where their
 hundreds of thousands of triangles would make a film take far longer than the evaluation.
@@ -7,17 +7,23 @@ hundreds of thousands of triangles would make a film take far longer than the ev
 import mujoco
 import numpy as np
 
+from hrleval.envs.physics.camera import Camera
 from hrleval.envs.robot.model import RobotModel
 
+_WIDTH, _HEIGHT = 640, 400
 _SHOWN_GROUPS = 3
 _FINEST_DETAIL = 1 / 120
 """Meshes are drawn no finer than this share of the robot's height, which is a pixel or two."""
 _MOST_FACES_WITH_SHADOWS = 100_000
 
 
-def model_for_pictures(robot: RobotModel) -> mujoco.MjModel:
-    """Return the scene with its looks, and with a camera `track` that follows the robot."""
+def camera_on(robot: RobotModel) -> Camera:
+    """Return a camera that follows the robot through the scene, with all of the scene's looks."""
     spec = robot.scene.spec()
+    for key in list(spec.keys):  # They would not fit a model without mocap bodies.
+        spec.delete(key)
+    for body in spec.bodies:  # Nothing moves these here, and a `Camera` draws only moved ones.
+        body.mocap = False
     for camera in spec.cameras:
         if camera.name == "track":
             camera.name = "hrleval own track"
@@ -44,7 +50,7 @@ def model_for_pictures(robot: RobotModel) -> mujoco.MjModel:
         _coarsen(model, mesh, _FINEST_DETAIL * size)
     if model.mesh_facenum[model.geom_dataid[is_drawn]].sum() > _MOST_FACES_WITH_SHADOWS:
         model.light_castshadow = False
-    return model
+    return Camera(model, _WIDTH, _HEIGHT, scale=size**0.5)
 
 
 def _add_skeleton(root: mujoco.MjsBody, radius: float) -> None:

@@ -8,8 +8,10 @@ import pytest
 from hrleval.envs import locomotion
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.physics import opengl
+from hrleval.envs.robot import Robot
 from hrleval.errors import UserError
 from hrleval.protocols import EnvContext, Episode
+from tests.envs.robot.pup import copy_to
 
 BOTH = np.arange(2)
 DRAWN = EnvContext(2, threads=1, render=True)
@@ -85,3 +87,16 @@ except hrleval.UserError as error:
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "apt install libegl1" in done.stdout
+
+
+def test_a_robots_picture_shows_mocap_bodies_and_the_whole_arrow(needs_opengl, tmp_path):
+    step = '<body mocap="true" pos="0 0.4 0"><geom size="0.1" rgba="0 1 0 1"/></body></worldbody>'
+    file = copy_to(tmp_path, scene=("</worldbody>", step))
+    slots = np.arange(1)
+    with closing(Robot(file=file).build(EnvContext(1, threads=1, render=True))) as batch:
+        batch.reset(slots, [Episode(0, 0)])
+        batch.push(slots, None, np.array([[0.0, 0, 50]]))
+        red, green, blue = batch.render(0).astype(int).transpose(2, 0, 1)
+    assert (green > 2 * (red + blue) + 30).sum() > 100
+    arrow_rows = (red > 2 * (green + blue) + 30).nonzero()[0]
+    assert arrow_rows.min() > 0  # Its tip is within the picture.
