@@ -55,7 +55,7 @@ class Report(Command):
             )
         stress_tests = [folder for folder in folders if (folder / RESULT).is_file()]
         if files or len(stress_tests) < len(folders) or self.report.is_gate:
-            report_on(folders, [], _with_stress_tests(self.report, stress_tests), output, files)
+            report_on(folders, [], with_stress_tests(self.report, stress_tests), output, files)
         else:
             _print_stress_tests(stress_tests)
 
@@ -69,14 +69,14 @@ class Report(Command):
         raise UserError("runs is empty; name a folder of runs")
 
 
-def _with_stress_tests(settings: ReportSettings, folders: Sequence[Path]) -> ReportSettings:
+def with_stress_tests(settings: ReportSettings, folders: Sequence[Path]) -> ReportSettings:
     """Add a panel for each finished stress test, under the name of its folder."""
     from hrleval.workflows.stress.panel import BreakingPoints
 
     panels = dict(settings.panels)
     for number, folder in enumerate(folders, start=1):
         key = f"{folder.name}_{number}" if folder.name in panels else folder.name
-        panels[key] = BreakingPoints(folder=folder)
+        panels[key] = BreakingPoints(folder=folder, whose=f" in {folder}" * (len(folders) > 1))
     return dataclasses.replace(settings, panels=panels)
 
 

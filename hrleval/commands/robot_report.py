@@ -13,20 +13,11 @@ from hrleval.commands.evaluate import log_saved_run
 from hrleval.envs.robot import Robot
 from hrleval.errors import UserError
 from hrleval.evaluation.settings import Evaluation
-from hrleval.perturbations import Dynamics, Latency, Payload, Push
 from hrleval.settings import Count, settings
 from hrleval.workflows.stress import StressSettings
 
 TRACKING, BREAKING_POINTS = "tracking", "breaking_points"
 USUAL_GRID = {"x": (-0.5, 0.0, 0.5, 1.0), "y": (-0.3, 0.0, 0.3), "yaw": (-0.5, 0.0, 0.5)}
-
-_NAMES = {
-    Push: {"force": "push (N)"},
-    Dynamics: {"scale.friction": "friction"},
-    Payload: {"kg": "payload (kg)"},
-    Latency: {"ms": "latency (ms)"},
-}
-"""What the report calls the strengths of each kind of perturbation."""
 
 
 @settings
@@ -79,23 +70,14 @@ class RobotReport(Evaluation, Command):
 
     def conclude(self, outcomes: Sequence[Outcome]) -> None:
         """Write the report, and fail if any episode that it rests on ended in an error."""
-        from hrleval.commands.report import report_on
+        from hrleval.commands.report import report_on, with_stress_tests
         from hrleval.evaluation.folder import SUMMARY
         from hrleval.io.files import read_json
-        from hrleval.workflows.stress.panel import BreakingPoints
 
         output = outcomes[0].launch.output
-        names = {
-            f"{key}.{strength}": name
-            for key, part in self.perturbations().items()
-            for strength, name in _NAMES.get(type(part), {}).items()
-        }
-        panel = BreakingPoints(folder=output / BREAKING_POINTS, names=names)
-        panels = {BREAKING_POINTS: panel, **self.report.panels}
-        report_on([output / TRACKING], [], dataclasses.replace(self.report, panels=panels), output)
-        summaries = (
-            read_json(output / name / SUMMARY, "summary") for name in (TRACKING, BREAKING_POINTS)
-        )
+        tracking, searched = output / TRACKING, output / BREAKING_POINTS
+        report_on([tracking], [], with_stress_tests(self.report, [searched]), output)
+        summaries = (read_json(folder / SUMMARY, "summary") for folder in (tracking, searched))
         if failed := sum(summary["errors"] for summary in summaries):
             raise UserError(
                 f"episodes that ended in an error: {failed}; episodes.csv has the causes"

@@ -86,9 +86,11 @@ def test_the_report_has_the_grid_and_four_breaking_points(cli):
     line += " perturbation.start=5 stress.resolution=1 stress.floor=0 hydra.run.dir=run"
     code, output, error = cli(line)
     assert code == 0, output + error
-    page = Path("run/report.html").read_text()
-    for text in ("Tracking error over", "push (N)", "friction", "payload (kg)", "latency (ms)"):
-        assert text in page
+    assert cli("command=report runs=run output=again")[0] == 0
+    for folder in ("run", "again"):
+        page = Path(folder, "report.html").read_text()
+        for text in ("Tracking error over", "push (N)", "friction", "payload (kg)", "latency (ms)"):
+            assert text in page
     assert len(pd.read_csv("run/tracking/episodes.csv")) == 4
     points = json.loads(Path("run/breaking_points/stress.json").read_text())["breaking_points"]
     replay = next(point["failure"]["command"] for point in points if point["failure"])
