@@ -64,7 +64,15 @@ class GradientAttack(Perturbation):
         if isinstance(actions, spaces.Box):
             self._action_bounds = actions.low.ravel(), actions.high.ravel()
         blank = zeros_for(space, 1)
-        self._attacked(np.arange(1), blank, blank)  # Refuses a policy that has no gradients.
+        try:
+            self._attacked(np.arange(1), blank, blank)  # Refuses a policy that has no gradients.
+        except RuntimeError as error:
+            if "Inference tensor" not in str(error):
+                raise
+            raise UserError(
+                "obs_attack cannot take gradients through this policy, as it holds tensors that "
+                "were made inside torch.inference_mode(); pass a copy.deepcopy made outside it"
+            ) from error
 
     def reset(self, slots: Array, episodes: Sequence[Episode]) -> None:
         self._uniform.reset(slots, episodes)

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -113,6 +115,24 @@ def test_pixels_stay_whole_and_in_range_and_discrete_parts_stay_as_they_are(meth
 def test_it_works_where_the_caller_has_switched_gradients_off():
     with torch.inference_mode():
         assert (np.abs(moves(linear, epsilon=0.25)) == 0.25).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
+def test_in_inference_mode_a_file_is_attacked_and_a_module_made_there_is_refused(tmp_path):
+    how = {"episodes": 1, "max_steps": 3, "audit": False, "progress": False, "trust": True}
+
+    def attacked(policy):
+        result = hrleval.evaluate(policy, "Pendulum-v1", perturbation=ObservationAttack(), **how)
+        return result.episodes["return"].item()
+
+    torch.jit.script(torch.nn.Linear(3, 1)).save(tmp_path / "policy.pt")
+    expected = attacked(tmp_path / "policy.pt")
+    with torch.inference_mode():
+        assert attacked(tmp_path / "policy.pt") == expected
+        module = torch.nn.Linear(3, 1)
+        with pytest.raises(UserError, match="deepcopy made outside"):
+            attacked(module)
+    assert attacked(copy.deepcopy(module)) < 0
 
 
 def test_agents_without_gradients_are_refused():

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hrleval.agents.external import External
 
 
+@torch.inference_mode(False)  # Or an attack could not take gradients through the weights.
 def load_policy(settings: "External", context: AgentContext) -> tuple[Any, bool]:
     """Return a `Model` or the user's `Agent`, and whether it was given `deterministic`."""
     offered: dict[str, Any] = vars(context) | {
