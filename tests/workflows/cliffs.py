@@ -1,5 +1,7 @@
 """Small tasks whose failures have known causes, and an options agent with faults to plant."""
 
+import itertools
+
 import numpy as np
 from gymnasium import spaces
 
@@ -16,13 +18,15 @@ class Road(EnvSettings):
     """A car on a road that ends at a cliff, 6 to 10 m ahead. It observes (distance, speed)."""
 
     forks: bool = True
+    repeats: bool = True
+    """If not, each reset moves the cliff 5 m further."""
 
     @property
     def name(self):
         return "Road"
 
     def build(self, context):
-        return RoadBatch(context.num_slots, self.forks)
+        return RoadBatch(context.num_slots, self.forks, self.repeats)
 
 
 def road_length(seed):
@@ -34,11 +38,13 @@ class RoadBatch(EnvBatch):
     action_space = spaces.Box(-1.0, 1.0, (1,), np.float64)
     fps, max_steps, endings = 10.0, 80, ("fell",)
 
-    def __init__(self, num_slots, forks):
+    def __init__(self, num_slots, forks, repeats):
         self.num_slots, self._forks, self._state = num_slots, forks, np.zeros((num_slots, 2))
+        self._further = itertools.count(step=0 if repeats else 5)
 
     def reset(self, slots, episodes):
-        self._state[slots] = [(road_length(episode.seed), 0) for episode in episodes]
+        further = next(self._further)
+        self._state[slots] = [(road_length(episode.seed) + further, 0) for episode in episodes]
         return self._state[slots]
 
     def step(self, slots, action):

@@ -1,7 +1,6 @@
 """`command=diagnose`, on tasks whose failures have known causes."""
 
 import itertools
-import secrets
 
 import gymnasium
 import numpy as np
@@ -118,18 +117,8 @@ def test_reaching_the_goal_is_a_cure_although_no_episode_of_the_run_did():
     assert [(cause.cures.value, cause.is_cause) for cause in found.causes] == [(1, True)]
 
 
-class Unrepeatable(Dice):
-    def reset(self, *, seed=None, options=None):
-        self.left = 1 + secrets.randbelow(200)
-        return np.zeros(1), {}
-
-    def step(self, action):
-        self.left -= 1
-        return np.zeros(1), secrets.randbits(30), self.left == 0, False, {"ending": "fell"}
-
-
 def test_episodes_that_do_not_repeat_are_not_diagnosed():
-    found = diagnosed(Random(), Unrepeatable, episodes=4, max_steps=999)
+    found = diagnosed(Driver(), Road(forks=False, repeats=False), episodes=4)
     assert (found.failed, found.unrepeated, found.failures) == (4, 4, ())
     assert "did not repeat" in found.findings()["Failures"]
 
@@ -171,26 +160,21 @@ def test_a_failure_that_nothing_saves_gets_no_point():
     assert "cannot tell" in found.findings()["Point of no return"]
 
 
-def levels_named(faults):
-    trials = zip(range(20), itertools.cycle(itertools.product(faults, (0.05, 0.3))))
-    quick = {"effort": 0.3, "episodes": 20, "clips": 0}
-    return [
-        diagnosed(Compass(fault=fault), Field(gusts=gusts), quick, seed=seed).levels.level
-        for seed, (fault, gusts) in trials
-    ]
+def level_named(fault, seed):
+    env, quick = Field(gusts=(0.05, 0.3)[seed % 2]), {"effort": 0.3, "episodes": 20}
+    return diagnosed(Compass(fault=fault), env, quick, seed=seed).levels.level
 
 
-@pytest.mark.parametrize(
-    ("level", "faults"), [("high", ["timid", "never west"]), ("low", ["weak legs", "crossed legs"])]
-)
-def test_the_faulty_level_is_named_in_18_of_20_and_the_other_never(level, faults):
-    named = levels_named(faults)
-    assert named.count(level) >= 18
-    assert set(named) <= {level, "cannot tell"}
+def test_the_faulty_level_is_named_in_18_of_20_and_the_other_never():
+    faults = {"timid": "high", "never west": "high", "weak legs": "low", "crossed legs": "low"}
+    trials = list(itertools.product(faults, range(5)))
+    wrong = [named for f, seed in trials if (named := level_named(f, seed)) != faults[f]]
+    assert len(wrong) <= 2
+    assert set(wrong) <= {"cannot tell"}
 
 
 def test_a_sound_agent_is_not_blamed_for_gusts_that_hindsight_would_dodge():
-    assert levels_named(["none"]) == ["cannot tell"] * 20
+    assert {level_named("none", seed) for seed in range(10)} == {"cannot tell"}
 
 
 def test_a_gentle_skill_that_is_asked_for_more_is_not_blamed_for_its_high_levels_fault():

@@ -15,7 +15,7 @@ _CLEAR_GAIN = 0.1
 _MANY_MISSES = 0.25
 """The low level is faulty if the whole interval of its share of missed goals lies above this."""
 _MOST_MISSES = 0.5
-"""Where other decisions clearly gain, that interval must lie above this instead."""
+"""Where other decisions clearly gain, that share must also be above this."""
 
 
 def has_levels(agent: Agent) -> bool:
@@ -49,7 +49,8 @@ def find_level(
     margin = _CLEAR_GAIN * max(abs(found.usual.mean()), found.usual.std()) if found else 0.0
     gains = found is not None and found.gain.low > margin
     level: Level = "high" if gains else "cannot tell"
-    if missed and missed.low > (_MOST_MISSES if gains else _MANY_MISSES) and not is_solved:
+    is_faulty = missed and missed.low > _MANY_MISSES and (not gains or missed.value > _MOST_MISSES)
+    if is_faulty and not is_solved:
         level = "low"
     if found is None:
         return Levels(level=level, missed=missed and Figure.of(missed))
