@@ -1,5 +1,6 @@
 """The stand-in for a GPU, which also notes every wait for the device, and replays CUDA graphs."""
 
+import gc
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -59,6 +60,7 @@ class StrictGpu(gpu.StandIn):
 
     @contextmanager
     def recording(self, graph, stream, capture_error_mode):
+        assert not gc.isenabled(), "the collector could destroy another graph, which spoils this"
         self._graph, graph.device = graph, self
         try:
             yield

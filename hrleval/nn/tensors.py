@@ -5,7 +5,9 @@ steers it, such as slot indices and step counts, stays in NumPy arrays on the ho
 are tensors, so the host can queue a whole step's work before any of it has been done.
 """
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -125,10 +127,25 @@ class Graphed(Generic[T]):
                 stream=torch.cuda.Stream(self._xp.device),
                 capture_error_mode="thread_local",
             )
-            with recording:
+            with collector_paused(), recording:
                 self._result = self._function(self._xp)
         self._graph.replay()
         return self._result
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Keep Python's garbage collector from running while a CUDA graph is recorded.
+
+    It might destroy a graph that is no longer used, and CUDA then rejects the whole recording.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _torch_type(dtype: Any) -> torch.dtype:

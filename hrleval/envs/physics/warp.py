@@ -23,6 +23,7 @@ from hrleval.envs.physics.cpu import CpuPhysics
 from hrleval.errors import UserError
 from hrleval.io.console import note, warn
 from hrleval.nn.devices import resolve_device
+from hrleval.nn.tensors import collector_paused
 from hrleval.trees import Array, Namespace
 
 STATE = ("time", "qpos", "qvel", "act", "qacc_warmstart")
@@ -47,6 +48,8 @@ REPEATABLE = int(mjw.DeterminismType.ALL)
 """A step sums contacts and constraints by atomic additions. Those repeat only in a fixed order of
 threads, and the threads follow the order of the contacts and of the rows, so all parts are needed.
 """
+_MOST_DENSE_DOFS = 60
+"""Warp has dense Jacobians for models of up to this many degrees of freedom."""
 _FEWEST_ITERATIONS = 10
 """With fewer, single steps of a quadruped differed from MuJoCo's by up to 0.07 radians."""
 _POSES = frozenset({"xpos", "xquat", "xmat", "xipos", "ximat", "geom_xpos", "site_xpos"})
@@ -85,8 +88,9 @@ class WarpPhysics:
     ) -> None:
         self._host, self._control_step, self._worlds = host, control_step, host.batch.nsim
         self._device = wp.device_from_torch(device)
+        self._source = _adapted(host.model, control_step, determinism)
         with wp.ScopedDevice(self._device):
-            self._model = _put_model(host.model, control_step)
+            self._model = _put_model(self._source)
         # On the CPU, kernels run in one thread, whose sums always have the same order.
         self._model.opt.deterministic = determinism if self._device.is_cuda else 0
         self._is_warm = False
@@ -107,7 +111,7 @@ class WarpPhysics:
             if not self._is_warm:  # The first step compiles and loads kernels, outside any graph.
                 self._substeps()
             elif self._graph is None:
-                with wp.ScopedCapture() as capture:
+                with collector_paused(), wp.ScopedCapture() as capture:
                     self._substeps()
                 self._graph = capture.graph
             if self._graph is not None:
@@ -176,7 +180,7 @@ class WarpPhysics:
         return wp.to_torch(own)
 
     def _allocate(self) -> None:
-        model, substeps = self._host.model, self._control_step.substeps
+        model, substeps = self._source, self._control_step.substeps
         wp.synchronize_device(self._device)  # Queued work may still use the old buffers.
         with wp.ScopedDevice(self._device):
             self._data = data = mjw.make_data(model, self._worlds, self._contacts, njmax=self._rows)
@@ -218,7 +222,19 @@ class WarpPhysics:
                 mjw.sensor_acc(model, data, skip_rne_postconstraint=True)
 
 
-def _put_model(model: mujoco.MjModel, control_step: ControlStep) -> mjw.Model:
+def _adapted(model: mujoco.MjModel, control_step: ControlStep, determinism: int) -> mujoco.MjModel:
+    """Return a copy of the model with the same physics, and the options that cost Warp least."""
+    model = copy.copy(model)
+    if "sensordata" not in control_step.fields | control_step.recorded:
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
+    if determinism and model.nv <= _MOST_DENSE_DOFS:
+        # The deterministic mode keeps and sorts every term of every atomic sum. The sparse solver
+        # has so many that thousands of humanoids would not fit in a GPU's memory.
+        model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
+    return model
+
+
+def _put_model(model: mujoco.MjModel) -> mjw.Model:
     """Return Warp's copy of a model, or refuse it and name what Warp would simulate otherwise."""
     if min(model.opt.iterations, model.opt.ls_iterations) < _FEWEST_ITERATIONS:
         warn(
@@ -231,9 +247,6 @@ def _put_model(model: mujoco.MjModel, control_step: ControlStep) -> mjw.Model:
         "delayed actuators or sensors": model.nhistory,
         "sleeping": model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP,
     }
-    model = copy.copy(model)
-    if "sensordata" not in control_step.fields | control_step.recorded:
-        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
     try:
         for feature in filter(unsupported.get, unsupported):
             raise NotImplementedError(f"it has {feature}")

@@ -278,6 +278,12 @@ def pup_with(option, folder):
     return Robot(file=file).build(EnvContext(1, 1, physics="warp"))
 
 
+@pytest.mark.parametrize("repeatable", [True, False])
+def test_the_deterministic_mode_is_spared_the_sparse_solver(repeatable):
+    _, warp = both("HumanoidPCGoalWall", repeatable=repeatable)
+    assert warp.physics._model.is_sparse != repeatable
+
+
 def test_a_solver_that_warp_lacks_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"cannot run this model faithfully.*PGS"):
         pup_with('solver="PGS"', tmp_path)
