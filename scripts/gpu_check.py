@@ -37,10 +37,11 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = """
     absl-py annotated-types array-api-compat charset-normalizer cloudpickle etils
-    farama-notifications filelock gymnasium iniconfig mujoco-core mujoco-warp packaging pillow
-    pluggy psutil pydantic pydantic-core pygments pytest pyyaml safetensors tqdm typing-extensions
-    typing-inspection warp-lang zipp
+    farama-notifications filelock gymnasium iniconfig mujoco-core mujoco-warp packaging pandas
+    pillow pluggy psutil pydantic pydantic-core pygments pytest pyyaml safetensors tqdm
+    typing-extensions typing-inspection warp-lang zipp
 """
+"""What the offline machine is given. Before 3.1, pandas changes the last digit of stored rows."""
 ENDS = {
     "machine": 20,
     "compile": 95,
@@ -56,6 +57,7 @@ ENDS = {
 }
 """When each part is stopped, in seconds from the start. One that ends early leaves its time."""
 GRACE = 5
+LATE = "out of time"
 JOBS = ("hurdles", "cheetah", "humanoid")
 WARP_TESTS, JOB_TESTS = "tests/envs/physics/test_warp.py", "tests/envs/physics/test_warp_jobs.py"
 TESTS = {
@@ -113,7 +115,8 @@ class Check:
             try:
                 output, errors = job.communicate(timeout=left)
             except subprocess.TimeoutExpired:
-                return _interrupted(job), "out of time"
+                output, errors = _interrupted(job)
+                return output, f"{LATE}\n{errors[-3000:]}"  # The traceback says where it was.
         return output, (output + errors)[-3000:] if job.returncode else None
 
     def benchmark(self, *flags: str, part: str) -> dict[str, Any]:
@@ -164,13 +167,13 @@ class Check:
         return found | ({"failure": failure} if failure else {})
 
 
-def _interrupted(job: "subprocess.Popen[str]") -> str:
+def _interrupted(job: "subprocess.Popen[str]") -> tuple[str, str]:
     """Ctrl-C first, on which pytest still writes the results that it has."""
     job.send_signal(signal.SIGINT)
     with suppress(subprocess.TimeoutExpired):
         job.communicate(timeout=GRACE)
     job.kill()
-    return job.communicate()[0]
+    return job.communicate()
 
 
 def _outcome(case: ElementTree.Element) -> dict[str, Any]:
@@ -183,6 +186,7 @@ def _outcome(case: ElementTree.Element) -> dict[str, Any]:
 def run(check: Check, output: Path) -> list[str]:
     """Write the report anew after each part, and give the names of those that failed."""
     parts: dict[str, Any] = {}
+    output.parent.mkdir(parents=True, exist_ok=True)
 
     def record(news: dict[str, Any]) -> None:
         parts.update(news)
@@ -193,7 +197,8 @@ def run(check: Check, output: Path) -> list[str]:
             print(f"{seconds:4} s  {name}: {'FAILED' if 'failure' in part else 'done'}", flush=True)
 
     record({"machine": check.benchmark("machine", part="machine")})
-    if "failure" not in parts["machine"]:
+    # A fresh machine may be slow to load torch for the first time, which is no reason to give up.
+    if parts["machine"].get("failure", LATE).startswith(LATE):
         record({f"cold_start/{name}": start for name, start in check.compile().items()})
         record({"warm_start": check.benchmark("start", part="warm_start")})
         for job in JOBS:
