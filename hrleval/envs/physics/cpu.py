@@ -1,7 +1,7 @@
 """MuJoCo on the CPU: a batch of simulations that reports its silent failures."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import mujoco
@@ -34,6 +34,7 @@ class CpuPhysics:
         self.forces = self.batch.bind("xfrc_applied")[:, :, :3]
         self._warning_counts = self.batch.warning[:, :, 1]
         self._raised: dict[int, str] = {}
+        self._records: dict[tuple[str, int], Array] = {}
 
     def reset(self, slots: Array) -> None:
         """Return these slots to the model's defaults, mocap bodies and pushes included."""
@@ -65,9 +66,17 @@ class CpuPhysics:
         """Advance under `ctrl` (n, substeps or 1, nu), and return fields after each substep.
 
         The fields have an entry for each degree of freedom, so each result is (n, substeps, nv).
+        The next call overwrites them, as new arrays of this size would be slow to come by.
         """
-        out = {name: np.zeros((len(slots), substeps, self.model.nv)) for name in names}
-        self._noting_failures(self.batch.rollout, substeps, ctrl, record=names, ids=slots, out=out)
+        shape = self.batch.nsim, substeps, self.model.nv
+        for name in names:
+            if (name, substeps) not in self._records:
+                self._records[name, substeps] = np.zeros(shape)
+        out = {name: self._records[name, substeps][: len(slots)] for name in names}
+        self.ctrl[slots] = ctrl[:, 0]
+        varying = ctrl if ctrl.shape[1] > 1 else None  # Setting it in each substep costs 2%.
+        rollout = partial(self.batch.rollout, record=names, ids=slots, out=out)
+        self._noting_failures(rollout, substeps, varying)
         return out
 
     def forward(self, slots: Array, stage: int) -> None:

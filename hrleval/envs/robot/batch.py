@@ -90,17 +90,21 @@ class RobotBatch(MujocoBatch):
         return observation
 
     def step(self, slots: Array, action: Array) -> Step:
-        physics, kept = self.physics, take(self.kept, slots)
+        # `Batch` takes slots in rising order. With all of them, views spare a step 20 copies.
+        rows = slice(None) if len(slots) == self.num_slots else slots
+        physics, kept = self.physics, take(self.kept, rows)
+        kept["command"] = kept["command"].copy()  # It is in `info`, which outlasts a reset.
         controls = self.controls(np, kept, action).reshape(len(slots), -1, physics.model.nu)
         recorded = physics.step_and_record(slots, self._robot.substeps, controls, _RECORDED)
-        fields = self._fields(slots) | {f"recorded_{name}": recorded[name] for name in _RECORDED}
+        fields = self._fields(rows) | {f"recorded_{name}": recorded[name] for name in _RECORDED}
         if self.control_step.current:
+            fields["sensordata"] = fields["sensordata"].copy()
             physics.forward(slots, mujoco.mjtStage.mjSTAGE_VEL)
             # The contacts stay those of the last substep, so that no column depends on the terms.
             own = slice(self._robot.ground_contacts.start)
             fields["sensordata"][:, own] = self._sensordata[slots, own]
         scored = self.score_batch(np, fields, kept, action)
-        self._keep(slots, scored.kept)
+        self._keep(rows, scored.kept)
         return dataclasses.replace(scored.step, errors=physics.errors(slots))
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
@@ -181,7 +185,7 @@ class RobotBatch(MujocoBatch):
         rest = self._targets.controls(np, np.zeros((1, len(self._robot.action_joints))))
         return {"queue": np.tile(rest, (len(slots), length, 1))}
 
-    def _keep(self, slots: Array, arrays: Columns) -> None:
+    def _keep(self, slots: Array | slice, arrays: Columns) -> None:
         for name, values in arrays.items():
             if name not in self.kept:
                 self.kept[name] = np.zeros((self.num_slots, *values.shape[1:]), values.dtype)
@@ -192,7 +196,7 @@ class RobotBatch(MujocoBatch):
         changed = self.physics.batch.expanded(name)
         return nominal[None].repeat(len(slots), axis=0) if changed is None else changed[slots]
 
-    def _fields(self, slots: Array) -> dict[str, Array]:
+    def _fields(self, slots: Array | slice) -> dict[str, Array]:
         physics = self.physics
         return take(
             {"qpos": physics.qpos, "qvel": physics.qvel, "sensordata": self._sensordata}, slots

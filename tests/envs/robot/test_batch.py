@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from hrleval.errors import UserError
+from hrleval.protocols import Episode
 from tests.envs.robot.pup import ACTIONS, DEFAULT, JOINTS, ONE, HandLoop, copy_to, started
 
 
@@ -154,3 +155,12 @@ def test_a_robot_that_leans_far_has_fallen(degrees, falls):
 def test_a_mismatch_with_the_model_is_named(keys, message):
     with pytest.raises(UserError, match=message):
         started(keys)
+
+
+def test_a_steps_columns_outlast_the_next_step_and_reset():
+    batch, _ = started(command=((0, 1), 0, 0))
+    step = batch.step(ONE, ACTIONS[0])
+    before = {name: values.copy() for name, values in step.info.items()}
+    batch.reset(ONE, [Episode(1, 1)])
+    batch.step(ONE, ACTIONS[1])
+    np.testing.assert_equal(dict(step.info), before)
