@@ -78,9 +78,9 @@ class RobotBatch(MujocoBatch):
             2 * self._start_noise.uniform(slots, (2 * joints + 6,)) - 1
         )
         moving = np.concatenate([np.arange(6), robot.velocities_of(robot.joints)])
-        physics.qpos[slots], physics.ctrl[slots] = robot.start_qpos, robot.start_ctrl
+        physics.qpos[slots], physics.qvel[slots], physics.ctrl[slots] = robot.start
         physics.qpos[np.ix_(slots, robot.positions_of(robot.joints))] += noise[:, :joints]
-        physics.qvel[np.ix_(slots, moving)] = noise[:, joints:]
+        physics.qvel[np.ix_(slots, moving)] += noise[:, joints:]
         if self._warm_up:
             physics.step(slots, self._warm_up, mujoco.mjtStage.mjSTAGE_VEL)
         else:
@@ -221,7 +221,7 @@ class _Targets:
         self._entry, self._factor = np.zeros(robot.model.nu, np.int64), np.zeros(robot.model.nu)
         self._entry[moved] = np.arange(len(joints))
         self._factor[moved] = for_each("action_scale", description.action_scale, joints)
-        self._offset = robot.start_ctrl.copy()
+        self._offset = robot.start.ctrl.copy()
         self._offset[robot.controls] = robot.default_angles
         if description.action_offset is not None:
             self._offset[moved] = for_each("action_offset", description.action_offset, joints)
@@ -249,7 +249,7 @@ def _example_state(robot: RobotModel) -> RobotState:
     return RobotState(
         xp=np,
         model=model,
-        qpos=np.tile(robot.start_qpos, (count, 1)),
+        qpos=np.tile(robot.start.qpos, (count, 1)),
         qvel=np.zeros((count, model.nv)),
         sensordata=np.zeros((count, model.nsensordata)),
         command=np.zeros((count, 3)),

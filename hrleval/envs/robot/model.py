@@ -1,6 +1,7 @@
 """Turns a scene and a robot file into the MuJoCo model that is simulated."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -28,6 +29,14 @@ _SITE_SENSORS = {
 _SCALAR_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
 _GROUND_STEP, _GROUND_REACH = 0.01, 5.0
 """The steps in which the ground is looked for above and below the robot, and how far, in metres."""
+
+
+class Start(NamedTuple):
+    """The state in which an episode begins, before the seed's noise."""
+
+    qpos: Array
+    qvel: Array
+    ctrl: Array
 
 
 class RobotModel:
@@ -66,7 +75,7 @@ class RobotModel:
             _make_servos(model, self.actuators, description, self.joints)
         elif not description.actuators:
             _require_servos(model, self.actuators, self.joints)
-        self.start_qpos, self.start_ctrl, self.standing_height = self._start(plain)
+        self.start, self.standing_height = self._start(plain)
 
     def positions_of(self, joints: Sequence[str]) -> Array:
         """Return where these joints are in `qpos`."""
@@ -80,18 +89,19 @@ class RobotModel:
         """Return where these joints are among the file's `joints`."""
         for name in joints:
             if name not in self.joints:
-                raise unknown("joint among the file's joints:", name, self.joints)
+                raise unknown("joint of the robot file", name, self.joints)
         return np.array([self.joints.index(name) for name in joints])
 
-    def _start(self, plain: mujoco.MjModel) -> tuple[Array, Array, float]:
-        """Return the first `qpos` and `ctrl`, and the standing root's height over the ground."""
+    def _start(self, plain: mujoco.MjModel) -> tuple[Start, float]:
+        """Return the first state, and the standing root's height over the ground."""
         model, name = self.model, self.description.start
         key = mujoco.mj_name2id(plain, _Object.mjOBJ_KEY, name)
         if key < 0 and name not in ("standing", "qpos0"):
             raise unknown("start", name, ["standing", "qpos0", *_names(plain, _Object.mjOBJ_KEY)])
-        qpos, ctrl = model.qpos0.copy(), np.zeros(model.nu)
+        qpos, qvel, ctrl = model.qpos0.copy(), np.zeros(model.nv), np.zeros(model.nu)
         if key >= 0:
-            qpos, ctrl[: plain.nu] = plain.key_qpos[key].copy(), plain.key_ctrl[key]
+            qpos[:], qvel[:] = plain.key_qpos[key], plain.key_qvel[key]
+            ctrl[: plain.nu] = plain.key_ctrl[key]
 
         standing = qpos.copy()
         standing[self.positions_of(self.joints)] = self.default_angles
@@ -99,7 +109,7 @@ class RobotModel:
         stands = key < 0 and name == "standing"
         if stands or self.description.kp is not None:
             ctrl[self.controls] = self.default_angles
-        return standing if stands else qpos, ctrl, height
+        return Start(standing if stands else qpos, qvel, ctrl), height
 
     def _stand(self, qpos: Array) -> tuple[float, float]:
         """Return the root's z at which this pose just clears the ground, and its height over it."""

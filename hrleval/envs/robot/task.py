@@ -94,10 +94,11 @@ class Tracking:
         angular_miss = (turning - command[:, 2]) ** 2
 
         contacts = state.sensordata[:, self._robot.ground_contacts].reshape(count, -1, CONTACT_SIZE)
-        touches = xp.where(contacts[..., 0] > 0, 1.0, 0.0)
-        touching = touches.sum(axis=1)
-        # The ground is where the robot last touched it, which also holds on stairs and slopes.
-        level = contacts[..., 3].sum(axis=1) / touching.clip(1, None)
+        touches = contacts[..., 0] > 0
+        touching = xp.where(touches, 1.0, 0.0).sum(axis=1)
+        # The ground is the lowest point that the robot last touched. That also holds on stairs and
+        # slopes, and while it leans on a wall or carries a box.
+        level = xp.min(xp.where(touches, contacts[..., 3], math.inf), axis=1)
         ground = xp.where(touching > 0, level, kept["ground"])
         fell_over = self._has_fallen(state, ground)
 

@@ -164,3 +164,18 @@ def test_a_steps_columns_outlast_the_next_step_and_reset():
     batch.reset(ONE, [Episode(1, 1)])
     batch.step(ONE, ACTIONS[1])
     np.testing.assert_equal(dict(step.info), before)
+
+
+def test_a_box_on_its_back_is_not_taken_for_the_ground(tmp_path):
+    box = '<body pos="0 0 0.34"><freejoint/><geom type="box" size=".05 .05 .01" contype="1"/>'
+    batch, _ = started(file=copy_to(tmp_path, scene=("</worldbody>", f"{box}</body></worldbody>")))
+    assert not any(batch.step(ONE, np.zeros((1, 12))).terminated[0] for _ in range(25))
+    height, box_height = batch.physics.qpos[0, [2, 21]]
+    assert box_height - height == pytest.approx(0.045, abs=0.005)
+
+
+def test_a_start_has_its_keyframes_velocities(tmp_path):
+    qvel = np.arange(18) / 10
+    key = f'<keyframe><key name="moving" qvel="{" ".join(map(str, qvel))}"/></keyframe></mujoco>'
+    batch, _ = started({"start": "moving"}, file=copy_to(tmp_path, scene=("</mujoco>", key)))
+    assert_allclose(batch.physics.qvel[0], qvel)
