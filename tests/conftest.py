@@ -1,5 +1,7 @@
+import importlib.util
 import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,15 @@ def private_home(tmp_path_factory):
         patch.delenv("WANDB_API_KEY", raising=False)
         silence_mujoco_log()
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def absl_on_the_real_stderr():
+    """Absl closes its stream when logging is configured anew, so that must not be pytest's."""
+    if importlib.util.find_spec("absl"):
+        importlib.import_module(
+            "absl.logging"
+        ).get_absl_handler().python_handler.stream = sys.__stderr__
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from stable_baselines3 import PPO
 from hrleval import checkpoints
 from hrleval.agents.sac.agent import SacPolicy
 from hrleval.nn.networks import Architecture, Network
+from hrleval.settings import chosen
 from tests.agents.meta_dt import models
 from tests.agents.unreal import small
 
@@ -109,3 +111,15 @@ def capped(kind, limit):
 def little_memory():
     """Lets this process take 2 GB more than it has."""
     return capped(resource.RLIMIT_AS, psutil.Process().memory_info().vms + 2**31)
+
+
+def any_choice(group, name):
+    """The settings of a built-in choice, with made-up values for those that it needs."""
+    needed = {
+        "carla": {"poses": "x"},
+        "ogbench": {"id": "pointmaze-medium-v0"},
+        "robot": {"file": Path(__file__).parents[1] / "examples/robot/pup.yaml"},
+    }
+    for agent in ("sb3", "external", "brax", "cleanrl", "rsl_rl", "skrl"):
+        needed[agent] = {"checkpoint": "x"}
+    return chosen(group, name, **needed.get(name, {}))

@@ -185,9 +185,7 @@ def numbers_of(config):
     ("group", "name"), [(g, name) for g in ("agent", "env", "perturbation") for name in choices(g)]
 )
 def test_every_number_of_every_part_must_be_a_finite_number(group, name):
-    needed = {"sb3": {"checkpoint": "x"}, "external": {"checkpoint": "x"}, "carla": {"poses": "x"}}
-    part = chosen(group, name, **needed.get(name, {}))
-    config = to_config(part)
+    config = to_config(samples.any_choice(group, name))
     assert dataclasses.is_dataclass(from_config(config))
     for place in numbers_of(config):
         for value in (math.nan, math.inf, "many"):

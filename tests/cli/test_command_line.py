@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from hrleval.settings import GROUPS, choice_name, choices, chosen, to_config
+from hrleval.settings import GROUPS, choice_name, choices, to_config
+from tests.samples import any_choice
 
 TOYS = f"--config-dir {Path(__file__).parents[1] / 'conf'} env=countdown logger=none episodes=5"
 
@@ -124,14 +125,8 @@ def test_every_choice_composes(cli, choice):
 
 @pytest.mark.parametrize("group", ["agent", "env", "perturbation", "logger"])
 def test_a_parts_settings_lead_back_to_its_choice(group):
-    needed = {
-        "carla",
-        "over_skill",
-        "external",
-        "sb3",
-    }  # These cannot be made without more settings.
-    for name in choices(group).keys() - needed:
-        assert choice_name(group, to_config(chosen(group, name))) == name
+    for name in choices(group):
+        assert choice_name(group, to_config(any_choice(group, name))) == name
 
 
 @pytest.mark.parametrize(

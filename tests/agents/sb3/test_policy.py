@@ -98,8 +98,9 @@ def test_deterministic_actions_are_sb3s(kind, name):
     assert_acts_like(*kind(name))
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if name != "GELUTanh"])
 def test_each_known_activation_is_torchs(tmp_path, activation):
+    """GELUTanh is JAX's, and no class of torch's."""
     model = make(SAC, vec(), activation_fn=getattr(nn, activation))
     assert_acts_like(model, saved(model, tmp_path), episodes=1)
 
