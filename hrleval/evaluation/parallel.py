@@ -8,10 +8,11 @@ as each becomes ready. Both ways run the steps of `rollout.Rollout`, and neither
 import dataclasses
 import itertools
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from typing import Protocol, TypeAlias
 
@@ -23,10 +24,10 @@ from hrleval.evaluation.session import Session, open_session, without_notices
 from hrleval.evaluation.settings import Evaluation
 from hrleval.io.console import note
 from hrleval.nn.devices import resolve_device
-from hrleval.protocols import Agent, Episode, Perturbation, Transition
+from hrleval.protocols import Agent, EnvBatch, Episode, Perturbation, Transition
 from hrleval.protocols.envs import AsyncEnvBatch
 from hrleval.protocols.families import Round
-from hrleval.protocols.tuning import tuning_of
+from hrleval.protocols.tuning import set_step_context, tuning_of
 
 Adapter: TypeAlias = Callable[[Session], Session]
 """Returns a changed copy of a session, such as one with another observer."""
@@ -71,7 +72,12 @@ class RolloutThreads(Rollouts):
             yield from adapt(self.sessions[0]).rows(episodes)
         else:
             shares = zip(self.sessions, _halves(episodes), strict=True)
-            yield from _merged([adapt(session).rows(share) for session, share in shares])
+            lock = threading.Lock()
+            streams = [
+                _PythonLock(lock).held_while(adapt(session).rows(share), session.env)
+                for session, share in shares
+            ]
+            yield from _merged(streams)
 
     def session(self) -> AbstractContextManager[Session]:
         return nullcontext(self.sessions[0])
@@ -215,16 +221,61 @@ def _halves(episodes: Iterable[Episode]) -> list[Iterator[Episode]]:
     return [iter(partial(draw, queue), None) for queue in queues]
 
 
-def _merged(streams: Sequence[Iterator[list[Row]]]) -> Iterator[list[Row]]:
+class _PythonLock:
+    """One thread's hold on a lock that lets only one of two threads run Python at a time.
+
+    Left to themselves, two threads of short NumPy and torch calls hand the GIL back and forth a
+    dozen times a step, and each time a core falls asleep. With this lock, one thread runs all of a
+    step's Python while the other's physics works. That makes 256 episodes of Walker Hurdles 6% to
+    8% faster, and changes no result.
+    """
+
+    def __init__(self, lock: "threading.Lock") -> None:
+        self._lock, self._is_held = lock, False
+        self._physics_lead = 0.0
+        """The seconds that this thread has spent in physics, less those spent elsewhere."""
+
+    def held_while(
+        self, stream: Iterator[list[Row]], env: EnvBatch
+    ) -> Generator[list[Row], None, None]:
+        """Yield from `stream`, holding the lock except while the physics of `env` works."""
+        self._python_began = time.perf_counter()
+        set_step_context(env, self._released)
+        try:
+            yield from stream
+        finally:
+            set_step_context(env, nullcontext)
+            self._release()
+
+    @contextmanager
+    def _released(self) -> Iterator[None]:
+        self._release()
+        began = time.perf_counter()
+        yield
+        ended = time.perf_counter()
+        self._physics_lead += (ended - began) - (began - self._python_began)
+        self._python_began = ended
+        # Where networks take longer than physics, they must run side by side, so no lock is taken.
+        if self._physics_lead > 0:
+            self._is_held = self._lock.acquire()
+
+    def _release(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self._lock.release()
+
+
+def _merged(streams: Sequence[Generator[list[Row], None, None]]) -> Iterator[list[Row]]:
     """Run each stream in a thread. An exception in one, or in the consumer, stops them all."""
     finished: deque[Row] = deque()
     stop = threading.Event()
 
-    def drain(stream: Iterator[list[Row]]) -> None:
-        for rows in stream:
-            finished.extend(rows)
-            if stop.is_set():
-                return
+    def drain(stream: Generator[list[Row], None, None]) -> None:
+        with closing(stream):
+            for rows in stream:
+                finished.extend(rows)
+                if stop.is_set():
+                    return
 
     with ThreadPoolExecutor(len(streams), initializer=torch.set_num_threads, initargs=(1,)) as pool:
         try:

@@ -3,7 +3,14 @@
 A user's environment needs none of this. The built-in ones mix `BatchTuning` into their settings.
 """
 
-from hrleval.protocols.envs import EnvSettings, available_cores
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeAlias
+
+from hrleval.protocols.envs import EnvBatch, EnvSettings, available_cores
+
+StepContext: TypeAlias = Callable[[], AbstractContextManager[None]]
+"""Makes a context that a simulator enters while it works outside Python."""
 
 MIN_MUJOCO_ENVS_PER_THREAD = 24
 """`min_envs_per_thread` for a simulator, such as MuJoCo, that spends its time outside Python."""
@@ -26,6 +33,12 @@ class BatchTuning:
 def tuning_of(env: EnvSettings) -> BatchTuning:
     """Return the environment's own hints, or the defaults if it gives none."""
     return env if isinstance(env, BatchTuning) else BatchTuning()
+
+
+def set_step_context(env: EnvBatch, context: StepContext) -> None:
+    """Give `context` to the environment's simulator, if it has a method of this name for that."""
+    if setter := getattr(env, "set_step_context", None):
+        setter(context)
 
 
 def slots_for_mujoco() -> int:

@@ -1,4 +1,5 @@
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -7,7 +8,7 @@ from hrleval.agents.random import Random
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.batch import BipedalBatch
 from hrleval.evaluation.few_shot import linked
-from hrleval.evaluation.parallel import _halves
+from hrleval.evaluation.parallel import _halves, open_rollouts
 from hrleval.evaluation.settings import Evaluation
 from hrleval.perturbations.noise import ActionNoise
 from hrleval.protocols import Episode
@@ -64,3 +65,13 @@ def test_an_exception_in_a_thread_stops_the_run_and_its_threads(monkeypatch):
     with pytest.raises(ZeroDivisionError):
         run(threads=2)
     assert not [thread for thread in {*threading.enumerate()} - before if "Pool" in thread.name]
+
+
+def test_a_consumer_that_stops_early_leaves_no_thread_waiting_for_the_other():
+    job = Evaluation(agent=Random(), env=Bipedal(), episodes=200, num_envs=48, threads=2)
+    with open_rollouts(job) as rollouts:
+        with closing(rollouts.rows(job.episode_list())) as finishing:
+            first = next(rows for rows in finishing if rows)[0]
+        alone = [episode for episode in job.episode_list() if episode.index == first["episode"]]
+        with rollouts.session() as session:
+            assert [row for rows in session.rows(alone) for row in rows] == [first]

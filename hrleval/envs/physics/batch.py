@@ -11,6 +11,7 @@ import numpy as np
 from hrleval.envs.physics.camera import Camera
 from hrleval.envs.physics.cpu import CpuPhysics
 from hrleval.protocols import Columns, EnvBatch, Step
+from hrleval.protocols.tuning import StepContext
 from hrleval.trees import Array, Namespace, Tree, put, take
 
 _STATE = ("time", "qpos", "qvel", "act", "qacc_warmstart", "ctrl", "xfrc_applied", "mocap_pos")
@@ -76,6 +77,10 @@ class MujocoBatch(EnvBatch, ABC):
 
     def set_dynamics(self, slots: Array, scale: Columns, values: Columns) -> None:
         self.physics.set_dynamics(slots, scale, values)
+
+    def set_step_context(self, context: StepContext) -> None:
+        """Enter `context` around each call into MuJoCo's batch, which needs no Python."""
+        self.physics.step_context = context
 
     def push(self, slots: Array, body: str | None, force: Array) -> None:
         self.physics.push(slots, body, force)

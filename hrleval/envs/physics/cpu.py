@@ -1,6 +1,7 @@
 """MuJoCo on the CPU: a batch of simulations that reports its silent failures."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from mujoco.batch import Batch, SimulationError
 from hrleval.envs.physics.dynamics import ModelParameters
 from hrleval.errors import UserError, unknown
 from hrleval.protocols import Columns
+from hrleval.protocols.tuning import StepContext
 from hrleval.trees import Array
 
 
@@ -34,6 +36,8 @@ class CpuPhysics:
         self.forces = self.batch.bind("xfrc_applied")[:, :, :3]
         self._warning_counts = self.batch.warning[:, :, 1]
         self._raised: dict[int, str] = {}
+        self.step_context: StepContext = nullcontext
+        """Is entered around each call that advances the simulation."""
         self._records: dict[tuple[str, int], Array] = {}
 
     def reset(self, slots: Array) -> None:
@@ -127,7 +131,8 @@ class CpuPhysics:
 
     def _noting_failures(self, call: Callable[..., object], *args: Any, **kwargs: Any) -> None:
         try:
-            call(*args, **kwargs)
+            with self.step_context():
+                call(*args, **kwargs)
         except SimulationError as error:
             self._raised |= {slot: self.batch.error(slot) for slot in error.ids.tolist()}
 

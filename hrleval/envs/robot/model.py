@@ -31,7 +31,7 @@ _GROUND_STEP, _GROUND_REACH = 0.01, 5.0
 """The steps in which the ground is looked for above and below the robot, and how far, in metres."""
 
 
-class Start(NamedTuple):
+class StartPose(NamedTuple):
     """The state in which an episode begins, before the seed's noise."""
 
     qpos: Array
@@ -92,7 +92,7 @@ class RobotModel:
                 raise unknown("joint of the robot file", name, self.joints)
         return np.array([self.joints.index(name) for name in joints])
 
-    def _start(self, plain: mujoco.MjModel) -> tuple[Start, float]:
+    def _start(self, plain: mujoco.MjModel) -> tuple[StartPose, float]:
         """Return the first state, and the standing root's height over the ground."""
         model, name = self.model, self.description.start
         key = mujoco.mj_name2id(plain, _Object.mjOBJ_KEY, name)
@@ -109,7 +109,7 @@ class RobotModel:
         stands = key < 0 and name == "standing"
         if stands or self.description.kp is not None:
             ctrl[self.controls] = self.default_angles
-        return Start(standing if stands else qpos, qvel, ctrl), height
+        return StartPose(standing if stands else qpos, qvel, ctrl), height
 
     def _stand(self, qpos: Array) -> tuple[float, float]:
         """Return the root's z at which this pose just clears the ground, and its height over it."""
