@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Many tests wait for a simulator that hangs, so even two cores keep three processes busy.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not warp'
 
 # The core, without the tests that start processes, simulate at length or train.
 QUICK_TESTS := tests/evaluation tests/perturbations tests/nn tests/envs/bipedal tests/envs/classic \
@@ -13,7 +15,7 @@ run: $(VENV)/.run
 	$(BIN)/python run.py agent=hsd3 env=walker -m
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m 'not warp'
+	$(PYTEST)
 
 # Apart from the rest, because Warp's first compilation takes minutes.
 test-warp: $(VENV)/.dev
@@ -27,7 +29,7 @@ test-libraries: $(VENV)/.dev
 
 quick: $(VENV)/.dev
 	$(BIN)/ruff check .
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --quiet -m 'not warp' $(QUICK_TESTS)
+	$(PYTEST) --quiet $(QUICK_TESTS)
 
 docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict

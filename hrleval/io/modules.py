@@ -41,6 +41,8 @@ class NamedModules(NamedTuple):
 
 _seen: dict[str, tuple[object, ModuleFile | None]] = {}
 """By module name: its spec, which a reload replaces, and its file if it is the user's."""
+_not_users: dict[str, object] = {}
+"""The thousands of modules that are known not to be the user's, which `loaded` passes over."""
 _in_workers: dict[str, ModuleFile] = {}
 _reports = 0
 _count_when_reported = 0
@@ -52,7 +54,9 @@ def loaded() -> dict[str, ModuleFile]:
     The running script is left out; `script_definitions` covers what a job takes from it.
     """
     found = dict(_in_workers)
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
+        if _not_users.get(name) is module:
+            continue
         if not issubclass(type(module), ModuleType) or name in ("__main__", "__mp_main__"):
             continue
         attributes = object.__getattribute__(module, "__dict__")  # A lazy module stays unloaded.
@@ -61,6 +65,8 @@ def loaded() -> dict[str, ModuleFile]:
             _seen[name] = spec, _users_file(name, attributes.get("__file__"))
         if file := _seen[name][1]:
             found[name] = file
+        else:
+            _not_users[name] = module
     return found
 
 
