@@ -187,10 +187,13 @@ def _worker_steps(env: AsyncEnvBatch, state: Rollout) -> Iterator[Transition | N
 
 
 def _slots_per_thread(evaluation: Evaluation) -> list[int]:
-    """Return each thread's slots. On a GPU they follow from `num_envs` alone, as rows may too."""
+    """Return each thread's slots. Where rows may depend on them, they follow from `num_envs`."""
+    split_matters = (
+        not evaluation.agent.batch_independent or resolve_device(evaluation.device) != "cpu"
+    )
     can_overlap = (
-        (evaluation.cores > 1 or resolve_device(evaluation.device) != "cpu")
-        and evaluation.agent.batch_independent
+        (evaluation.cores > 1 or split_matters)
+        and evaluation.agent.thread_safe
         and evaluation.physics == "cpu"
         and not evaluation.isolated
     )

@@ -186,12 +186,17 @@ class AgentSettings(Part, ABC):
     batch_independent: ClassVar[bool] = False
     """Whether, on a CPU, its actions are the same to the last bit in any batch and thread.
 
-    Only such an agent is played in two threads, or lets worker processes run ahead of each other.
+    Only such an agent lets worker processes run ahead of each other.
     """
     takes_tensors: ClassVar[bool] = False
     """Whether a built-in agent works in `AgentContext.xp`, so that steps stay on Warp's device."""
     usual_env: ClassVar[str] = "walker"
     """The choice of `env=` that is made when the user makes none."""
+
+    @property
+    def thread_safe(self) -> bool:
+        """Whether two agents built from these settings may act at once, each on its own thread."""
+        return self.batch_independent
 
     def for_env(self, env: "EnvSettings") -> Self:
         """Return these settings, with the choices that the files and `env` decide filled in.

@@ -2,13 +2,17 @@ import threading
 from contextlib import closing
 
 import pytest
+import torch
 
 import hrleval
+from hrleval.agents.external import External
 from hrleval.agents.random import Random
 from hrleval.envs.bipedal import Bipedal
 from hrleval.envs.bipedal.batch import BipedalBatch
+from hrleval.envs.external import Gym
 from hrleval.evaluation.few_shot import linked
 from hrleval.evaluation.parallel import _halves, open_rollouts
+from hrleval.evaluation.session import resolve
 from hrleval.evaluation.settings import Evaluation
 from hrleval.perturbations.noise import ActionNoise
 from hrleval.protocols import Episode
@@ -75,3 +79,24 @@ def test_a_consumer_that_stops_early_leaves_no_thread_waiting_for_the_other():
         alone = [episode for episode in job.episode_list() if episode.index == first["episode"]]
         with rollouts.session() as session:
             assert [row for rows in session.rows(alone) for row in rows] == [first]
+
+
+def test_an_exported_file_with_memory_gives_the_same_rows_on_two_threads(tmp_path):
+    class Smoothing(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("last", torch.zeros(1, 3))
+
+        def forward(self, seen):
+            self.last = 0.5 * self.last + seen[:, 2:5]
+            return self.last
+
+    torch.jit.script(Smoothing()).save(path := tmp_path / "smoothing.pt")
+    job = Evaluation(agent=External(checkpoint=path), env=Gym(id="Hopper-v5"), trust=True)
+    with open_rollouts(resolve(job)[0]) as rollouts:
+        assert len(rollouts.sessions) == 2
+    two, one = (
+        hrleval.evaluate(path, "Hopper-v5", trust=True, num_envs=slots).episodes
+        for slots in (50, 7)
+    )
+    assert two.equals(one)

@@ -69,6 +69,11 @@ class External(AgentSettings):
     def runs_foreign_code(self) -> bool:
         return True
 
+    @property
+    def thread_safe(self) -> bool:
+        """A file that does not sample is loaded once for each thread, and shares nothing."""
+        return self.policy is None and self.deterministic and self.revision == 2
+
     def for_env(self, env: EnvSettings) -> Self:
         return replace(self, revision=self.revision or 2)
 
