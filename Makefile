@@ -2,20 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-# Many tests wait for a simulator that hangs, so even two cores keep three processes busy.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not warp'
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # The core, without the tests that start processes, simulate at length or train.
 QUICK_TESTS := tests/evaluation tests/perturbations tests/nn tests/envs/bipedal tests/envs/classic \
 	tests/envs/suites tests/analysis/test_statistics.py tests/test_streams.py tests/test_structure.py
 
-.PHONY: run test test-warp test-libraries quick lint docs
+.PHONY: run test test-slow test-warp test-libraries quick lint docs
 
 run: $(VENV)/.run
 	$(BIN)/python run.py agent=hsd3 env=walker -m
 
 test: lint
-	$(PYTEST)
+	$(PYTEST) -m 'not slow and not warp'
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) -m slow
 
 # Apart from the rest, because Warp's first compilation takes minutes.
 test-warp: $(VENV)/.dev
@@ -29,7 +31,7 @@ test-libraries: $(VENV)/.dev
 
 quick: $(VENV)/.dev
 	$(BIN)/ruff check .
-	$(PYTEST) --quiet $(QUICK_TESTS)
+	$(PYTEST) --quiet -m 'not slow and not warp' $(QUICK_TESTS)
 
 docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict

@@ -35,7 +35,7 @@ NEEDS = {
 }
 INTERRUPTED = 130
 
-pytestmark = pytest.mark.usefixtures("checks_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("checks_only")]
 
 
 def lean(observation):

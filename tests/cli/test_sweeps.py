@@ -17,6 +17,8 @@ from hrleval.evaluation.settings import Evaluation
 from hrleval.io.files import locked
 from tests.toys import Constant, Countdown
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 TOYS = f"-cd {ROOT / 'tests/conf'} agent=random env=countdown logger=none episodes=6 -m"
 STUDY = "checkpoints=runs/{method}/seed{train_seed}/ckpt_{train_step}.zip"

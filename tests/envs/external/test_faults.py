@@ -24,6 +24,8 @@ from tests.envs.external.flaky import Flaky, is_gone, noted, wait_for
 from tests.envs.external.toy_envs import Walk, context, rows, start, toy
 from tests.toys import ConstantAgent
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[3]
 
 

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import hrleval
 from hrleval.agents.random import Random
@@ -14,6 +15,8 @@ from hrleval.evaluation.folder import Result
 from hrleval.evaluation.summary import scored
 from hrleval.perturbations.delays import ActionDelay
 from tests.envs.external.flaky import Flaky, is_gone, noted, run_command_line, wait_for
+
+pytestmark = pytest.mark.slow
 
 EPISODES, SLOTS, RETRIES = 1100, 6, 3
 FAULTS = {"raise": 40, "abnormal": 20, "infinite": 20, "die": 5, "hang": 4, "cursed": 3}
