@@ -77,6 +77,10 @@ def shop(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(modules, "_in_workers", {})
+    # Earlier tests leave modules loaded that they have since edited, which a new process lacks.
+    for name, file in modules.loaded().items():
+        if file.path.is_relative_to(tmp_path.parent):
+            monkeypatch.delitem(sys.modules, name)
     yield write
     forget()
 
