@@ -120,7 +120,21 @@ class SkillTraining(Settings):
 
 
 @settings
-class HighLevelTraining(Settings):
+class Shaping(Settings):
+    """What is added to a task's reward in training. Evaluation always scores the task's own."""
+
+    progress_reward: NonNegative = 0.0
+    """Shaping, in training only: paid for each metre forwards, on the benchmark's robots."""
+    fall_penalty: NonNegative = 0.0
+    """Shaping, in training only: taken on `fell_over`, on top of the task's own penalty."""
+    nearness_reward: NonNegative = 0.0
+    """Shaping, in training only: times `info["nearness"]`, which GoalWall and PoleBalance give."""
+    reward_scale: Positive = 1.0
+    """The shaped reward is multiplied by this, so that values stay near unit size."""
+
+
+@settings
+class HighLevelTraining(Shaping):
     """Training the high level on the task, over the frozen skill."""
 
     learner: Literal["ppo", "sac"] = "ppo"
@@ -132,13 +146,7 @@ class HighLevelTraining(Settings):
     initial_log_std: float = -1.0
     """The first log standard deviation of PPO's goal, before its tanh."""
     progress_reward: NonNegative = 0.2
-    """Shaping, in training only: paid for each metre forwards, in a built-in goal space."""
     fall_penalty: NonNegative = 3.0
-    """Shaping, in training only: taken on `fell_over`, on top of the task's own penalty."""
-    nearness_reward: NonNegative = 0.0
-    """Shaping, in training only: times `info["nearness"]`, which GoalWall and PoleBalance give."""
-    reward_scale: Positive = 1.0
-    """The shaped reward is multiplied by this, so that values stay near unit size."""
     validation_episodes: Count = 64
     """The best of the periodic checkpoints is chosen on this many episodes kept for that alone."""
     ppo: HighLevelPpo = HighLevelPpo()

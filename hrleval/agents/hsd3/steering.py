@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,27 +28,18 @@ class SteeredBatch(EnvBatch):
     An action is (slots, 1 + goal_size): a subset's index, and then a goal. It is read at decisions,
     and ignored between them. The observation is the high level's input, whose last entry counts the
     steps since the last decision.
-
-    `shaped_reward(observation before, step)` replaces the task's reward, whose sum is then reported
-    as the metric `task_return`.
     """
 
-    def __init__(
-        self,
-        world: EnvBatch,
-        hierarchy: Hierarchy,
-        device: str = "cpu",
-        shaped_reward: Callable[[Tree, Step], Array] | None = None,
-    ) -> None:
+    def __init__(self, world: EnvBatch, hierarchy: Hierarchy, device: str = "cpu") -> None:
         wiring, slots = hierarchy.wiring, world.num_slots
         self.world, self.interval = viewed(world, wiring.goal_space), wiring.interval
-        self._interface, self._shaped_reward = wiring.interface, shaped_reward
+        self._interface = wiring.interface
         self._skill = Skill(hierarchy, slots, device)
         self._observation = zeros_for(self.world.observation_space, slots)
         self._steps = np.zeros(slots, np.int64)
 
         self.num_slots, self.fps, self.max_steps = slots, world.fps, world.max_steps
-        self.metrics = {**world.metrics, **({"task_return": "sum"} if shaped_reward else {})}
+        self.metrics = world.metrics
         size = self._interface.high_level_input(self._observation).shape[1]
         self.observation_space = unbounded(size)
         self.action_space = unbounded(1 + self._interface.goal_size)
@@ -66,15 +58,9 @@ class SteeredBatch(EnvBatch):
         step = self.world.step(slots, self._skill.act(slots, before))
         self._steps[slots] += 1
         out_of_time = self._steps[slots] >= (self.max_steps or np.inf)
-        return Step(
-            self._high_level_input(slots, step.observation),
-            self._shaped_reward(before, step) if self._shaped_reward else step.reward,
-            step.terminated,
-            out_of_time if step.truncated is None else out_of_time | step.truncated,
-            {**step.info, "task_return": step.reward},
-            step.errors,
-            step.bystanders,
-        )
+        truncated = out_of_time if step.truncated is None else out_of_time | step.truncated
+        seen = self._high_level_input(slots, step.observation)
+        return replace(step, observation=seen, truncated=truncated)
 
     def _high_level_input(self, slots: Array, observation: Tree) -> Array:
         put(self._observation, slots, observation)

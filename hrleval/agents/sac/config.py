@@ -1,8 +1,8 @@
 """The settings under `agent.training` for flat SAC, and their presets."""
 
-from hrleval.agents.hsd3.config import HUMANOID_SAC, WALKER_SAC, NetworkKind, Widths
+from hrleval.agents.hsd3.config import HUMANOID_SAC, WALKER_SAC, NetworkKind, Shaping, Widths
 from hrleval.protocols.training import SacSettings
-from hrleval.settings import BatchSize, Count, ReplaySize, Settings, Share, Slots, settings
+from hrleval.settings import BatchSize, Count, ReplaySize, Share, Slots, settings
 
 METHOD = "sac"
 
@@ -25,8 +25,8 @@ class FlatSac(SacSettings):
 
 
 @settings
-class SacTraining(Settings):
-    """Training on the task's own reward."""
+class SacTraining(Shaping):
+    """Training on the task's own reward, or on one that is shaped as for HSD-3's high level."""
 
     networks: NetworkKind = "scaled"
     """`scaled` reads the benchmark's robots at about unit size, and any other observation as it is.

@@ -1,4 +1,4 @@
-"""Trains a flat policy with the shared SAC, on the task's own reward."""
+"""Trains a flat policy with the shared SAC."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -11,6 +11,7 @@ from gymnasium.spaces import flatdim
 from hrleval import checkpoints
 from hrleval.agents.hsd3 import goal_space
 from hrleval.agents.hsd3.train import inputs
+from hrleval.agents.hsd3.train.shaping import ShapedBatch
 from hrleval.agents.sac.agent import SacPolicy, readable_parts
 from hrleval.agents.sac.config import METHOD, SacTraining
 from hrleval.agents.vectors import (
@@ -40,8 +41,10 @@ def check(settings: "Sac", env: EnvSettings) -> None:
         raise UserError("training starts afresh, so it takes no agent.checkpoint")
     with closing(env.build(EnvContext(1, threads=1))) as world:
         action_scaler(world.action_space)
-        part_sizes(world.observation_space)
+        space = goal_space.built_in_for(part_sizes(world.observation_space))
         require_step_limit(world, env.name)
+    if settings.training.progress_reward and space is None:
+        raise UserError(f"progress_reward needs the Walker or the humanoid, and not {env.name}")
 
 
 def train(settings: "Sac", job: TrainingJob) -> Path:
@@ -54,7 +57,9 @@ def train(settings: "Sac", job: TrainingJob) -> Path:
         with learner.seeded_weights(job.train_seed, METHOD) as generator:
             policy = _untrained(world, config)
             student = SacLearner(policy.network, config.sac, generator, job.device)
-        env = Translated(world, policy.read, unbounded(policy.network.architecture.inputs))
+        space = goal_space.built_in_for(part_sizes(world.observation_space))
+        shaped = ShapedBatch(world, config, space)
+        env = Translated(shaped, policy.read, unbounded(policy.network.architecture.inputs))
         steps, keep = config.sac.steps, {"best": best}
         for step, figures in learner.train(
             student, env, job, METHOD, steps=steps, reports=config.reports, keep=keep

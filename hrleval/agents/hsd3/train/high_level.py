@@ -21,6 +21,7 @@ from hrleval.agents.hsd3.config import BanditSettings, HighLevelTraining
 from hrleval.agents.hsd3.hierarchy import Hierarchy, Interface, Wiring, fixed_choice
 from hrleval.agents.hsd3.steering import DecisionBatch, SteeredBatch
 from hrleval.agents.hsd3.train import inputs
+from hrleval.agents.hsd3.train.shaping import ShapedBatch
 from hrleval.agents.hsd3.train.subset_sac import SubsetSac
 from hrleval.agents.vectors import unbounded
 from hrleval.checkpoints import Header
@@ -84,25 +85,9 @@ def train_high_level(
             job.log("high_level", step, figures | best.offer(save, step))
 
 
-def shaped_reward(
-    stage: HighLevelTraining, key: str, forward: list[int], before: Tree, step: Step
-) -> Array:
-    """The reward in training, as (slots,): the task's own, plus the shaping that `stage` sets.
-
-    `forward` lists the goal feature along which progress is paid, if there is one, and `key` is the
-    part of the observation that holds it.
-    """
-    gained = (step.observation[key][:, forward] - before[key][:, forward]).sum(axis=1)
-    shaping = stage.progress_reward * gained - stage.fall_penalty * step.info.get("fell_over", 0)
-    shaping += stage.nearness_reward * step.info.get("nearness", 0)
-    return stage.reward_scale * (step.reward + shaping)
-
-
 def _task(world: EnvBatch, skill: Hierarchy, stage: HighLevelTraining, device: str) -> EnvBatch:
     """The task as the learner meets it. SAC learns from every step, and PPO from decisions."""
-    space = skill.wiring.goal_space
-    reward = partial(shaped_reward, stage, space.key, inputs.forward(space))
-    steered = SteeredBatch(world, skill, device, reward)
+    steered = SteeredBatch(ShapedBatch(world, stage, skill.wiring.goal_space), skill, device)
     if stage.learner == "sac":
         return steered
 
