@@ -55,6 +55,8 @@ def describe(
         command="evaluate",
         **_config_and_hashes(evaluation, files),
         training=dict(header.training) if header else {},
+        learner=provenance.learner,
+        reward_terms=None if provenance.reward_terms is None else dict(provenance.reward_terms),
         selected_on_test=_is_selected_on_test(evaluation, header.selected_on if header else ()),
         overrides=tuple(overrides),
         sweep=sweep,

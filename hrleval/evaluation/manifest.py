@@ -112,6 +112,10 @@ class Manifest(Settings):
     """The `path` and `sha256` of each file that the agent read, by role, such as `checkpoint`."""
     training: dict[str, Any] = Field(default_factory=dict)
     """The settings that the checkpoint says it was trained with."""
+    learner: str | None = None
+    """The algorithm that another library's files say trained the agent."""
+    reward_terms: dict[str, str] | None = None
+    """The settings that such files say made its reward in training; empty for the task's own."""
     selected_on_test: bool = False
     """Whether the agent is chosen as the best on suite routes that the run plays."""
     modules: dict[str, Source] = Field(default_factory=dict)

@@ -54,6 +54,10 @@ class Provenance:
     """Whether its actions depend on what it observes, and so on the statistics of a normaliser."""
     details: Mapping[str, dict[str, list[float]]] = field(default_factory=dict)
     """Named rows of numbers for the manifest, which a panel of the report shows."""
+    learner: str | None = None
+    """The algorithm that trained it, such as `ppo`. A verdict says so if two of them differ."""
+    reward_terms: Mapping[str, str] | None = None
+    """The settings that made its reward in training, by name. It is empty for the task's own."""
 
 
 @dataclass(frozen=True)

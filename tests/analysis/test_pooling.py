@@ -91,11 +91,35 @@ def test_a_verdict_says_how_the_two_were_not_trained_alike():
         ]
         return compare(study_of(runs)).comparisons[0].remarks
 
-    shaped = {"skill": {"sac": {"steps": 1}}, "top": {"speed_reward": 0.2, "ppo": {"steps": 1}}}
+    shaped = {"skill": {"sac": {"steps": 4000}}, "top": {"speed_reward": 0.2, "ppo": {"steps": 1}}}
     plain = {"fall_penalty": 0, "sac": {"steps": 1}}
     assert remarks((9000, shaped), (300, plain)) == [
         "unequal training budgets: 9,000 against 300 steps",
         "different training rewards: speed_reward=0.2 against the task's own",
         "different learners: ppo against sac",
+        "unequal pre-training of a skill: 4,000 steps against none",
     ]
     assert remarks((1000, plain), (1024, plain)) == remarks((None, {}), (300, shaped)) == []
+
+
+def test_a_verdict_names_only_the_reward_terms_in_which_two_users_files_differ():
+    def remarks(names, *records):
+        runs = [
+            with_manifest(run(NOISE[i] - 9 * i, agent=names[i]), **record)
+            for i, record in enumerate(records)
+        ]
+        return compare(study_of(runs)).comparisons[0].remarks
+
+    base = {"speed": "1", "torque": "-0.1"}
+    changed = base | {"torque": "-0.2"}
+    many = base | dict.fromkeys("abcdef", "1")
+    assert remarks("ab", {"reward_terms": base}, {"reward_terms": changed}) == [
+        "different training rewards: torque=-0.1 against torque=-0.2"
+    ]
+    assert remarks("ab", {"reward_terms": many}, {"reward_terms": base}) == [
+        "different training rewards: a=1 b=1 c=1 d=1 and 2 more against no such term"
+    ]
+    assert remarks("ab", {"reward_terms": base}, {}) == []
+    learners = {"learner": "ppo"}, {"learner": "sac"}
+    assert remarks("ab", *learners) == ["different learners: ppo against sac"]
+    assert remarks(["ppo", "sac"], *learners) == []

@@ -11,6 +11,7 @@ from typing import Literal, Self
 from hrleval.agents.libraries import files
 from hrleval.agents.libraries.actor import Actor, activation_named
 from hrleval.agents.libraries.files import Library, library_of
+from hrleval.agents.libraries.rewards import reward_terms
 from hrleval.errors import UserError
 from hrleval.io import orbax
 from hrleval.io.console import note, warn
@@ -59,7 +60,8 @@ class LibraryCheckpoint(AgentSettings):
 
     def provenance(self, env_name: str) -> Provenance:
         actor, read = self._read()
-        return replace(self._completed(actor, read).provenance, files=read)
+        terms = reward_terms(read.get("config"))
+        return replace(self._completed(actor, read).provenance, files=read, reward_terms=terms)
 
     def for_env(self, env: EnvSettings) -> Self:
         actor, read = self._read()

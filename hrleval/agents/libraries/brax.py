@@ -25,7 +25,8 @@ from hrleval.io.pickles import StandIn, to_array
 from hrleval.protocols import Provenance
 from hrleval.trees import Array
 
-CONFIGS = ("ppo_network_config.json", "sac_network_config.json")
+_LEARNERS = {"ppo_network_config.json": "ppo", "sac_network_config.json": "sac"}
+CONFIGS = tuple(_LEARNERS)
 
 _MAX_NODES = 100_000
 _STATISTICS = re.compile(r"(?:0|normalizer_params)\.(mean|std)(?:\.(.+))?")
@@ -82,7 +83,10 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         statistics={} if is_normalised is False else _statistics(arrays),
         normalizer_question=_MAY_BE_UNUSED if is_normalised is None else None,
         observation_keys=[network.policy_obs_key] if network.policy_obs_key else None,
-        provenance=Provenance(train_step=int(path.resolve().name) if is_step else None),
+        provenance=Provenance(
+            train_step=int(path.resolve().name) if is_step else None,
+            learner=_LEARNERS.get(config_path.name) if config_path else None,
+        ),
         **distribution,
     )
 

@@ -85,7 +85,8 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         layers = numbered(weights, script.hidden, start=_AFTER_CONVOLUTIONS if is_atari else 0)
     *hidden, head = [*layers, script.head] if script.head else layers
     widths = tuple(len(weights[f"{name}.weight"]) for name in hidden)
-    is_stock = re.fullmatch(script.names, _saved_by(path)) and widths == script.widths
+    named = re.fullmatch(script.names, _saved_by(path))
+    is_stock = named and widths == script.widths
     config = read_config(config_path, _Config)
     activation = config.activation or (script.activation if is_stock else None)
 
@@ -110,7 +111,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         usual_activation=script.activation,
         convolutions=_CONVOLUTIONS if is_atari else (),
         actions=script.actions,
-        provenance=_provenance(path, is_atari),
+        provenance=_provenance(path, is_atari, named[0].partition("_")[0] if named else None),
         **own,
     )
 
@@ -141,17 +142,18 @@ def _saved_by(path: Path) -> str:
     return run["method"] if run else ""
 
 
-def _provenance(path: Path, is_atari: bool) -> Provenance:
+def _provenance(path: Path, is_atari: bool, learner: str | None) -> Provenance:
     """A script saves to `runs/ENV__METHOD__SEED__TIME/METHOD.cleanrl_model`."""
     wrappers = {"atari": {"picture": "gymnasium_0"}} if is_atari else {}
     folder = path.resolve().parent
     run = _RUN_NAME.fullmatch(folder.name)
     if run is None or path.name != run["method"] + SUFFIX:
-        return Provenance(env_wrappers=wrappers)
+        return Provenance(env_wrappers=wrappers, learner=learner)
     return Provenance(
         method=run["method"],
         train_seed=int(run["seed"]),
         # The namespace of an id such as `ALE/Pong-v5` makes another folder under `runs`.
         env_id=run["env"] if folder.parent.name == "runs" else None,
         env_wrappers=wrappers,
+        learner=learner,
     )

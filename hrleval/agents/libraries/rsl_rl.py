@@ -86,7 +86,12 @@ class _Model(_Section):
     network_cfg: Any = None
 
 
+class _Algorithm(_Section):
+    class_name: str = ""
+
+
 class _Config(_Section):
+    algorithm: _Algorithm = _Algorithm()
     actor: _Model | None = None
     student: _Model | None = None
     policy: _Model | None = None
@@ -136,6 +141,7 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         observation_keys=config.obs_groups.get(names.role) or config.obs_groups.get("policy"),
         provenance=Provenance(
             train_seed=config.seed if config.seed is not None and config.seed >= 0 else None,
+            learner=_last_word(config.algorithm.class_name).lower() or None,
         ),
         **distribution,
     )

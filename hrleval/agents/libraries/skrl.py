@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hrleval.agents.libraries.actor import (
     Actor,
@@ -75,6 +75,7 @@ class _Scaler(BaseModel):
 
 
 class _Agent(BaseModel):
+    algorithm: str = Field(default="", alias="class")
     observation_preprocessor: Any = None
     observation_preprocessor_kwargs: _Scaler | None = None
     state_preprocessor: Any = None
@@ -117,7 +118,8 @@ def read(path: Path, saved: Any, config_path: Path | None) -> Actor:
         # skrl evaluates a Gaussian by its mean, which `clip_actions` leaves alone.
         clip=("samples" if is_gaussian else "always") if model.clip_actions else "never",
         provenance=Provenance(
-            train_seed=config.seed if config.seed is not None and config.seed >= 0 else None
+            train_seed=config.seed if config.seed is not None and config.seed >= 0 else None,
+            learner=config.agent.algorithm.lower() or None,
         ),
         **network,
         **_normalizer(saved, config.agent, model, is_whole=role is not None),

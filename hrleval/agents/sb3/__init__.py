@@ -69,6 +69,8 @@ class Sb3(AgentSettings):
             env_id=run.env,
             env_kwargs=run.env_kwargs,
             env_wrappers=env_wrappers,
+            learner=archive.learner,
+            reward_terms=run.reward_terms(),
         )
 
     def for_env(self, env: EnvSettings) -> Self:

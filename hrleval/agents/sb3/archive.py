@@ -36,6 +36,8 @@ _FAMILIES: dict[str, Family] = {
     "sb3_contrib.qrdqn.policies": "qrdqn",
     "sb3_contrib.ars.policies": "ars",
 }
+_ON_POLICY = {"clip_range": "ppo", "cg_max_steps": "trpo", "normalize_advantage": "a2c"}
+"""The algorithms that share a policy class, each by a setting that no later one has."""
 _TENSORFLOW_MEMBER = "parameter_list"
 
 
@@ -73,6 +75,18 @@ class Archive:
             self.steps = int(self.data["num_timesteps"])
         seed = self.data.get("seed")
         self.seed = seed if isinstance(seed, int) and seed >= 0 else None
+
+    @property
+    def learner(self) -> str | None:
+        """The algorithm, which SB3 does not save by name, but which the saved settings show."""
+        data = self.data
+        if self.family == "actor_critic":
+            return next((name for key, name in _ON_POLICY.items() if key in data), None)
+        if self.family == "sac" and "top_quantiles_to_drop_per_net" in data:
+            return "tqc"
+        # SB3's DDPG is its TD3 with these two settings fixed.
+        is_ddpg = data.get("policy_delay") == 1 and data.get("target_noise_clip") == 0
+        return "ddpg" if is_ddpg else self.family
 
     def refusal(self, reason: str) -> UserError:
         """The error for a model that cannot be rebuilt, with the way out."""

@@ -62,6 +62,9 @@ _UNSEEN = {
 }
 """Wrappers that change neither what the policy sees nor what it does."""
 
+_REWARD = re.compile("reward|cost|penalty", re.IGNORECASE)
+"""What the names of keywords and wrappers that change a reward have, as `ctrl_cost_weight` does."""
+
 _PACKAGES = ("", "gym", "gymnasium", "rl_zoo3", "sb3_contrib", "stable_baselines3", "utils")
 """`utils` is RL Zoo's earlier name."""
 
@@ -109,6 +112,21 @@ class ZooRun(Settings):
                 frame_stack=config.get("frame_stack"),
                 normalize=_normalises_observations(config.get("normalize")),
             )
+
+    def reward_terms(self) -> dict[str, str] | None:
+        """The keywords and wrappers that changed the reward, or `None` if there is no record.
+
+        Normalising rewards is part of a learner, and does not change what is rewarded.
+        """
+        if self.folder is None:
+            return None
+        terms = {key: str(value) for key, value in self.env_kwargs.items() if _REWARD.search(key)}
+        for entry in self.wrappers:
+            path, arguments = _named(entry)
+            name = path.rpartition(".")[2]
+            if _REWARD.search(name) and name != "NormalizeReward":
+                terms[name] = str(arguments or "on")
+        return terms
 
 
 def is_snapshot(checkpoint: Path) -> bool:
@@ -186,9 +204,8 @@ def parse_wrappers(entries: Iterable[Any]) -> list[Wrapper]:
     """The entries that matter to the policy, in their order. An unknown wrapper is refused."""
     wrappers = []
     for entry in entries:
-        is_pair = isinstance(entry, dict) and len(entry) == 1
-        path, arguments = next(iter(entry.items())) if is_pair else (entry, None)
-        module, _, name = str(path).rpartition(".")
+        path, arguments = _named(entry)
+        module, _, name = path.rpartition(".")
         if module.partition(".")[0] not in _PACKAGES or name not in {*_ARGUMENTS, *_UNSEEN}:
             raise UserError(
                 f"cannot restore the training wrapper '{path}'; if the environment applies it "
@@ -197,6 +214,13 @@ def parse_wrappers(entries: Iterable[Any]) -> list[Wrapper]:
         if name in _ARGUMENTS:
             wrappers.append(Wrapper(name, _checked(name, arguments or {})))
     return wrappers
+
+
+def _named(entry: Any) -> tuple[str, Any]:
+    """A wrapper's dotted name and its arguments, if it has any."""
+    is_pair = isinstance(entry, dict) and len(entry) == 1
+    path, arguments = next(iter(entry.items())) if is_pair else (entry, None)
+    return str(path), arguments
 
 
 def _checked(name: str, arguments: Any) -> dict[str, Any]:

@@ -1,15 +1,26 @@
 """Remarks on a comparison that is not like for like, or that rests on flawed runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from hrleval.analysis.study import factors
 from hrleval.analysis.study.model import Group
+from hrleval.evaluation.manifest import Manifest
 from hrleval.trees import leaves
 
 _SAME_BUDGET = 1.1
 """Training budgets within this ratio count as equal, since learners round them to a rollout."""
+_MOST_TERMS = 4
+
+
+class _Training(NamedTuple):
+    """How a checkpoint was trained. A field is `None` if its files do not say."""
+
+    learner: str | None
+    reward: Mapping[str, str] | None
+    skill_steps: int | None
 
 
 def caveats(pairs: Sequence[tuple[Group, Group]]) -> list[str]:
@@ -52,10 +63,20 @@ def _unequal_training(a: Group, b: Group) -> list[str]:
     ours, theirs = _budget(a), _budget(b)
     if ours and theirs and not is_same_budget([ours, theirs]):
         remarks.append(f"unequal training budgets: {ours:,} against {theirs:,} steps")
-    for name, described in {"training rewards": _reward, "learners": _learner}.items():
-        one, other = described(_training(a)), described(_training(b))
-        if one and other and one != other:
-            remarks.append(f"different {name}: {one} against {other}")
+    if not (a.chosen and b.chosen):
+        return remarks
+    one, other = (_training(group.chosen[0].result.manifest) for group in (a, b))
+    if one.reward is not None and other.reward is not None and one.reward != other.reward:
+        rewards = _own_terms(one.reward, other.reward), _own_terms(other.reward, one.reward)
+        remarks.append("different training rewards: {} against {}".format(*rewards))
+    is_evident = (a.contender, b.contender) == (one.learner, other.learner)
+    if one.learner and other.learner and one.learner != other.learner and not is_evident:
+        remarks.append(f"different learners: {one.learner} against {other.learner}")
+    if one.skill_steps is not None and other.skill_steps is not None:
+        steps = [one.skill_steps, other.skill_steps]
+        if not is_same_budget(steps):
+            skills = (f"{count:,} steps" if count else "none" for count in steps)
+            remarks.append("unequal pre-training of a skill: {} against {}".format(*skills))
     return remarks
 
 
@@ -66,27 +87,35 @@ def _budget(group: Group) -> int:
     return int(np.median(steps)) if steps and min(steps) > 0 else 0
 
 
-def _training(group: Group) -> factors.Flat:
-    """The recorded settings of training on the task. A skill is learnt apart from the task."""
-    recorded = group.chosen[0].result.manifest.training if group.chosen else {}
-    return {key: value for key, value in leaves(recorded) if factors.root(key) != "skill"}
-
-
-def _reward(training: factors.Flat) -> str:
-    """The shaping terms, which are the numbers named `..._reward` or `..._penalty`."""
-    terms = [
-        f"{key.rpartition('.')[2]}={factors.value_text(value)}"
-        for key, value in sorted(training.items())
+def _training(manifest: Manifest) -> _Training:
+    """Read the settings in one of hrleval's checkpoints, or else what another library recorded."""
+    if not manifest.training:
+        return _Training(manifest.learner, manifest.reward_terms, None)
+    recorded = dict(leaves(manifest.training))
+    on_task = {key: value for key, value in recorded.items() if factors.root(key) != "skill"}
+    reward = {
+        key.rpartition(".")[2]: factors.value_text(value)
+        for key, value in on_task.items()
         if key.endswith(("_reward", "_penalty")) and factors.is_number(value) and value
-    ]
-    return " ".join(terms) or ("the task's own" if training else "")
+    }
+    # A skill that came from the original code's file has no record.
+    skill_steps = recorded.get("skill.sac.steps", None if "high_level" in manifest.training else 0)
+    return _Training(_learner(on_task), reward, skill_steps)
 
 
-def _learner(training: factors.Flat) -> str:
+def _learner(training: factors.Flat) -> str | None:
     """The setting named `learner`, or else the only learner that has settings."""
     named = {str(value) for key, value in training.items() if key.rpartition(".")[2] == "learner"}
     named = named or {"ppo", "sac"} & {part for key in training for part in key.split(".")}
-    return named.pop() if len(named) == 1 else ""
+    return named.pop() if len(named) == 1 else None
+
+
+def _own_terms(reward: Mapping[str, str], other: Mapping[str, str]) -> str:
+    """The terms of a reward that `other` does not share. A robot's may have dozens in all."""
+    terms = [f"{name}={value}" for name, value in sorted(reward.items() - other.items())]
+    if len(terms) > _MOST_TERMS:
+        terms[_MOST_TERMS:] = [f"and {len(terms) - _MOST_TERMS} more"]
+    return " ".join(terms) or ("no such term" if reward else "the task's own")
 
 
 def _in_agent_units(run: factors.Flat) -> bool:

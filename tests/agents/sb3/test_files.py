@@ -44,6 +44,8 @@ def test_provenance_is_what_the_zoo_files_state(run):
         train_step=0,
         env_id="Noise-v0",
         env_kwargs={"size": [2, 3]},
+        learner="ppo",
+        reward_terms={},
         files={
             "checkpoint": run,
             "args": record / "args.yml",
@@ -55,7 +57,7 @@ def test_provenance_is_what_the_zoo_files_state(run):
 
 def test_a_bare_zip_states_no_method_or_environment(tmp_path):
     path = saved(make(PPO, vec()), tmp_path)
-    expected = Provenance(train_seed=3, train_step=0, files={"checkpoint": path})
+    expected = Provenance(train_seed=3, train_step=0, files={"checkpoint": path}, learner="ppo")
     assert Sb3(checkpoint=path).provenance("") == expected
     assert Sb3(checkpoint=tmp_path / "model").provenance("") == expected
 

@@ -1,0 +1,25 @@
+"""The reward of a training run, from the `params/env.yaml` that Isaac Lab and mjlab save."""
+
+from pathlib import Path
+
+from hrleval.io.configs import read_yaml
+
+
+def reward_terms(agent_config: Path | None) -> dict[str, str] | None:
+    """The weight of each active term, from the file beside `agent_config`, if that lists any.
+
+    A task that computes its reward in code lists none, and a term that is switched off is null.
+    """
+    if agent_config is None or not (path := agent_config.with_name("env.yaml")).is_file():
+        return None
+    match read_yaml(path, "config"):
+        case {"rewards": dict(terms)}:
+            weights = {
+                name: term.get("weight") for name, term in terms.items() if type(term) is dict
+            }
+            return {
+                str(name): f"{weight:g}"
+                for name, weight in weights.items()
+                if isinstance(weight, int | float) and weight
+            } or None
+    return None
