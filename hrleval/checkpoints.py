@@ -6,7 +6,7 @@ from abc import ABC
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import gymnasium
 import pydantic
@@ -49,14 +49,24 @@ class Header(Settings):
     """Short hashes of the suite routes on which it was chosen as the best, if it was."""
 
 
+def by_name(given: Any) -> Any:
+    """Turn the name of a shipped checkpoint into its path, unless a file of the user's has it."""
+    named = {path.stem: path for path in all_shipped()}
+    return named[str(given)] if str(given) in named and not Path(given).exists() else given
+
+
+Checkpoint = Annotated[Path | None, pydantic.BeforeValidator(by_name)]
+"""A file, or the name of a shipped one as `command=list` shows it."""
+
+
 @settings
 class Checkpointed(AgentSettings, ABC):
     """The base of the settings of a method that plays one of hrleval's checkpoints."""
 
     method: ClassVar[str]
 
-    checkpoint: Path | None = None
-    """The checkpoint to play; by default the one shipped for the environment."""
+    checkpoint: Checkpoint = None
+    """A file, or a shipped checkpoint's name; by default the one shipped for the environment."""
 
     def checkpoint_for(self, env_name: str) -> Path:
         """The file to play on this environment: the user's, or else the shipped one."""
@@ -67,6 +77,11 @@ class Checkpointed(AgentSettings, ABC):
     def provenance(self, env_name: str) -> Provenance:
         """The checkpoint, with the labels in its header."""
         return provenance(self.method, {"checkpoint": self.checkpoint_for(env_name)})
+
+
+def all_shipped() -> list[Path]:
+    """Every checkpoint that comes with the package."""
+    return sorted(PRETRAINED.glob(f"*{SUFFIX}"))
 
 
 def shipped(method: str, env_name: str, *shortcuts: str) -> Path:

@@ -30,7 +30,7 @@ def recognise(path: Path) -> str:
     Whatever is wrong with it is then reported by that agent, in that file's own job. Weights that
     no agent rebuilds go to `external`, which says what they are and how to load them.
     """
-    path = path.expanduser()
+    path = checkpoints.by_name(path).expanduser()
     try:
         if path.is_dir():  # Only Brax saves a checkpoint as a folder.
             return libraries.library_of(path) or "external"

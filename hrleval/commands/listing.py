@@ -24,8 +24,8 @@ class Listing(Command):
             own = {path.stem: f"Yours: {path}" for path in _files(group, *_config_dirs(launch))}
             built_in = {name: _purpose(path) for name, path in choices(group).items()}
             _print_section(f"{group}=", own | built_in)
-        shipped = sorted(checkpoints.PRETRAINED.glob(f"*{checkpoints.SUFFIX}"))
-        _print_section("shipped checkpoints", {path.stem: _training(path) for path in shipped})
+        shipped = {path.stem: _training(path) for path in checkpoints.all_shipped()}
+        _print_section("shipped checkpoints", shipped)
 
 
 def _config_dirs(launch: Launch) -> list[Path]:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from hrleval.checkpoints import PRETRAINED
+from hrleval.checkpoints import PRETRAINED, all_shipped
 from hrleval.errors import UserError
 from hrleval.evaluation import format_1, identity
 from hrleval.evaluation.folder import Result
@@ -137,9 +137,9 @@ def _files(
         raise UserError("it read no checkpoint, so leave out agent.checkpoint")
     if given and recorded and (alone or sha256(given) == recorded["sha256"]):
         return files | {"checkpoint": given}
-    if request.from_wandb and files:
+    if request.from_wandb and (named := [role for role in files if _is_named(manifest, role)]):
         fetched = downloads.download_files(folder, scratch)
-        return {role: fetched[role] for role in files}
+        return files | {role: fetched[role] for role in named}
     return files
 
 
@@ -202,21 +202,41 @@ def _live_evaluation(result: Result) -> Evaluation | None:
 
 
 def _find_files(manifest: Manifest, folder: Path) -> dict[str, Path]:
-    """Where the files that the agent's settings name are now, by role."""
-    agent = manifest.config.get("agent", {})
-    return {
-        role: _find(Path(file["path"]), file["sha256"], folder)
-        for role, file in manifest.files.items()
-        if agent.get(role) is not None
-    }
+    """Where the agent's files are now, by role, if its settings name them.
+
+    A shipped checkpoint that it played by default is among them if that is no longer the default.
+    """
+    files = {}
+    for role, file in manifest.files.items():
+        recorded = Path(file["path"])
+        if _is_named(manifest, role):
+            files[role] = _find(recorded, file["sha256"], folder)
+        elif role == "checkpoint" and _was_shipped(recorded):
+            found = _find(PRETRAINED / recorded.name, file["sha256"], folder)
+            files |= {} if found == PRETRAINED / recorded.name else {role: found}
+    return files
+
+
+def _is_named(manifest: Manifest, role: str) -> bool:
+    return manifest.config.get("agent", {}).get(role) is not None
 
 
 def _find(recorded: Path, content: str, folder: Path) -> Path:
-    """Look for a file where it was and, by the end of its path, around the run and the project."""
+    """Look for a file where it was and, by the end of its path, around the run and the project.
+
+    One that was shipped may now be shipped under another name.
+    """
     roots = [folder, *folder.resolve().parents, Path.cwd()]
     tails = [Path(*recorded.parts[start:]) for start in range(1, len(recorded.parts))]
     places = [recorded, *(root / tail for tail in tails for root in roots)]
+    if _was_shipped(recorded):
+        places += [PRETRAINED / recorded.name, *all_shipped()]
     return next((path for path in places if path.is_file() and sha256(path) == content), recorded)
+
+
+def _was_shipped(recorded: Path) -> bool:
+    """Whether a recorded path leads into the checkpoints of any installation of hrleval."""
+    return recorded.parts[-3:-1] == PRETRAINED.parts[-2:]
 
 
 def _rebuild(manifest: Manifest, files: Mapping[str, Path], trust: bool) -> Evaluation:
@@ -243,7 +263,7 @@ def _with_shipped_files(config: Any) -> Any:
     """Return a config whose paths into another installation of hrleval lead into this one."""
     if isinstance(config, Mapping):
         return {key: _with_shipped_files(value) for key, value in config.items()}
-    if isinstance(config, str) and Path(config).parts[-3:-1] == PRETRAINED.parts[-2:]:
+    if isinstance(config, str) and _was_shipped(Path(config)):
         return config if Path(config).exists() else str(PRETRAINED / Path(config).name)
     return config
 
@@ -332,8 +352,11 @@ def _swapped_files(recorded: Manifest, files: Mapping[str, Path]) -> Iterator[st
             if path.resolve().is_relative_to(PRETRAINED.resolve()):
                 version = recorded.versions.get("hrleval", "as it was then")
                 change += (
-                    f": hrleval now ships another; give the one of hrleval {version}, which made "
-                    f"the run, with agent.{role}=FILE"
+                    f": the shipped {role} has changed. Take hrleval/pretrained/{path.name} from "
+                    f"the wheel or the source of hrleval {version}, which made the run, and put "
+                    "it in the folder of the run or of its sweep"
+                    + ", or give it with agent.checkpoint=FILE"
+                    * (role == "checkpoint")
                 )
             yield change
 

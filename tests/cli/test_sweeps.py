@@ -172,3 +172,10 @@ def test_a_killed_sweep_resumes_to_the_rows_of_an_unbroken_one(cli):
     assert cli(f"{line} hydra.sweep.dir=killed resume=true")[0] == 0
     cli(f"{line} hydra.sweep.dir=whole")
     assert rows("killed") == rows("whole")
+
+
+def test_a_shipped_checkpoint_can_be_given_by_its_name_alone(cli, tmp_path):
+    line = "agent.checkpoint=sd-WalkerHurdles episodes=1 max_steps=2 logger=none hydra.run.dir=run"
+    assert cli(line)[0] == 0
+    played = json.loads((tmp_path / "run/manifest.json").read_text())["files"]["checkpoint"]
+    assert played["path"] == str(checkpoints.shipped("sd", "WalkerHurdles"))

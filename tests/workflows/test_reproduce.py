@@ -70,6 +70,37 @@ def test_a_lost_checkpoint_can_be_given_and_is_checked(cli, project, tmp_path):
     )
 
 
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """A folder of shipped checkpoints that a test may change, as a later release would."""
+    folder = tmp_path / "site/hrleval/pretrained"
+    folder.mkdir(parents=True)
+    shutil.copy(SHIPPED, folder)
+    monkeypatch.setattr("hrleval.checkpoints.PRETRAINED", folder)
+    monkeypatch.setattr("hrleval.workflows.reproduce.PRETRAINED", folder)
+    return folder
+
+
+def test_a_replaced_shipped_checkpoint_can_be_given_or_put_beside_the_run(cli, package, tmp_path):
+    cli(f"{QUICK} hydra.run.dir=run")
+    swap(package / SHIPPED.name)
+    assert cli("command=reproduce runs=run")[0] == 1
+    assert cli(f"command=reproduce runs=run agent.checkpoint={SHIPPED}")[0] == 0
+    shutil.copy(SHIPPED, tmp_path / "run")
+    assert cli("command=reproduce runs=run")[0] == 0
+
+
+@pytest.mark.parametrize("given", ["", f"agent.skill={SHIPPED.stem}"])
+def test_a_shipped_checkpoint_is_found_under_its_new_name(cli, package, given):
+    assert cli(f"{QUICK} {given} hydra.run.dir=run")[0] == 0
+    shutil.copy(SHIPPED, package / "renamed.safetensors")
+    swap(package / SHIPPED.name)
+    assert cli("command=reproduce runs=run")[:2] == (
+        0,
+        "run: identical\nVerdict: identical (runs: 1 identical)\n",
+    )
+
+
 def test_an_unfinished_run_or_an_edited_summary_is_not_vouched_for(cli, project):
     summary = json.loads((project / "run/summary.json").read_text())
     (project / "run/summary.json").write_text(json.dumps(summary | {"return_mean": 99}))
@@ -154,7 +185,8 @@ def test_a_shipped_checkpoint_that_has_changed_is_named_with_the_way_out(cli, tm
     edit_manifest(tmp_path / "run", as_of_an_older_release)
     code, output, _ = cli("command=reproduce runs=run")
     assert code == 1
-    assert "hrleval 0.0.9, which made the run, with agent.checkpoint=FILE" in output
+    assert f"shipped checkpoint has changed. Take hrleval/pretrained/{SHIPPED.name} from" in output
+    assert "hrleval 0.0.9, which made the run" in output
 
 
 def test_the_empty_sums_of_format_1_are_zeros(cli, tmp_path):

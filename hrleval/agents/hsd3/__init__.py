@@ -33,7 +33,8 @@ _SKILL_TASKS = {
 
 
 def _shipped_skill(given: Any) -> Any:
-    return checkpoints.shipped(METHOD, "WalkerHurdles") if given == "walker" else given
+    """`walker` is the checkpoint of the run that pre-trained the skill."""
+    return checkpoints.by_name("hsd3-WalkerHurdles-long" if given == "walker" else given)
 
 
 @settings
@@ -50,8 +51,11 @@ class Hsd3(AgentSettings, Trainable):
     chooses: ClassVar[bool] = True
     """Whether a policy chooses the subset at each decision."""
 
-    checkpoint: Path | None = None
-    """A checkpoint of hrleval's, or the original's `checkpoint.pt`; by default the shipped one."""
+    checkpoint: checkpoints.Checkpoint = None
+    """A checkpoint of hrleval's, a shipped one's name, or the original's `checkpoint.pt`.
+
+    By default it is the one shipped for the task.
+    """
     skill: Annotated[Path | None, BeforeValidator(_shipped_skill)] = None
     """Another skill: `walker` for the shipped one, an hrleval checkpoint, or the original's file.
 

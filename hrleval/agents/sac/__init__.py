@@ -17,7 +17,7 @@ class Sac(checkpoints.Checkpointed, Trainable):
     method = METHOD
     batch_independent = takes_tensors = True
 
-    checkpoint: Path | None = None
+    checkpoint: checkpoints.Checkpoint = None
     """A checkpoint of hrleval's, or the HSD-3 code's `checkpoint.pt`; by default the shipped."""
     deterministic: bool = True
     """Take the mean action, or sample."""
