@@ -52,6 +52,7 @@ def against_baseline(study: Study, group: Group, baseline: Group, checks: int) -
     """Compare a contender with the baseline, as one of so many `checks`."""
     margin, sign = study.settings.margin, study.sign
     rates = _error_rates(checks, group, baseline)
+    is_strict = study.settings.fail_if == "not_as_good"
     is_repeatable = group.is_repeatable and baseline.is_repeatable
     shared = None
     if _is_one_checkpoint(group) and _is_one_checkpoint(baseline):
@@ -77,7 +78,7 @@ def against_baseline(study: Study, group: Group, baseline: Group, checks: int) -
 
         def bounds(count: int) -> tuple[float, float]:
             ours_again, theirs_again = np.resize(ours, count), np.resize(theirs, count)
-            return bounds_of_lead(ours_again, theirs_again, margin, rates, is_rate)
+            return bounds_of_lead(ours_again, theirs_again, margin, rates, is_rate, is_strict)
 
         is_same = _is_same_agent(group, baseline) and np.array_equal(ours, theirs)
         low, high = (0.0, 0.0) if is_same else bounds(n)
@@ -98,7 +99,7 @@ def against_baseline(study: Study, group: Group, baseline: Group, checks: int) -
         outcome, reason = "passed", "surely better" if low > 0 else "surely within the margin"
     elif not rates.is_last:
         outcome, reason = "undecided", "not sure when the gate stopped"
-    elif study.settings.fail_if == "not_as_good":
+    elif is_strict:
         outcome, reason = "failed", f"not surely within the margin{outlook}"
     elif not is_repeatable:
         outcome, reason = "failed", "not surely within the margin, and episodes are not repeatable"

@@ -59,12 +59,17 @@ def lower_bound(scores: Array, unseen: float, error: float) -> float:
 
 
 def bounds_of_lead(
-    ours: Array, theirs: Array, margin: float, rates: ErrorRates, is_rate: bool = False
+    ours: Array,
+    theirs: Array,
+    margin: float,
+    rates: ErrorRates,
+    is_rate: bool = False,
+    is_strict: bool = False,
 ) -> tuple[float, float]:
     """Return bounds on the mean of `ours` less `theirs`, each (n,) and on the same episodes.
 
     Higher is better. The bounds are sharpest where they say that `ours` is better, or that it is
-    worse by more than `margin`.
+    worse by more than `margin`. If `is_strict`, an early lead must outweigh an unseen failure.
     """
     leads = ours - theirs
     if is_rate:
@@ -73,6 +78,8 @@ def bounds_of_lead(
     if not (whole_score or leads.any() or rates.is_last):
         return -math.inf, math.inf  # Nothing has shown yet how large a score can be.
     low = _lower_bound_of_lead(leads, 0, whole_score, rates.of_passing, rates.is_last)
+    if is_strict and not rates.is_last:
+        low = min(low, lower_bound(leads, -whole_score, rates.of_passing))
     return low, -_lower_bound_of_lead(-leads, margin, whole_score, rates.of_failing, rates.is_last)
 
 

@@ -25,7 +25,7 @@ def play(bounds, limit, ceiling, checks=1):
     return "unsure", ceiling
 
 
-def simulate(ours, theirs, ceiling, margin=0, is_rate=False, contenders=1):
+def simulate(ours, theirs, ceiling, margin=0, is_rate=False, contenders=1, is_strict=False):
     """The share of gates in which any contender got each verdict, and the mean episodes."""
     random, verdicts, episodes = np.random.default_rng(0), [], []
     for _ in range(TRIALS):
@@ -34,7 +34,7 @@ def simulate(ours, theirs, ceiling, margin=0, is_rate=False, contenders=1):
             own = ours(random, ceiling)
 
             def bounds(n, rates, own=own, base=base):
-                return bounds_of_lead(own[:n], base[:n], margin, rates, is_rate)
+                return bounds_of_lead(own[:n], base[:n], margin, rates, is_rate, is_strict)
 
             verdict, n = play(bounds, -margin, ceiling, contenders)
             found.add(verdict)
@@ -80,6 +80,17 @@ def test_neither_verdict_is_wrong_more_than_5_percent_of_the_time(case):
     found = simulate(ours, theirs, ceiling=300, **settings)
     assert found["below"] <= 0.05
     assert found["above"] <= 0.05
+
+
+@pytest.mark.parametrize(("chance", "margin"), [(0.03, 0), (0.05, 10)])
+def test_a_strict_gate_does_not_pass_a_lead_that_rare_failures_undo(chance, margin):
+    ours, theirs = falling(chance, 3500, 75), normal(3395, 75)
+    assert simulate(ours, theirs, 300, margin, is_strict=True)["above"] <= 0.05
+
+
+def test_a_strict_gate_still_stops_early_for_a_large_lead():
+    found = simulate(normal(2000, 75), normal(1000, 75), ceiling=300, is_strict=True)
+    assert (found["above"], found["episodes"]) == (1, 20)
 
 
 def test_several_equal_contenders_together_fail_at_most_5_percent_of_gates():
