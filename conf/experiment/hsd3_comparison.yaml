@@ -1,8 +1,8 @@
 # @package _global_
-# Trains HSD-3 and its three baselines on Walker Hurdles, three times each, and compares them.
-# Each run has 512,000 steps of the task's own sparse reward, with no shaping. The three
+# Trains HSD-3 and its three baselines on Walker Hurdles, five times each, and compares them.
+# Each run has 2,048,000 steps of the task's own sparse reward, with no shaping. The three
 # hierarchies share the shipped skill, whose 4M steps of pre-training are not counted.
-# The best runs on validation are hrleval/pretrained/{sac,sd,hsd_bandit}-WalkerHurdles.safetensors.
+# Add env.task=goal_wall for another task, with the same settings.
 defaults:
   - override /command: train
   - override /env: walker
@@ -19,7 +19,7 @@ by_agent:
         fall_penalty: 0
         validation_episodes: 16
         ppo:
-          steps: 102_400  # Decisions, of five steps each.
+          steps: 409_600  # Decisions, of five steps each.
           learning_rate: 8e-4
           horizon: 16
           discount: 0.97
@@ -30,7 +30,7 @@ by_agent:
       reports: 4
       validation_episodes: 16
       sac:
-        steps: 512_000
+        steps: 2_048_000
         num_envs: 128
         updates: 2
         replay_size: 256_000
@@ -39,5 +39,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      train_seed: 1,2,3
+      train_seed: 1,2,3,4,5
       agent: hsd3,sd,hsd_bandit,sac

@@ -12,11 +12,13 @@ env:
   task: goal_wall
 agent:
   skill: walker
+  interval: 2  # With the usual 5, the high level cannot correct the last moments of a kick.
   training:
-    reports: 10
+    reports: 6
     high_level:
       progress_reward: 0.02
       fall_penalty: 0
       nearness_reward: 1
       reward_scale: 3
-      ppo: {steps: 800_000, learning_rate: 5e-4, final_learning_rate: 0.2, gae_lambda: 0.95}
+      validation_episodes: 128
+      ppo: {steps: 1_500_000, learning_rate: 5e-4, final_learning_rate: 0.2, gae_lambda: 0.95}

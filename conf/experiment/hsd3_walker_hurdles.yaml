@@ -1,5 +1,5 @@
 # @package _global_
-# Trains hrleval/pretrained/hsd3-WalkerHurdles.safetensors.
+# Trains the shipped skill, and hrleval/pretrained/hsd3-WalkerHurdles-long.safetensors over it by PPO.
 defaults:
   - override /command: train
   - override /agent: hsd3

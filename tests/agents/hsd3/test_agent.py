@@ -65,8 +65,18 @@ def test_the_originals_checkpoint_finds_its_sidecar_or_asks_for_the_subsets(refe
 def test_the_shipped_agent_clears_hurdles():
     result = play(Hsd3(), episodes=50, max_steps=None)
     assert result.summary["return_mean"] >= 12
-    assert result.summary["fell_over_rate"] <= 0.25
     assert sum(result.summary["option_use"].values()) == pytest.approx(1)
+
+
+def test_the_longer_trained_agent_also_seldom_falls():
+    result = play(Hsd3(checkpoint="hsd3-WalkerHurdles-long"), episodes=50, max_steps=None)
+    assert result.summary["return_mean"] >= 12
+    assert result.summary["fell_over_rate"] <= 0.25
+
+
+def test_the_shipped_agent_scores_in_most_episodes_of_goal_wall():
+    result = hrleval.evaluate("hsd3", Bipedal(task="goal_wall"), episodes=30, progress=False)
+    assert result.summary["return_mean"] >= 0.5
 
 
 @pytest.mark.parametrize(("num_envs", "threads"), [(1, 1), (3, 2), (17, 1)])

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import torch
 import hrleval
 from hrleval import UserError, checkpoints
 from hrleval.agents.hsd3 import Hsd3, HsdBandit, Sd, goal_space, subsets
+from hrleval.agents.hsd3.config import Shaping
 from hrleval.agents.hsd3.train import prepare
 from hrleval.agents.recognise import reader_of
 from hrleval.agents.sac import Sac
@@ -167,6 +170,22 @@ def test_the_papers_preset_trains_both_stages(cli, tmp_path):
 
 def test_the_shipped_methods_are_compared_by_one_command(cli, tmp_path):
     line = "agent=hsd3,sd,sac env=walker episodes=4 max_steps=200 logger=none hydra.sweep.dir=sweep"
-    assert cli(f"{line} -m")[0] == 0
+    code, output, _ = cli(f"{line} -m")
+    assert code == 0
     returns = pd.read_csv(tmp_path / "sweep/report/tables/ranking.csv", index_col="contender")
     assert min(returns["return"][["hsd3", "sd"]]) > returns["return"]["sac"]
+    said = " ".join(output.split())
+    assert said.count("unequal pre-training of a skill: 4,000,000 steps against none") == 2
+    assert not re.search("unequal training|different training|different learners", said)
+
+
+def test_the_shipped_methods_had_the_same_reward_steps_and_updates():
+    def terms(method):
+        header = checkpoints.read_header(checkpoints.shipped(method, "WalkerHurdles"))
+        task = header.training.get("high_level", header.training)
+        reward = [task[field.name] for field in dataclasses.fields(Shaping)]
+        work = [task["sac"][key] for key in ("steps", "num_envs", "updates", "batch_size")]
+        return header.train_step, task.get("learner", "sac"), reward, work
+
+    assert terms("hsd3") == terms("sd") == terms("hsd_bandit") == terms("sac")
+    assert terms("hsd3")[1] == "sac"
