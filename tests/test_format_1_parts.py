@@ -2,11 +2,13 @@
 
 `project.tar.gz` holds them, with the files that they read, and `commands.json` has the command that
 made each. Do not make them again: users have such folders. Rows are compared to a tolerance, since
-the last bits belong to the machine that played them.
+the last bits belong to the machine that played them. `replaced/` has the checkpoints that 0.1.0
+shipped and later releases do not, for the upgrade steps in the changelog.
 """
 
 import json
 import pkgutil
+import shutil
 import sys
 import tarfile
 from importlib import metadata
@@ -36,6 +38,10 @@ EXTRAS = {
     "atari": "ale_py",
     "vizdoom": "vizdoom",
 }
+REPLACED = {path.name.partition("-")[0]: path for path in (FIXTURES / "replaced").iterdir()}
+THEN_THE_DEFAULT = REPLACED | dict.fromkeys(
+    ["hsd3", "levels", "option_force"], "hsd3-WalkerHurdles-long"
+)
 
 LEFT_OPEN = {
     ("hrleval.agents.sb3.Sb3", "deterministic"),  # Resolving fills it in, so manifests hold it.
@@ -96,7 +102,11 @@ def test_an_evaluation_resumes_in_its_folder_to_the_same_rows(cli, stored, name,
     folder = stored(name)
     recorded = tables(folder)
     interrupt(folder)
-    code, _, error = cli(f"{COMMANDS[name]} resume=true")
+    line = f"{COMMANDS[name]} resume=true"
+    if name in THEN_THE_DEFAULT:
+        assert "is not the file that was used" in cli(line)[2]
+        line += f" agent.checkpoint={THEN_THE_DEFAULT[name]}"
+    code, _, error = cli(line)
     assert code == 0, error
     resumed = tables(folder)
     assert resumed.keys() == recorded.keys()
@@ -112,7 +122,10 @@ def test_an_evaluation_is_played_again_as_it_was_played(cli, stored, name, monke
         return reproduce.RunVerdict("identical")
 
     monkeypatch.setattr(reproduce, "compare_rows", compare)
-    code, output, error = cli(f"command=reproduce runs={stored(name)} trust=true")
+    folder = stored(name)
+    if name in REPLACED:
+        shutil.copy(REPLACED[name], folder)
+    code, output, error = cli(f"command=reproduce runs={folder} trust=true")
     assert code == 0, output + error
 
 

@@ -160,8 +160,8 @@ def test_hsd3s_own_settings_count_as_interventions(cli, tmp_path):
     levels = dict(zip(table["intervention"], table["level"], strict=True))
     assert len(levels) == 7
     assert levels["interval=10"] == levels["mask_feats=1"] == "high"
-    assert levels["skill=hsd3-WalkerHurdles.safetensors"] == "low"
-    assert levels["interval=10 skill=hsd3-WalkerHurdles.safetensors"] == "both"
+    assert levels["skill=hsd3-WalkerHurdles-long.safetensors"] == "low"
+    assert levels["interval=10 skill=hsd3-WalkerHurdles-long.safetensors"] == "both"
     decisions = {
         pd.read_csv(path)["decisions"][0] for path in tmp_path.glob("sweep/*/episodes.csv")
     }

@@ -58,6 +58,6 @@ def test_another_task_is_refused():
 
 def test_a_header_that_claims_other_sizes_is_refused(tmp_path):
     whole = checkpoints.shipped("sac", "WalkerHurdles").read_bytes()
-    (tmp_path / "sac.safetensors").write_bytes(whole.replace(b"[256, 256]", b"[99999999]"))
+    (tmp_path / "sac.safetensors").write_bytes(whole.replace(b"[128, 128]", b"[99999999]"))
     with pytest.raises(UserError, match=r"not a whole SAC agent.*99999999"):
         hrleval.evaluate(Sac(checkpoint=tmp_path / "sac.safetensors"), "walker")
