@@ -84,6 +84,11 @@ def all_shipped() -> list[Path]:
     return sorted(PRETRAINED.glob(f"*{SUFFIX}"))
 
 
+def was_shipped(recorded: Path) -> bool:
+    """Whether a recorded path leads into the checkpoints of any installation of hrleval."""
+    return recorded.parts[-3:-1] == PRETRAINED.parts[-2:]
+
+
 def shipped(method: str, env_name: str, *shortcuts: str) -> Path:
     """The checkpoint that comes with the package for this method and environment.
 

@@ -223,6 +223,14 @@ def test_old_and_new_runs_are_one_contender_in_a_report(cli, stored):
     assert len(pd.read_csv("runs/report/tables/checkpoints.csv")) == 1
 
 
+@pytest.mark.parametrize("name", ["hsd3", "sd"])
+def test_a_replaced_shipped_agent_and_its_successor_are_two_contenders(cli, stored, name):
+    stored(name)
+    assert cli(COMMANDS[name].replace(f"runs/{name}", "runs/new"))[0] == 0
+    assert cli("command=report runs=runs")[0] == 0
+    assert pd.read_csv("runs/report/tables/ranking.csv")["contender"].nunique() == 2
+
+
 def test_old_and_new_shards_are_joined(cli, stored):
     folder = stored("shards")
     interrupt(next(folder.glob("*shard2of2")))

@@ -12,7 +12,7 @@ env:
   task: goal_wall
 agent:
   skill: walker
-  interval: 2  # With the usual 5, the high level cannot correct the last moments of a kick.
+  interval: 2  # An agent with the usual 5 scored half as much; see docs/diagnosing.md.
   training:
     reports: 6
     high_level:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from hrleval.checkpoints import PRETRAINED, all_shipped
+from hrleval.checkpoints import PRETRAINED, all_shipped, was_shipped
 from hrleval.errors import UserError
 from hrleval.evaluation import format_1, identity
 from hrleval.evaluation.folder import Result
@@ -211,7 +211,7 @@ def _find_files(manifest: Manifest, folder: Path) -> dict[str, Path]:
         recorded = Path(file["path"])
         if _is_named(manifest, role):
             files[role] = _find(recorded, file["sha256"], folder)
-        elif role == "checkpoint" and _was_shipped(recorded):
+        elif role == "checkpoint" and was_shipped(recorded):
             found = _find(PRETRAINED / recorded.name, file["sha256"], folder)
             files |= {} if found == PRETRAINED / recorded.name else {role: found}
     return files
@@ -229,14 +229,9 @@ def _find(recorded: Path, content: str, folder: Path) -> Path:
     roots = [folder, *folder.resolve().parents, Path.cwd()]
     tails = [Path(*recorded.parts[start:]) for start in range(1, len(recorded.parts))]
     places = [recorded, *(root / tail for tail in tails for root in roots)]
-    if _was_shipped(recorded):
+    if was_shipped(recorded):
         places += [PRETRAINED / recorded.name, *all_shipped()]
     return next((path for path in places if path.is_file() and sha256(path) == content), recorded)
-
-
-def _was_shipped(recorded: Path) -> bool:
-    """Whether a recorded path leads into the checkpoints of any installation of hrleval."""
-    return recorded.parts[-3:-1] == PRETRAINED.parts[-2:]
 
 
 def _rebuild(manifest: Manifest, files: Mapping[str, Path], trust: bool) -> Evaluation:
@@ -263,7 +258,7 @@ def _with_shipped_files(config: Any) -> Any:
     """Return a config whose paths into another installation of hrleval lead into this one."""
     if isinstance(config, Mapping):
         return {key: _with_shipped_files(value) for key, value in config.items()}
-    if isinstance(config, str) and _was_shipped(Path(config)):
+    if isinstance(config, str) and was_shipped(Path(config)):
         return config if Path(config).exists() else str(PRETRAINED / Path(config).name)
     return config
 
@@ -355,9 +350,9 @@ def _swapped_files(recorded: Manifest, files: Mapping[str, Path]) -> Iterator[st
                     f": the shipped {role} has changed. Take hrleval/pretrained/{path.name} from "
                     f"the wheel or the source of hrleval {version}, which made the run, and put "
                     "it in the folder of the run or of its sweep"
-                    + ", or give it with agent.checkpoint=FILE"
-                    * (role == "checkpoint")
                 )
+                if role == "checkpoint":
+                    change += ", or give it with agent.checkpoint=FILE"
             yield change
 
 

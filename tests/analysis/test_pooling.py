@@ -123,3 +123,20 @@ def test_a_verdict_names_only_the_reward_terms_in_which_two_users_files_differ()
     learners = {"learner": "ppo"}, {"learner": "sac"}
     assert remarks("ab", *learners) == ["different learners: ppo against sac"]
     assert remarks(["ppo", "sac"], *learners) == []
+
+
+def test_every_training_run_of_a_contender_counts_in_the_remarks():
+    trained = {"a": [("sac", "1")] * 3, "b": [("sac", "1"), ("ddpg", "9"), ("ddpg", "9")]}
+    runs = [
+        with_manifest(
+            run(NOISE[seed] - 9 * (name == "b"), method=name, train_seed=seed),
+            learner=learner,
+            reward_terms={"speed": speed},
+        )
+        for name, own in trained.items()
+        for seed, (learner, speed) in enumerate(own)
+    ]
+    assert compare(study_of(runs)).comparisons[0].remarks == [
+        "different training rewards: speed=1 against speed=1 or 9",
+        "different learners: sac against ddpg or sac",
+    ]

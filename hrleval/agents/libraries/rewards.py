@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from hrleval.errors import UserError
 from hrleval.io.configs import read_yaml
+from hrleval.io.console import warn
 
 
 def reward_terms(agent_config: Path | None) -> dict[str, str] | None:
@@ -12,7 +14,14 @@ def reward_terms(agent_config: Path | None) -> dict[str, str] | None:
     """
     if agent_config is None or not (path := agent_config.with_name("env.yaml")).is_file():
         return None
-    match read_yaml(path, "config"):
+    try:
+        config = read_yaml(path, "config")
+    except (
+        UserError
+    ) as error:  # The policy does not depend on this file, so it can still be played.
+        warn(f"verdicts cannot compare this agent's training reward: {error}")
+        return None
+    match config:
         case {"rewards": dict(terms)}:
             weights = {
                 name: term.get("weight") for name, term in terms.items() if type(term) is dict

@@ -1,6 +1,6 @@
 """Remarks on a comparison that is not like for like, or that rests on flawed runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,8 @@ class _Training(NamedTuple):
 
     learner: str | None
     reward: Mapping[str, str] | None
-    skill_steps: int | None
+    skill: str | None
+    """The steps of pre-training, in words."""
 
 
 def caveats(pairs: Sequence[tuple[Group, Group]]) -> list[str]:
@@ -63,20 +64,15 @@ def _unequal_training(a: Group, b: Group) -> list[str]:
     ours, theirs = _budget(a), _budget(b)
     if ours and theirs and not is_same_budget([ours, theirs]):
         remarks.append(f"unequal training budgets: {ours:,} against {theirs:,} steps")
-    if not (a.chosen and b.chosen):
-        return remarks
-    one, other = (_training(group.chosen[0].result.manifest) for group in (a, b))
+    one, other = _training_of_all(a), _training_of_all(b)
     if one.reward is not None and other.reward is not None and one.reward != other.reward:
         rewards = _own_terms(one.reward, other.reward), _own_terms(other.reward, one.reward)
         remarks.append("different training rewards: {} against {}".format(*rewards))
     is_evident = (a.contender, b.contender) == (one.learner, other.learner)
     if one.learner and other.learner and one.learner != other.learner and not is_evident:
         remarks.append(f"different learners: {one.learner} against {other.learner}")
-    if one.skill_steps is not None and other.skill_steps is not None:
-        steps = [one.skill_steps, other.skill_steps]
-        if not is_same_budget(steps):
-            skills = (f"{count:,} steps" if count else "none" for count in steps)
-            remarks.append("unequal pre-training of a skill: {} against {}".format(*skills))
+    if one.skill and other.skill and one.skill != other.skill:
+        remarks.append(f"unequal pre-training of a skill: {one.skill} against {other.skill}")
     return remarks
 
 
@@ -87,10 +83,24 @@ def _budget(group: Group) -> int:
     return int(np.median(steps)) if steps and min(steps) > 0 else 0
 
 
+def _training_of_all(group: Group) -> _Training:
+    """How a contender's runs were trained. Where they differ, a value lists each, as `1 or 9`."""
+
+    def either(values: Iterable[str | None]) -> str:
+        return " or ".join(sorted({value for value in values if value}))
+
+    runs = [_training(entry.result.manifest) for entry in group.chosen]
+    rewards = [run.reward for run in runs if run.reward is not None]
+    names = {name for reward in rewards for name in reward}
+    terms = {name: either(reward.get(name, "none") for reward in rewards) for name in names}
+    learner, skill = either(run.learner for run in runs), either(run.skill for run in runs)
+    return _Training(learner or None, terms if rewards else None, skill or None)
+
+
 def _training(manifest: Manifest) -> _Training:
     """Read the settings in one of hrleval's checkpoints, or else what another library recorded."""
     if not manifest.training:
-        return _Training(manifest.learner, manifest.reward_terms, None)
+        return _Training(manifest.learner, manifest.reward_terms, manifest.learner and "none")
     recorded = dict(leaves(manifest.training))
     on_task = {key: value for key, value in recorded.items() if factors.root(key) != "skill"}
     reward = {
@@ -98,9 +108,12 @@ def _training(manifest: Manifest) -> _Training:
         for key, value in on_task.items()
         if key.endswith(("_reward", "_penalty")) and factors.is_number(value) and value
     }
-    # A skill that came from the original code's file has no record.
-    skill_steps = recorded.get("skill.sac.steps", None if "high_level" in manifest.training else 0)
-    return _Training(_learner(on_task), reward, skill_steps)
+    skill: str | None = "none"
+    if steps := recorded.get("skill.sac.steps"):
+        skill = f"{steps:,} steps"
+    elif "high_level" in manifest.training:
+        skill = None  # A skill that came from the original code's file has no record.
+    return _Training(_learner(on_task), reward, skill)
 
 
 def _learner(training: factors.Flat) -> str | None:

@@ -3,9 +3,10 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, TypeAlias, TypeVar
 
+from hrleval.checkpoints import was_shipped
 from hrleval.evaluation.identity import agent_content, comparable_configs
 from hrleval.evaluation.manifest import Manifest
 from hrleval.evaluation.settings import NOT_EVALUATED
@@ -79,7 +80,11 @@ def factors_of(
     ignored = (*NOT_EVALUATED, *SAMPLING, *TRAINING)
     keys = [key for key in differing(runs) if key != HASH and root(key) not in ignored]
     keys = [key for key in keys if key != "env.group_by" and not _follows_its_part(key, runs)]
-    if _has_unnamed_weights(runs, labelled, keys):
+    # The shipped agents of two releases are no runs of one method, whatever their labels say.
+    trusted = [
+        is_so and not _plays_default(m) for is_so, m in zip(labelled, manifests, strict=True)
+    ]
+    if _has_unnamed_weights(runs, trusted, keys):
         keys.append(HASH)
     return runs, keys
 
@@ -106,6 +111,13 @@ def _has_unnamed_weights(
 def is_labelled(manifest: Manifest) -> bool:
     """Whether the user or the checkpoint has said which method the agent is of."""
     return manifest.config.get("method") is not None
+
+
+def _plays_default(manifest: Manifest) -> bool:
+    """Whether the run played a shipped checkpoint because its settings name none."""
+    file = manifest.files.get("checkpoint")
+    is_shipped = file is not None and was_shipped(Path(file["path"]))
+    return is_shipped and not manifest.config.get("agent", {}).get("checkpoint")
 
 
 def _add_differing_training(

@@ -34,7 +34,12 @@ def test_the_files_name_the_learner(copied, library, name, learner):
 
 @pytest.mark.parametrize(
     ("text", "terms"),
-    [(ENV, {"speed": "1.5", "torque": "-2.5e-07"}), ("rew_scale_alive: 1.0", None), ("- 1", None)],
+    [
+        (ENV, {"speed": "1.5", "torque": "-2.5e-07"}),
+        ("rew_scale_alive: 1.0", None),
+        ("- 1", None),
+        ("a: !b 1", None),
+    ],
 )
 def test_the_active_reward_terms_come_from_the_environments_config(copied, text, terms):
     case = copied("rsl_rl_6_mlp")
