@@ -1,7 +1,7 @@
 # @package _global_
 # Trains the shipped hsd3, sd, hsd_bandit and sac for Walker Hurdles, on equal terms.
-# Each has one run of SAC, with the same shaped reward, steps, updates and batch size. The three
-# hierarchies share the shipped skill, whose 4M steps of pre-training are not counted.
+# Each has one run of SAC on the same shaped reward, and 14.24M steps in all. For the three
+# hierarchies, 4M of those are the shipped skill's pre-training.
 # Where a method's own settings differ, they won its trials; docs/baselines.md lists those.
 # Each run's latest.safetensors is hrleval/pretrained/METHOD-WalkerHurdles.safetensors.
 defaults:
@@ -15,12 +15,11 @@ by_agent:
     skill: walker
     training: &training
       reports: 10
-      count_skill_steps: false
       high_level: &high_level
         learner: sac
         hidden: [128, 128]
         progress_reward: 0.2
-        fall_penalty: 3
+        fall_penalty: 0  # With a penalty, flat SAC learns only to stand still.
         sac: &sac
           steps: 10_240_000
           num_envs: 256
@@ -52,8 +51,8 @@ by_agent:
       reports: 10
       hidden: [128, 128]
       progress_reward: 0.2
-      fall_penalty: 3
-      sac: *sac
+      fall_penalty: 0
+      sac: {<<: *sac, steps: 14_240_000}
 evaluation:
   points: 1  # The last checkpoint, so that every method has had the same steps.
 hydra:
