@@ -43,7 +43,11 @@ def compiles(test):
 @compiles
 @pytest.mark.parametrize(
     ("agent", "env", "episodes", "steps"),
-    [("hsd3", "walker", 128, 200), ("random", "Hopper-v5", 256, 60), ("random", "Ant-v5", 64, 25)],
+    [
+        ("hsd3-WalkerHurdles-long", "walker", 128, 200),
+        ("random", "Hopper-v5", 256, 60),
+        ("random", "Ant-v5", 64, 25),
+    ],
 )
 def test_mean_returns_are_within_five_percent(agent, env, episodes, steps, record_property):
     job = {"episodes": episodes, "max_steps": steps, **ON_WARP}
