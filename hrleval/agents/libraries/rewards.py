@@ -1,6 +1,7 @@
 """The reward of a training run, from the `params/env.yaml` that Isaac Lab and mjlab save."""
 
 from pathlib import Path
+from typing import Any
 
 from hrleval.errors import UserError
 from hrleval.io.configs import read_yaml
@@ -16,19 +17,20 @@ def reward_terms(agent_config: Path | None) -> dict[str, str] | None:
         return None
     try:
         config = read_yaml(path, "config")
-    except (
-        UserError
-    ) as error:  # The policy does not depend on this file, so it can still be played.
+    except UserError as error:
+        # The policy does not depend on this file, so it can still be played.
         warn(f"verdicts cannot compare this agent's training reward: {error}")
         return None
     match config:
         case {"rewards": dict(terms)}:
-            weights = {
-                name: term.get("weight") for name, term in terms.items() if type(term) is dict
-            }
-            return {
-                str(name): f"{weight:g}"
-                for name, weight in weights.items()
-                if isinstance(weight, int | float) and weight
-            } or None
+            weights = {str(name): _weight(term) for name, term in terms.items()}
+            return {name: f"{weight:g}" for name, weight in weights.items() if weight} or None
     return None
+
+
+def _weight(term: Any) -> float:
+    """A term's weight, or 0 if it has none. YAML reads a typed `1e-5` as text, which counts too."""
+    try:
+        return float(term["weight"])
+    except (KeyError, TypeError, ValueError):
+        return 0.0

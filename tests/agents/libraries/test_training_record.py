@@ -36,6 +36,7 @@ def test_the_files_name_the_learner(copied, library, name, learner):
     ("text", "terms"),
     [
         (ENV, {"speed": "1.5", "torque": "-2.5e-07"}),
+        ("rewards: {a: {weight: -1e-5}, b: {weight: '2'}, c: true}", {"a": "-1e-05", "b": "2"}),
         ("rew_scale_alive: 1.0", None),
         ("- 1", None),
         ("a: !b 1", None),
