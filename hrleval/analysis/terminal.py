@@ -37,6 +37,7 @@ _PROSE_WIDTH = 100
 _LONGEST_SETTING = 40
 _MAX_GROUPS = 100
 _MAX_NAMED = 4
+_MAX_OPTIONS_IN_SWEEP = 5
 
 
 def print_results(results: Sequence[Result], metric: str | None = None) -> None:
@@ -57,9 +58,11 @@ def print_results(results: Sequence[Result], metric: str | None = None) -> None:
     for caution in cautions_on(results, metric):
         print_text(caution, "yellow")
     _print_endings([result for _, result in jobs], rows, list(headings))
+    # Every option of every job would push the table off the screen.
+    most = _MAX_OPTIONS_IN_SWEEP if len(jobs) > 1 else None
     for run, result in jobs:
         if use := option_use(result.summary):
-            _print_option_use(factors.label(run, keys), use)
+            _print_option_use(factors.label(run, keys), use, most)
 
 
 def cautions_on(results: Sequence[Result], metric: str | None = None) -> list[str]:
@@ -140,10 +143,15 @@ def _print_endings(
     print_table(Table("How the episodes ended", rows, keys))
 
 
-def _print_option_use(job: str, use: dict[str, float]) -> None:
+def _print_option_use(job: str, use: dict[str, float], most: int | None) -> None:
+    """Print the shares of the `most` commonest options, and the others' share together."""
     used = sorted((name for name in use if use[name]), key=lambda name: -use[name])
-    shares = [f"{use[name]:.1%}" if use[name] >= 0.001 else "<0.1%" for name in used]
-    cells = [f"{share:>6} {cell_text(name)}" for name, share in zip(used, shares, strict=True)]
+    shares = [(cell_text(name), use[name]) for name in used]
+    if most and len(rest := used[most:]) > 1:
+        shares[most:] = [(f"{len(rest)} others, in summary.json", sum(use[name] for name in rest))]
+    cells = [
+        f"{share:6.1%} {name}" if share >= 0.001 else f" <0.1% {name}" for name, share in shares
+    ]
     size = max(map(cell_len, cells), default=1)
     across = max(1, min(_width(), _PROSE_WIDTH) // (size + len(_GAP)))
     heading = f"Share of steps by option ({len(used)} of {len(use)} used)"

@@ -58,6 +58,13 @@ def test_all_31_options_fit_in_a_few_lines(shown):
     assert len(lines) < 10
 
 
+def test_a_sweep_lists_each_jobs_commonest_options_and_sums_the_others(shown):
+    use = {f"use/subset{i}": (i + 1) / 496 for i in range(31)}
+    text = shown([run([1, 2], agent=name, columns=use) for name in "ab"])
+    assert re.findall(r"subset(\d+)", text) == ["30", "29", "28", "27", "26"] * 2
+    assert text.count("70.8% 26 others") == 2  # 1 + 2 + ... + 26 = 351 of 496
+
+
 def test_names_are_neither_markup_nor_escape_codes(shown):
     text = shown([run([1, 2], agent="[red]a[/red]"), run([1, 2], agent="\x1b[2Jb")])
     assert "[red]a[/red]" in text
